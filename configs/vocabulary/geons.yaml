@@ -1,0 +1,65 @@
+# The paper's volumes and six rarer ones. The cue network learns from these, so that it serves other vocabularies.
+cuboid:
+  section: square
+  size: {x: [0.15, 1], y: [0.15, 1], z: [0.15, 1]}
+  surfaces: [right, back, left, front, bottom, top]
+  weight: 1.5
+
+cylinder:
+  section: circle
+  size: {x: 1, y: x, z: [0.3, 4]}
+  weight: 1.2
+
+tapered_cylinder:
+  section: circle
+  size: {x: 1, y: x, z: [0.45, 2.6]}
+  taper: [0.15, 0.6] # the gap above 0 leaves each shape one name
+  surfaces: [side, wide_end, narrow_end]
+
+ellipsoid:
+  section: circle
+  profile: round
+  size: {x: [0.55, 1], y: [0.55, 1], z: [0.55, 1]}
+  surfaces: [skin]
+
+bent_ellipsoid:
+  section: circle
+  profile: round
+  size: {x: [0.15, 0.34], y: x, z: 1}
+  bend: [0.7, 2.3]
+  surfaces: [skin]
+  weight: 0.7
+
+cone:
+  section: circle
+  size: {x: 1, y: x, z: [0.6, 2.5]}
+  taper: [0.9, 0.98]
+  weight: 0.08
+
+wedge:
+  section: [[1, -0.667], [0, 1.333], [-1, -0.667]]
+  size: {x: 1, y: [0.4, 1.2], z: [0.4, 2.5]}
+  weight: 0.08
+
+hexagonal_prism:
+  section: [[1, 0], [0.5, 1], [-0.5, 1], [-1, 0], [-0.5, -1], [0.5, -1]]
+  size: {x: 1, y: 0.866, z: [0.3, 3]}
+  weight: 0.08
+
+tapered_cuboid:
+  section: square
+  size: {x: [0.5, 1], y: [0.5, 1], z: [0.5, 2]}
+  taper: [0.25, 0.7]
+  weight: 0.08
+
+bent_cylinder:
+  section: circle
+  size: {x: [0.18, 0.4], y: x, z: 1}
+  bend: [0.7, 2]
+  weight: 0.08
+
+bent_cuboid:
+  section: square
+  size: {x: [0.15, 0.35], y: [0.15, 0.5], z: 1}
+  bend: [0.7, 2]
+  weight: 0.08

@@ -1,0 +1,69 @@
+"""The frozen DINOv2-small under the learned cues."""
+
+import hashlib
+from pathlib import Path
+
+import torch
+from jaxtyping import Float, Int8
+from torch import Tensor, nn
+
+from volparts.devices import has_fast_bfloat16, mixed_precision
+from volparts.errors import VolpartsError
+
+REPOSITORY = "facebook/dinov2-small"
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+FILES = ("config.json", "model.safetensors")
+CELL = 16  # pixels of the working picture to each of the backbone's patches
+TOKEN_STEP = 1 / 16  # tokens are kept in 8 bits, so that those of a whole training set fit in memory
+
+
+def locate_backbone(folder: str | Path | None = None) -> Path:
+    """The folder with the backbone's files: the user's, or Hugging Face's cache, filled on first use."""
+    if folder is not None:
+        path = Path(folder).expanduser()
+        if missing := [name for name in FILES if not (path / name).is_file()]:
+            raise VolpartsError(f"backbone={folder} lacks {missing[0]}; cues=classic needs no backbone")
+        return path
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return [Path(hf_hub_download(REPOSITORY, name, revision=REVISION)) for name in FILES][0].parent
+    except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+        raise VolpartsError(
+            f"cannot get the backbone {REPOSITORY} from Hugging Face ({type(error).__name__}). "
+            "Connect and try again, give backbone=DIR, or use cues=classic, which works offline"
+        ) from error
+
+
+def fingerprint(folder: Path) -> str:
+    with (folder / FILES[1]).open("rb") as weights:
+        return hashlib.file_digest(weights, "sha256").hexdigest()
+
+
+class Backbone(nn.Module):
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        super().__init__()
+        from transformers import Dinov2Model  # slow to import, and classic cues do without
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        attention = "eager" if device.type == "cpu" else "sdpa"  # the fused kernel is the slower one on a CPU
+        self.vit = Dinov2Model.from_pretrained(folder, use_safetensors=True, attn_implementation=attention)
+        self.eval().requires_grad_(False).to(device)
+        if has_fast_bfloat16(device):  # or autocast would convert the weights on every call
+            for layer in self.modules():
+                if isinstance(layer, nn.Linear):
+                    layer.bfloat16()
+        self.channels = 4 * self.vit.config.hidden_size
+
+    @torch.no_grad()
+    def forward(self, images: Float[Tensor, "b 3 h w"]) -> Int8[Tensor, "b h/16 w/16 channels"]:
+        """Patch tokens from four evenly spaced layers, for pictures in [0, 1]."""
+        config, grid = self.vit.config, [side // CELL for side in images.shape[2:]]
+        pixels = nn.functional.interpolate(images, [side * config.patch_size for side in grid], mode="bilinear")
+        mean, spread = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        with mixed_precision(images.device):
+            states = self.vit((pixels - mean) / spread, output_hidden_states=True).hidden_states
+        layers = torch.stack([states[config.num_hidden_layers * quarter // 4][:, 1:] for quarter in (1, 2, 3, 4)], 2)
+        tokens = nn.functional.layer_norm(layers.float(), layers.shape[-1:]).flatten(2).unflatten(1, grid)
+        return (tokens / TOKEN_STEP).round().clamp(-127, 127).to(torch.int8)

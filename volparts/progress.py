@@ -1,0 +1,13 @@
+"""Progress bars for long work."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+Item = TypeVar("Item")
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """Appears only once the work has taken a second."""
+    return tqdm(items, description, total, delay=1, mininterval=1, dynamic_ncols=True)

@@ -1,0 +1,93 @@
+"""One scene from one seed: its picture and everything that is true of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int, UInt8
+from torch import Tensor
+
+from volparts.geometry import Camera, Solids
+from volparts.geometry.mesh import Mesh, corner_normals
+from volparts.render import Hits, intersect
+from volparts.render.torch_raster import rasterize
+from volparts.synthetic.layout import LAYOUTS, aim, arrange, surroundings
+from volparts.synthetic.shading import photograph
+from volparts.synthetic.things import Thing
+from volparts.vocabulary import Vocabulary, Volume
+
+SIZES = ((256, 256), (288, 224), (224, 288), (320, 208))
+# Scenes of different streams share no seed, so that nothing is tested on what it was trained on.
+STREAMS = ("cues", "parts", "validation", "test")
+
+
+@dataclass
+class TruePart:
+    volume: Volume
+    solid: Solids
+    surfaces: Int[np.ndarray, "h w"]  # the surface at each pixel if nothing hid the part, or -1
+    visible: Bool[np.ndarray, "h w"]
+
+
+@dataclass
+class RenderedScene:
+    image: UInt8[np.ndarray, "h w 3"]
+    camera: Camera
+    parts: list[TruePart]
+    depth: Float[np.ndarray, "h w"]  # of the true surfaces; 0 on the backdrop
+    surface_normals: Float[np.ndarray, "h w 3"]  # a mug is hollow
+    volume_normals: Float[np.ndarray, "h w 3"]  # a mug has a flat top; 0 outside the parts
+
+
+def render_scene(
+    vocabulary: Vocabulary, stream: str, index: int, seed: int = 0, layout: str | None = None, exact: bool = False
+) -> RenderedScene:
+    """`layout` is one of LAYOUTS, or drawn at random. `exact` scenes hold ideal volumes, wholly in view."""
+    rng = np.random.default_rng([STREAMS.index(stream), seed, index])
+    layout = layout or str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
+    framed = arrange(rng, layout, vocabulary, exact)
+    fills = {"single": (0.25, 1.03), "crowd": (0.7, 1.6), "empty": (0.5, 2.2)}.get(layout, (0.55, 1.1))
+    fill = rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7
+    camera, rotation, shift = aim(rng, framed, SIZES[index % len(SIZES)], fill)
+
+    setting = rng.choice(["studio", "backdrop", "room"], p=[0.2, 0.15, 0.65])
+    things = framed + (surroundings(rng, framed, props=not exact) if setting == "room" else [])
+    for thing in things:
+        pose = thing.solid
+        thing.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
+    if layout == "empty" and setting != "studio" and rng.random() < 0.5:  # nothing but the background
+        things[0].solid = things[0].solid._replace(translation=torch.tensor([0.0, 0, -9]))
+        things[0].hides = False
+    picture = photograph(rng, things, camera, rotation[:, 2], setting == "studio")
+    parts, volume_normals = _abstraction([thing for thing in things if thing.hides], camera)
+    return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, volume_normals)
+
+
+def _abstraction(things: list[Thing], camera: Camera) -> tuple[list[TruePart], Float[np.ndarray, "h w 3"]]:
+    """Render each part's skin alone, then let parts and props hide one another."""
+    shape, rays = camera.size[::-1], camera.pixel_rays()
+    depths, normals = torch.full((len(things) + 1, *shape), torch.inf), torch.zeros(*shape, 3)
+    depths[-1] = 1e9
+    layers = []
+    for thing, depth in zip(things, depths, strict=False):
+        surfaces = torch.full(shape, -1)
+        for mesh in [body.mesh for body in thing.bodies] if thing.skin is None else [thing.skin]:
+            vertices = mesh.vertices @ thing.solid.rotation.T + thing.solid.translation
+            seen = rasterize(vertices[None], mesh.triangles, torch.tensor(camera.K).float()[None], camera.size)[0]
+            hits = intersect(seen, vertices[mesh.triangles], rays)
+            depth.view(-1).scatter_reduce_(0, hits.pixel, hits.interpolate(vertices[mesh.triangles])[:, 2], "amin")
+            surfaces.view(-1)[hits.pixel] = mesh.surfaces[hits.triangle]
+        layers.append((surfaces, hits, mesh._replace(vertices=vertices)))
+
+    nearest, parts = torch.from_numpy(depths.numpy().argmin(0)), []
+    for index, (thing, (surfaces, hits, skin)) in enumerate(zip(things, layers, strict=True)):
+        visible = nearest == index
+        if thing.volume is not None and visible.any():
+            front = visible.view(-1)[hits.pixel]
+            normals.view(-1, 3)[hits.pixel[front]] = _unit_normals(skin, hits)[front]
+            parts.append(TruePart(thing.volume, thing.solid, surfaces.numpy(), visible.numpy()))
+    return parts, normals.numpy()
+
+
+def _unit_normals(skin: Mesh, hits: Hits) -> Float[Tensor, "n 3"]:
+    return torch.nn.functional.normalize(hits.interpolate(corner_normals(skin)), dim=-1)

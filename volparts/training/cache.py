@@ -1,0 +1,66 @@
+"""Prepared data on disk, filed under a digest of everything that it depends on."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+import volparts
+from volparts.io.files import write_atomically
+from volparts.progress import progress
+
+Record = dict[str, Tensor]
+
+
+def cache_folder(root: Path, name: str, code: tuple[str, ...], **settings: Any) -> Path:
+    """`code` names the modules and packages whose source shapes the data, so that an edit is never served stale."""
+    digest = hashlib.sha256(json.dumps(settings, default=str).encode())
+    package = Path(volparts.__file__).parent
+    for module in code:
+        for path in sorted([*package.glob(f"{module}.py"), *package.glob(f"{module}/*.py")]):
+            digest.update(path.read_bytes())
+    return root / f"{name}-{digest.hexdigest()[:16]}"
+
+
+class Records(Dataset[Record]):
+    """Numbered records, each made once and then read from its file."""
+
+    def __init__(self, folder: Path, count: int, make: Callable[[int], Record]) -> None:
+        self.paths, self.make = [folder / f"{index:06}.safetensors" for index in range(count)], make
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Record:
+        path = self.paths[index]
+        if not path.exists():
+            record = {name: value.detach().cpu().contiguous().clone() for name, value in self.make(index).items()}
+            write_atomically(path, safetensors.torch.save(record))
+        return safetensors.torch.load(path.read_bytes())
+
+    def prepare(self, description: str, workers: int) -> "Records":
+        missing = [index for index, path in enumerate(self.paths) if not path.exists()]
+        workers = min(workers, len(missing) // 16)
+        loader = DataLoader(
+            self,
+            sampler=missing,
+            num_workers=workers,
+            collate_fn=len,
+            worker_init_fn=_one_thread,
+            multiprocessing_context="spawn" if workers else None,
+            generator=torch.Generator(),  # leaves the global one as it would be with a full cache
+        )
+        for _ in progress(loader, description):
+            pass
+        return self
+
+
+def _one_thread(_: int) -> None:
+    cv2.setNumThreads(1)

@@ -1,0 +1,92 @@
+"""Reading a vocabulary from YAML. The format is in docs/vocabulary.md."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from jaxtyping import Float
+from torch import Tensor
+
+from volparts.errors import VolpartsError
+from volparts.paths import CONFIGS
+from volparts.vocabulary.volume import Range, Vocabulary, Volume
+
+FIELDS = ("section", "profile", "size", "taper", "bend", "surfaces", "weight")
+SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
+
+
+def load_vocabulary(name_or_path: str | Path) -> Vocabulary:
+    shipped = {path.stem: path for path in sorted((CONFIGS / "vocabulary").glob("*.yaml"))}
+    path = shipped.get(str(name_or_path), Path(name_or_path).expanduser())
+    if not path.is_file():
+        raise VolpartsError(f"vocabulary {name_or_path} is neither a file nor one of {', '.join(shipped)}")
+    try:
+        return parse_vocabulary(yaml.safe_load(path.read_bytes()))
+    except (yaml.YAMLError, VolpartsError) as error:
+        raise VolpartsError(f"{path}: {error}") from error
+
+
+def parse_vocabulary(definitions: Any) -> Vocabulary:
+    if not isinstance(definitions, dict) or not definitions:
+        raise VolpartsError("a vocabulary maps each volume's name to its definition")
+    return {str(name): _volume(str(name), fields) for name, fields in definitions.items()}
+
+
+def _volume(name: str, fields: Any) -> Volume:
+    if not isinstance(fields, dict):
+        raise VolpartsError(f"{name} must have the fields section and size")
+    if unknown := [str(field) for field in fields if field not in FIELDS]:
+        raise VolpartsError(f"{name}.{unknown[0]} is not a field; choose from {', '.join(FIELDS)}")
+    polygon = _section(f"{name}.section", fields.get("section"))
+    profile = fields.get("profile", "straight")
+    if profile not in ("straight", "round"):
+        raise VolpartsError(f"{name}.profile must be straight or round, not {profile}")
+
+    sizes = fields.get("size")
+    if not isinstance(sizes, dict) or set(sizes) != set("xyz"):
+        raise VolpartsError(f"{name}.size must give x, y and z")
+    tied = sizes["y"] == "x"
+    x, y, z = (_range(f"{name}.size.{axis}", sizes[axis], 1e-3, 1e3) for axis in ("xxz" if tied else "xyz"))
+    taper = _range(f"{name}.taper", fields.get("taper", 0), 0, 1)
+    bend = _range(f"{name}.bend", fields.get("bend", 0), 0, math.pi)
+    if bend[1] * x[1] >= 2 * z[0]:
+        raise VolpartsError(f"{name}.bend folds the volume into itself: keep bend * size.x below 2 * size.z")
+
+    sides = ["side"] if polygon is None else [f"side{index + 1}" for index in range(len(polygon))]
+    default_names = sides if profile == "round" else [*sides, "bottom", "top"]
+    surfaces = fields.get("surfaces", default_names)
+    if not isinstance(surfaces, list) or not len(surfaces) == len(set(map(str, surfaces))) == len(default_names):
+        raise VolpartsError(f"{name}.surfaces must be {len(default_names)} different names, like {default_names}")
+    weight, _ = _range(f"{name}.weight", fields.get("weight", 1), 1e-3, 1e3)
+    names = tuple(map(str, surfaces))
+    return Volume(name, polygon, profile == "round", (x, y, z), tied, taper, bend, names, weight, fields)
+
+
+def _range(field: str, value: Any, lowest: float, highest: float) -> Range:
+    try:
+        low, high = map(float, value if isinstance(value, list) else (value, value))
+    except (TypeError, ValueError) as error:
+        raise VolpartsError(f"{field} must be a number or [low, high], not {value}") from error
+    if not lowest <= low <= high <= highest:
+        raise VolpartsError(f"{field} must run from low to high within [{lowest:g}, {highest:g}], not {value}")
+    return low, high
+
+
+def _section(field: str, value: Any) -> Float[Tensor, "n 2"] | None:
+    if value == "circle":
+        return None
+    problem = f"{field} must be circle, square or the corners of a convex polygon, anticlockwise round (0, 0)"
+    try:
+        corners = torch.tensor(SQUARE if value == "square" else [[float(x), float(y)] for x, y in value]).float()
+    except (TypeError, ValueError) as error:
+        raise VolpartsError(problem) from error
+    if len(corners) < 3:
+        raise VolpartsError(problem)
+    points = torch.view_as_complex(corners)
+    sides = points.roll(-1) - points
+    turns, spokes = (sides.roll(-1) / sides).angle(), (points.roll(-1) / points).angle()
+    if not (turns.min() > 0 and 0 < spokes.min() <= spokes.max() < 3.14 and turns.sum() < 7):
+        raise VolpartsError(problem)
+    return corners * 2 / (corners.amax(0) - corners.amin(0))

@@ -1,0 +1,74 @@
+"""The turns that leave a volume looking the same, found by trying them on its definition."""
+
+import itertools
+from functools import cache
+from typing import NamedTuple
+
+import roma
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from volparts.geometry import Solids
+from volparts.vocabulary.volume import Volume
+
+
+class Symmetry(NamedTuple):
+    """A solid equals the one with `rotation @ turns[g]` and `size[axes[g]]`, whose surface s is `surfaces[g, s]`."""
+
+    turns: Float[Tensor, "g 3 3"]
+    axes: Int[Tensor, "g 3"]
+    surfaces: Int[Tensor, "g s"]
+    axial: bool  # any turn about z is a symmetry too
+
+    def canonical(self, solid: Solids) -> tuple[Solids, Int[Tensor, " s"]]:
+        """Of the equal poses, the one nearest the upright pose: z up the picture, x to the right.
+
+        Also returns the new index of each surface.
+        """
+        upright = torch.tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+        rotations = solid.rotation @ self.turns
+        if self.axial:
+            relative = rotations.mT @ upright
+            spin = torch.atan2(relative[:, 1, 0] - relative[:, 0, 1], relative[:, 0, 0] + relative[:, 1, 1])
+            rotations = rotations @ _about_z(spin)
+        best = (rotations * upright).sum((1, 2)).argmax()
+        return solid._replace(size=solid.size[self.axes[best]], rotation=rotations[best]), self.surfaces[best].argsort()
+
+
+@cache
+def symmetry_of(volume: Volume) -> Symmetry:
+    solid = volume.shapes(torch.tensor([0.2, 0.55, 0.9, 0.6, 0.7]))  # a shape with no accidental symmetry
+    mesh = volume.mesh
+    centres = mesh.vertices[mesh.triangles].mean(1)
+    landmarks = torch.stack([centres[mesh.surfaces == s].mean(0) for s in range(len(volume.surfaces))])
+    found = []
+    for turn, axes in _candidates(volume.sides):
+        allowed = all(volume.size[old] == volume.size[new] for new, old in enumerate(axes))
+        allowed &= not volume.tied or axes[2] == 2
+        turned = solid._replace(size=solid.size[axes], rotation=turn)
+        if allowed and (volume.gauge(solid.unplace(turned.place(mesh.vertices))) - 1).abs().max() < 0.01:
+            surfaces = torch.cdist(turned.place(landmarks), solid.place(landmarks)).argmin(1)
+            found.append((turn, torch.tensor(axes), surfaces))
+    turns, orders, permutations = (torch.stack(column) for column in zip(*found, strict=True))
+    return Symmetry(turns, orders, permutations, volume.polygon is None and volume.tied and volume.bend[1] == 0)
+
+
+def _candidates(sides: int) -> list[tuple[Tensor, list[int]]]:
+    """The cube's 24 turns, which may exchange sizes, and those of a regular prism, which do not."""
+    found = [
+        (turn, list(order))
+        for order in itertools.permutations(range(3))
+        for signs in itertools.product((1.0, -1.0), repeat=3)
+        if torch.det(turn := torch.eye(3)[:, order] * torch.tensor(signs)) > 0
+    ]
+    flip = torch.diag(torch.tensor([1.0, -1, -1]))
+    for step in range(2 * sides):
+        if 2 * step % sides:  # quarter turns are the cube's
+            turn = _about_z(torch.tensor(torch.pi * step / sides))
+            found += [(turn, [0, 1, 2]), (turn @ flip, [0, 1, 2])]
+    return found
+
+
+def _about_z(angles: Float[Tensor, "*b"]) -> Float[Tensor, "*b 3 3"]:
+    return roma.rotvec_to_rotmat(angles[..., None] * torch.tensor([0.0, 0, 1]))

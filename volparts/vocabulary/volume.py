@@ -1,0 +1,89 @@
+"""One kind of volume, and the shapes that it allows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from volparts.geometry import Solids
+from volparts.geometry.mesh import Mesh, sweep
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    name: str
+    polygon: Float[Tensor, "n 2"] | None  # the section's corners within [-1, 1]^2; None for a circle
+    rounded: bool  # the section shrinks to a point at both ends, as an ellipsoid's does
+    size: tuple[Range, Range, Range]  # only the proportions matter
+    tied: bool  # the size along y equals that along x
+    taper: Range
+    bend: Range
+    surfaces: tuple[str, ...]  # the sides in the section's order, then the ends at -z and +z
+    weight: float  # how often training scenes draw it, relative to the others
+    definition: dict[str, Any]  # as written, for checkpoints and result files
+
+    @property
+    def sides(self) -> int:
+        return 1 if self.polygon is None else len(self.polygon)
+
+    @cached_property
+    def limits(self) -> Float[Tensor, "2 5"]:
+        """Lowest and highest (log size x, y, z, taper, bend)."""
+        return torch.cat([torch.tensor(self.size).log(), torch.tensor([self.taper, self.bend])]).T
+
+    def shapes(self, fractions: Float[Tensor, "*b 5"]) -> Solids:
+        """Unposed solids of diameter 1, whose parameters lie `fractions` of the way through their ranges."""
+        values = torch.lerp(self.limits[0], self.limits[1], fractions)
+        size = values[..., [0, 0 if self.tied else 1, 2]].exp()
+        size = size / size.norm(dim=-1, keepdim=True)
+        identity = torch.eye(3).expand(*size.shape, 3)
+        return Solids(size, values[..., 3], values[..., 4], identity, torch.zeros_like(size))
+
+    def section(self, around: int) -> Float[Tensor, "s 2"]:
+        """About `around` points of the section, and at least its corners."""
+        if self.polygon is None:
+            angles = torch.arange(around) * (2 * torch.pi / around)
+            return torch.stack([angles.cos(), angles.sin()], -1)
+        steps = max(around // self.sides, 1)
+        along = (torch.arange(steps) / steps)[:, None]
+        return torch.lerp(self.polygon[:, None], self.polygon.roll(-1, 0)[:, None], along).flatten(0, 1)
+
+    def profile(self, rings: int) -> Float[Tensor, "p 2"]:
+        """(scale of the section, z) from pole to pole."""
+        if self.rounded:
+            angles = torch.linspace(0, torch.pi, rings + 2)
+            return torch.stack([angles.sin().clamp_min(0), -angles.cos()], -1)
+        wall = torch.stack([torch.ones(rings), torch.linspace(-1, 1, rings)], -1)
+        return torch.cat([torch.tensor([[0.0, -1]]), wall, torch.tensor([[0.0, 1]])])
+
+    def tessellate(self, around: int, rings: int) -> Mesh:
+        section = self.section(around)
+        surfaces = (torch.arange(len(section)) * self.sides // len(section)).repeat(rings + 1, 1)
+        if not self.rounded:
+            surfaces[0], surfaces[-1] = self.sides, self.sides + 1
+        return sweep(section, self.profile(rings), surfaces)
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The unit volume, with no more triangles than its curves need."""
+        curved = self.rounded or self.bend[1] > 0
+        return self.tessellate(32 if self.polygon is None else 0, 15 if curved else 2)
+
+    def gauge(self, unit: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n"]:
+        """Below 1 inside the unit volume, and 1 on its surface."""
+        if self.polygon is None:
+            across = unit[..., :2].norm(dim=-1)
+        else:
+            walls = torch.linalg.solve(
+                torch.stack([self.polygon, self.polygon.roll(-1, 0)], 1), torch.ones(self.sides, 2, 1)
+            )
+            across = (unit[..., :2] @ walls[..., 0].T.to(unit)).amax(-1)
+        return torch.hypot(across, unit[..., 2]) if self.rounded else torch.maximum(across, unit[..., 2].abs())
+
+
+Vocabulary = dict[str, Volume]
