@@ -27,12 +27,13 @@ def locate_backbone(folder: str | Path | None = None) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return [Path(hf_hub_download(REPOSITORY, name, revision=REVISION)) for name in FILES][0].parent
+        paths = [Path(hf_hub_download(REPOSITORY, name, revision=REVISION)) for name in FILES]
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
         raise VolpartsError(
             f"cannot get the backbone {REPOSITORY} from Hugging Face ({type(error).__name__}). "
             "Connect and try again, give backbone=DIR, or use cues=classic, which works offline"
         ) from error
+    return paths[0].parent
 
 
 def fingerprint(folder: Path) -> str:

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from volparts.cues.backbone import TOKEN_STEP
 
+RARE = 3.0  # taken off the logits of maps that are mostly empty, so that training starts near the truth
+
 
 class Prediction(NamedTuple):
     edges: Float[Tensor, "b 2 h w"]  # logits of boundary and crease
@@ -65,7 +67,9 @@ class Decoder(nn.Module):
             Convolution(channels, width, 1), Residual(width), Attention(width), Residual(width), Attention(width)
         )
         # Each step up predicts four sub-pixels, so that a token can place an edge within its patch.
-        self.up = nn.ModuleList(Convolution(a, 4 * b, 1) for a, b in [(width, coarse), (coarse, middle), (middle, fine)])
+        self.up = nn.ModuleList(
+            Convolution(a, 4 * b, 1) for a, b in [(width, coarse), (coarse, middle), (middle, fine)]
+        )
         self.blend = nn.ModuleList(Residual(side) for side in (coarse, middle, fine))
         self.edge_head = nn.Conv2d(fine, 8, 3, padding=1)
         self.area_head = nn.Conv2d(middle, 8, 1)
@@ -80,5 +84,6 @@ class Decoder(nn.Module):
             levels.append(blend((functional.pixel_shuffle(up(levels[-1]), 2) + skips.pop()).relu_()))
         areas = functional.interpolate(self.area_head(levels[-2]).float(), scale_factor=2, mode="bilinear")
         areas = (areas + self.detail_head(levels[-1])).contiguous()
-        edges = functional.pixel_shuffle(self.edge_head(levels[-1]), 2).float().contiguous() - 3  # edges are rare
-        return Prediction(edges, areas[:, :2], areas[:, 2:].unflatten(1, (2, 3)))
+        edges = functional.pixel_shuffle(self.edge_head(levels[-1]), 2).float().contiguous()
+        masks = areas[:, :2] - areas.new_tensor([0, RARE])[:, None, None]
+        return Prediction(edges - RARE, masks, areas[:, 2:].unflatten(1, (2, 3)))

@@ -22,11 +22,15 @@ STREAMS = ("cues", "parts", "validation", "test")
 
 
 @dataclass
-class TruePart:
+class PartPixels:
     volume: Volume
-    solid: Solids
     surfaces: Int[np.ndarray, "h w"]  # the surface at each pixel if nothing hid the part, or -1
     visible: Bool[np.ndarray, "h w"]
+
+
+@dataclass
+class TruePart(PartPixels):
+    solid: Solids
 
 
 @dataclass
@@ -85,7 +89,7 @@ def _abstraction(things: list[Thing], camera: Camera) -> tuple[list[TruePart], F
         if thing.volume is not None and visible.any():
             front = visible.view(-1)[hits.pixel]
             normals.view(-1, 3)[hits.pixel[front]] = _unit_normals(skin, hits)[front]
-            parts.append(TruePart(thing.volume, thing.solid, surfaces.numpy(), visible.numpy()))
+            parts.append(TruePart(thing.volume, surfaces.numpy(), visible.numpy(), thing.solid))
     return parts, normals.numpy()
 
 

@@ -11,7 +11,18 @@ from torch import Tensor
 from volparts.geometry import Camera
 from volparts.synthetic.materials import Finish, object_material, sheet_material
 from volparts.synthetic.textures import noise
-from volparts.synthetic.things import ROD, Thing, make_part, make_prop, make_saucer, make_sheet, simple_body, solid, turn, vector
+from volparts.synthetic.things import (
+    ROD,
+    Thing,
+    make_part,
+    make_prop,
+    make_saucer,
+    make_sheet,
+    simple_body,
+    solid,
+    turn,
+    vector,
+)
 from volparts.vocabulary import Vocabulary, Volume
 
 LAYOUTS = {"single": 0.42, "group": 0.2, "crowd": 0.16, "stack": 0.09, "empty": 0.13}
@@ -103,7 +114,9 @@ def _no_parts(rng: Generator) -> list[Thing]:
     if kind == 0:  # crumpled foil, cloth or hills
         material = sheet_material(rng, 1, "mottled", "print", "photo", contrast=rng.random())
         material.finish = Finish(rng.random(), rng.uniform(5, 60), rng.random() ** 2)
-        return [make_sheet(vector(1, 1, rng.uniform(0.02, 0.15)), material, np.abs(noise(rng, 48, rng.uniform(0.4, 0.9))))]
+        return [
+            make_sheet(vector(1, 1, rng.uniform(0.02, 0.15)), material, np.abs(noise(rng, 48, rng.uniform(0.4, 0.9))))
+        ]
     thing = make_prop(rng, 1) if kind == 1 else _paper(rng)
     _rest(rng, thing)
     _lower(thing, 0.004)
@@ -122,7 +135,10 @@ def surroundings(rng: Generator, framed: list[Thing], props: bool) -> list[Thing
     reach = float(points[:, :2].norm(dim=1).max())
     side = reach * (rng.uniform(2.2, 5) if rng.random() < 0.4 else 14)
     kinds = ("mottled",) * 5 + ("pattern", "pattern", "photo", "photo", "clutter")
-    ground = make_sheet(vector(side, side, 1), sheet_material(rng, side / reach / rng.uniform(2, 7), *kinds, contrast=rng.random() ** 1.5))
+    ground = make_sheet(
+        vector(side, side, 1),
+        sheet_material(rng, side / reach / rng.uniform(2, 7), *kinds, contrast=rng.random() ** 1.5),
+    )
     yaw = rng.uniform(-0.9, 0.9)
     ground.solid = ground.solid._replace(rotation=turn(0, 0, yaw))
     things = [ground]

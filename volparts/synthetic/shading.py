@@ -98,7 +98,11 @@ def _light(
         shine += lit * np.exp(sharpness * (reflected @ direction[:, None] - 1).clip(None, 0) / 2)
     room = sample(texture(rng, "photo", "clutter", "landscape"), reflected[:, :2] * 0.35 + 0.5) ** 2
     diffuse *= rng.uniform(0.75, 1.5) / max(float(np.percentile(diffuse[::7], 85)), 0.1) if len(diffuse) else 1
-    radiance = albedo * (diffuse + glow * (1.3 - diffuse)) * (1 - mirror) + mirror * room * (0.4 + albedo) + 1.5 * gloss * shine
+    radiance = (
+        albedo * (diffuse + glow * (1.3 - diffuse)) * (1 - mirror)
+        + mirror * room * (0.4 + albedo)
+        + 1.5 * gloss * shine
+    )
     return radiance.clip(0, 1)
 
 
@@ -134,7 +138,9 @@ def _backdrop(rng: Generator, size: tuple[int, int], studio: bool) -> Float[np.n
         if rng.random() < 0.5:
             return np.ones((*size[::-1], 3), np.float32)
         return colour(rng) * (1 + rng.uniform(0, 0.12) * cv2.resize(noise(rng, 32, 0.2), size))[..., None]
-    picture = texture(rng, "photo", "photo", "landscape", "landscape", "clutter", "clutter", "mottled", "page", "pattern")
+    picture = texture(
+        rng, "photo", "photo", "landscape", "landscape", "clutter", "clutter", "mottled", "page", "pattern"
+    )
     return cv2.GaussianBlur(cv2.resize(picture, size), (0, 0), 0.3 + 3 * rng.random() ** 3)
 
 

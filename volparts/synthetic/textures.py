@@ -16,7 +16,18 @@ BANK = 300  # textures of each kind
 # The demo photo, `coffee`, must stay out of this list.
 SAMPLES = [
     *2 * ["astronaut", "chelsea", "rocket"],
-    *["brick", "camera", "coins", "grass", "gravel", "hubble_deep_field", "immunohistochemistry", "moon", "page", "text"],
+    *[
+        "brick",
+        "camera",
+        "coins",
+        "grass",
+        "gravel",
+        "hubble_deep_field",
+        "immunohistochemistry",
+        "moon",
+        "page",
+        "text",
+    ],
 ]
 
 Texture = Float[np.ndarray, "side side 3"]
@@ -95,7 +106,13 @@ def _pattern(rng: Generator) -> Texture:
     """Stripes, checks, planks, tiles or dots."""
     x, y = np.mgrid[:SIDE, :SIDE] / rng.uniform(6, 70, (2, 1, 1)) % 1
     duty = rng.uniform(0.05, 0.5)
-    masks = [x < duty, y < duty, (x < 0.5) ^ (y < 0.5), (x < duty / 3) | (y < duty / 3), np.hypot(x - 0.5, y - 0.5) < duty]
+    masks = [
+        x < duty,
+        y < duty,
+        (x < 0.5) ^ (y < 0.5),
+        (x < duty / 3) | (y < duty / 3),
+        np.hypot(x - 0.5, y - 0.5) < duty,
+    ]
     mask = cv2.GaussianBlur(masks[rng.integers(len(masks))].astype(np.float32), (3, 3), 0)[..., None]
     return mask * colour(rng) + (1 - mask) * _mottled(rng)
 
@@ -144,7 +161,9 @@ def _canvas(rng: Generator, marks: int, largest: float) -> Texture:
 
 
 def _page(rng: Generator) -> Texture:
-    image = Image.new("RGB", (SIDE, SIDE), tuple(int(value) for value in rng.uniform(0.88, 1, 3) * rng.uniform(190, 255)))
+    image = Image.new(
+        "RGB", (SIDE, SIDE), tuple(int(value) for value in rng.uniform(0.88, 1, 3) * rng.uniform(190, 255))
+    )
     size, margin = int(rng.integers(6, 18)), rng.uniform(0, 30)
     text = "\n".join(_words(rng, int(400 / size * rng.uniform(0.7, 1))) for _ in range(190 // size))
     ImageDraw.Draw(image).text((margin, margin), text, (30, 30, 30), _font(size), spacing=2)

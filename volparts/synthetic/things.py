@@ -77,7 +77,9 @@ def make_part(rng: Generator, volume: Volume, diameter: float, exact: bool = Fal
     hollow = not volume.rounded and not volume.bend[1] and rng.random() < (0.45 if lathed else 0.05)
     worn = _worn(rng, volume, shape.size, hollow)
     lumps = int(rng.integers(2**31))
-    bodies = [Body(worn._replace(vertices=shape.deform(_roughen(lumps, volume, worn.vertices))), worn.vertices, material)]
+    bodies = [
+        Body(worn._replace(vertices=shape.deform(_roughen(lumps, volume, worn.vertices))), worn.vertices, material)
+    ]
     bodies += _attachments(rng, volume, shape, material, hollow)
     return Thing(bodies, shape, volume, skin._replace(vertices=shape.deform(_roughen(lumps, volume, skin.vertices))))
 
@@ -109,7 +111,9 @@ def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: boo
     cut = (2 * wear * rng.uniform(1, 1.6) / (step * size[:2]).norm(dim=1, keepdim=True)).clamp_max(0.3)
     start, end = corners + cut * step, corners + (1 - cut) * step
     bevel = (end + start.roll(-1, 0) + 2 * corners.roll(-1, 0)) / 4
-    return sweep(torch.stack([start, start.lerp(end, 0.33), start.lerp(end, 0.67), end, bevel], 1).flatten(0, 1), profile)
+    return sweep(
+        torch.stack([start, start.lerp(end, 0.33), start.lerp(end, 0.67), end, bevel], 1).flatten(0, 1), profile
+    )
 
 
 def _roughen(seed: int, volume: Volume, unit: Float[Tensor, "v 3"]) -> Float[Tensor, "v 3"]:
@@ -127,7 +131,9 @@ def _roughen(seed: int, volume: Volume, unit: Float[Tensor, "v 3"]) -> Float[Ten
         bulge = rng.uniform(-0.05, 0.3 if rng.random() < 0.35 else 0.06)
         across = across * (1 + bulge * (0.4 - z**2))
     else:
-        across = across * (1 + rng.uniform(0, 0.07) * (0.5 - z**2)) * (1 + rng.uniform(0, 0.1) * (0.5 - across.flip(1) ** 2))
+        across = (
+            across * (1 + rng.uniform(0, 0.07) * (0.5 - z**2)) * (1 + rng.uniform(0, 0.1) * (0.5 - across.flip(1) ** 2))
+        )
     waves = (unit @ vector(*rng.normal(0, 1.6, 9)).view(3, 3) + vector(*rng.uniform(0, 6, 3))).sin()
     return torch.cat([across, z], 1) + waves * rng.uniform(0, 0.06 if volume.rounded else 0.02)
 
@@ -162,7 +168,9 @@ def _attachments(rng: Generator, volume: Volume, shape: Solids, material: Materi
             knob = float(shape.size.min()) * rng.uniform(0.12, 0.7)
             size = vector(knob, knob, knob * rng.uniform(0.1, 0.8))
             rotation = turn(np.pi / 2 * (axis == 1), np.pi / 2 * (axis == 0), 0)
-            extras.append((ROD if rng.random() < 0.7 else BLOCK, solid(size, shape.deform(vector(*unit)[None])[0], rotation)))
+            extras.append(
+                (ROD if rng.random() < 0.7 else BLOCK, solid(size, shape.deform(vector(*unit)[None])[0], rotation))
+            )
     return [simple_body(kind, pose, plain) for kind, pose in extras]
 
 
@@ -188,10 +196,21 @@ def make_sheet(
 def make_saucer(rng: Generator, width: float) -> Thing:
     """A shallow dish, centred on the origin."""
     rise = rng.uniform(0.01, 0.1)
-    profile = [(0, 0), (0.45, 0), (0.8, rise / 2), (1, rise), (0.99, rise + 0.02), (0.8, rise / 2 + 0.02), (0.45, 0.01), (0, 0.01)]
+    profile = [
+        (0, 0),
+        (0.45, 0),
+        (0.8, rise / 2),
+        (1, rise),
+        (0.99, rise + 0.02),
+        (0.8, rise / 2 + 0.02),
+        (0.45, 0.01),
+        (0, 0.01),
+    ]
     mesh = sweep(ROD.section(36), torch.tensor(profile).float())
     material = object_material(rng, np.ones(3), False, False)
-    return Thing([Body(mesh._replace(vertices=mesh.vertices * width / 2), mesh.vertices, material)], solid(torch.ones(3)))
+    return Thing(
+        [Body(mesh._replace(vertices=mesh.vertices * width / 2), mesh.vertices, material)], solid(torch.ones(3))
+    )
 
 
 def make_prop(rng: Generator, diameter: float) -> Thing:
@@ -203,7 +222,9 @@ def make_prop(rng: Generator, diameter: float) -> Thing:
         for _ in range(1 if kind == 0 else rng.integers(3, 9)):
             thickness = diameter * rng.uniform(0.015, 0.06)
             size = vector(thickness, thickness, diameter * rng.uniform(0.8, 1.6))
-            pose = solid(size, vector(*rng.normal(0, 0.12 * diameter, 3)), turn(*rng.uniform(0, 6.3, 3)), rng.uniform(0, 3))
+            pose = solid(
+                size, vector(*rng.normal(0, 0.12 * diameter, 3)), turn(*rng.uniform(0, 6.3, 3)), rng.uniform(0, 3)
+            )
             bodies.append(simple_body(ROD, pose, material))
         return Thing(bodies, solid(torch.ones(3) * diameter))
     y, x = np.mgrid[-1:1:16j, -1:1:16j]

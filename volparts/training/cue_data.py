@@ -21,7 +21,6 @@ from volparts.vocabulary import Vocabulary
 class CueExamples:
     vocabulary: Vocabulary
     stream: str
-    seed: int
     backbone_folder: Path
     device: torch.device
 
@@ -30,7 +29,7 @@ class CueExamples:
         return Backbone(self.backbone_folder, self.device)
 
     def __call__(self, index: int) -> Record:
-        scene = render_scene(self.vocabulary, self.stream, index, self.seed)
+        scene = render_scene(self.vocabulary, self.stream, index)
         image = torch.from_numpy(scene.image).permute(2, 0, 1)
         maps = true_maps(scene)
         to_camera = facing(scene.camera.pixel_rays())

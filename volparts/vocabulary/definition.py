@@ -18,7 +18,7 @@ SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
 
 
 def load_vocabulary(name_or_path: str | Path) -> Vocabulary:
-    shipped = {path.stem: path for path in sorted((CONFIGS / "vocabulary").glob("*.yaml"))}
+    shipped = {path.stem: path for path in sorted((CONFIGS / "vocabularies").glob("*.yaml"))}
     path = shipped.get(str(name_or_path), Path(name_or_path).expanduser())
     if not path.is_file():
         raise VolpartsError(f"vocabulary {name_or_path} is neither a file nor one of {', '.join(shipped)}")

@@ -1,0 +1,61 @@
+"""Filling one ASV space per label from the sweeps of a vocabulary."""
+
+from collections import defaultdict
+
+import roma
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from volparts.aspects import Labels, Sweep
+from volparts.aspects.labels import aspects_seen, choices
+from volparts.asv.signature import seen_from, signatures
+from volparts.asv.space import Space, Spaces
+from volparts.vocabulary import Vocabulary
+
+
+def build_spaces(
+    vocabulary: Vocabulary, sweeps: dict[str, Sweep], T: int, components: int, entries: int
+) -> tuple[Labels, Spaces]:
+    aspects = [aspects_seen(volume, sweeps[name].shares, sweeps[name].adjacent) for name, volume in vocabulary.items()]
+    labels = Labels.discover(vocabulary, aspects)
+    examples = defaultdict(list)
+    for views in aspects:
+        for view, aspect in enumerate(views):
+            for label in choices(aspect):
+                examples[len(label.faces), labels.index(label)].append((view, *label.faces))
+    return labels, [
+        [
+            _space(sweeps[label.volume], torch.tensor(examples[order, index][:entries]), T, components)
+            for index, label in enumerate(same_order)
+        ]
+        for order, same_order in enumerate(labels.by_order, 1)
+    ]
+
+
+def _space(sweep: Sweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
+    views, surfaces = examples[:, 0], examples[:, 1:]
+    # One x axis is enough here, because a query tries them all.
+    found = signatures(sweep.faces.select((views[:, None], surfaces)), T, turns=1)
+    mean = found.vectors.mean(0)
+    centred = found.vectors - mean
+    basis = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -components:].flip(1)
+
+    shares, others = torch.nn.functional.pad(sweep.shares[views].scatter(1, surfaces, 0), (0, 1)).topk(2)
+    contours = sweep.faces.contours[views[:, None], others.clamp_max(sweep.shares.shape[1] - 1)]
+    centres = seen_from(found.frame, contours).mean(-1) / found.scale[:, None] * (shares > 0)
+    solids = sweep.solids.select(views)
+    space = Space(
+        mean,
+        basis,
+        centred @ basis,
+        found.normals,
+        found.scale,
+        solids.size,
+        torch.stack([solids.taper, solids.bend], 1),
+        roma.rotmat_to_unitquat(found.frame.mT @ solids.rotation),
+        (solids.translation[:, None] @ found.frame)[:, 0],
+        surfaces.to(torch.int8),
+        torch.stack([centres.real, centres.imag, shares], -1),
+    )
+    return space.to(mean.half()).to(mean)  # checkpoints hold half precision, and training should see the same

@@ -1,0 +1,76 @@
+"""The face relational graph: which hypotheses compete, and which might be faces of one part."""
+
+import itertools
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from volparts.faces import Hypotheses
+
+COMPETING = 0.25  # share of the smaller face that two must have in common
+NEAR = 2.5  # pixels between contours that run together
+ADJACENT = 0.08  # share of either contour that must run along the other
+GROUPS_PER_FACE = 4  # pairs kept, and triples, for each hypothesis
+
+
+class FaceGraph(NamedTuple):
+    conflicts: Bool[Tensor, "n n"]  # the selection edges
+    gaps: Float[Tensor, "n n points"]  # pixels from each point of the first cycle to the second face
+    # The groups of faces that could be a part: single faces, relational nodes, and linked relational nodes.
+    groups: tuple[Int[Tensor, "n 1"], Int[Tensor, "p 2"], Int[Tensor, "t 3"]]
+    links: Int[Tensor, "t 3"]  # the pairs within each triple, in the order of `itertools.combinations`; -1 if none
+    promise: Float[Tensor, " n+p+t"]  # a fixed score, so that pruning does not depend on the weights
+
+    def members(self) -> list[list[int]]:
+        return [group for same_order in self.groups for group in same_order.tolist()]
+
+    def face_totals(self, values: Float[Tensor, " n+p+t"]) -> Float[Tensor, " n"]:
+        """For each face, the sum over the groups that hold it."""
+        totals = values.new_zeros(len(self.conflicts))
+        for groups, own in zip(self.groups, values.split([len(groups) for groups in self.groups]), strict=True):
+            totals.index_add_(0, groups.flatten(), own.repeat_interleave(groups.shape[1]))
+        return totals
+
+
+def overlaps(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Float[Tensor, "n m"]:
+    """Pixels in common."""
+    anywhere = (masks.any(0) & others.any(0)).flatten()
+    return masks.flatten(1)[:, anywhere].float() @ others.flatten(1)[:, anywhere].float().T
+
+
+def build_graph(faces: Hypotheses) -> FaceGraph:
+    count, shared = len(faces.scores), overlaps(faces.masks, faces.masks)
+    conflicts = shared > COMPETING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None])
+    gaps = _gaps(faces)
+    along = (gaps < NEAR).float().mean(2)
+    contact = torch.maximum(along, along.T) * ~conflicts
+
+    def promise(groups: Int[Tensor, "g k"]) -> Float[Tensor, " g"]:
+        # Faces that touch along much of their length close up into a volume; a part is worth more than its faces.
+        touch = contact[groups[:, :, None], groups[:, None]].clamp_max(0.2).sum((1, 2))
+        return faces.scores[groups].log().mean(1).exp() * (1 + touch)
+
+    def strongest(groups: Int[Tensor, "g k"]) -> Int[Tensor, "m k"]:
+        return groups[promise(groups).argsort(descending=True, stable=True)[: GROUPS_PER_FACE * count]]
+
+    pairs = strongest((contact > ADJACENT).triu().nonzero())
+    pair_index = torch.full((count, count), -1)
+    pair_index[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs))
+    linked = (pair_index >= 0) | (pair_index.T >= 0)
+    chains = (linked[:, :, None] & linked[None] & ~conflicts[:, None]).nonzero()
+    triples = strongest(chains.sort(1).values.unique(dim=0))
+    links = torch.stack([pair_index[triples[:, a], triples[:, b]] for a, b in itertools.combinations(range(3), 2)], 1)
+    groups = (torch.arange(count)[:, None], pairs, triples)
+    return FaceGraph(conflicts, gaps, groups, links, torch.cat([promise(same_order) for same_order in groups]))
+
+
+def _gaps(faces: Hypotheses) -> Float[Tensor, "n n points"]:
+    height, width = faces.masks.shape[1:]
+    x, y = torch.view_as_real(faces.cycles.detach()).round().long().numpy().transpose(2, 0, 1)
+    x, y = x.clip(0, width - 1), y.clip(0, height - 1)
+    found = [cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)[y, x] for mask in faces.masks.numpy()]
+    return torch.from_numpy(np.stack(found, 1))

@@ -1,0 +1,36 @@
+"""Cues with nothing to download: colour edges and colour superpixels, as in the paper."""
+
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from skimage.segmentation import felzenszwalb
+from torch import Tensor
+
+from volparts.cues.maps import Cues, View
+
+
+class ClassicCues:
+    name = "classic"
+
+    def __call__(self, views: Sequence[View]) -> list[Cues]:
+        return [self._cues(view) for view in views]
+
+    def _cues(self, view: View) -> Cues:
+        import kornia  # slow to import, and learned cues do without
+
+        lab = kornia.color.rgb_to_lab(torch.from_numpy(view.image).permute(2, 0, 1)[None] / 255)
+        smooth = kornia.filters.gaussian_blur2d(lab, 7, (1.0, 1.0))
+        gradient = kornia.filters.spatial_gradient(smooth).square().sum((0, 1, 2)).sqrt()
+        edges = gradient / (gradient + 1.5)
+        superpixels = torch.from_numpy(felzenszwalb(view.image, scale=30, sigma=0.7, min_size=30))
+        # Colour cannot tell an outline from a crease, so an edge counts as half of each.
+        unknown = torch.zeros(3, *edges.shape)
+        return Cues(edges / 2, edges / 2, _unlike_the_margin(smooth[0]), unknown[0], unknown, unknown, superpixels)
+
+
+def _unlike_the_margin(lab: Float[Tensor, "3 h w"]) -> Float[Tensor, "h w"]:
+    """Foreground is whatever differs in colour from the picture's edge."""
+    margin = torch.cat([lab[:, [0, -1], ::8].flatten(1), lab[:, ::8, [0, -1]].flatten(1)], 1)
+    distance = torch.cdist(lab.flatten(1).T, margin.T).topk(6, largest=False).values[:, -1].view(lab.shape[1:])
+    return distance / (distance + 6)

@@ -1,0 +1,58 @@
+"""The picture that the front ends work on, and the maps that they return."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Complex, Float, Int, UInt8
+from PIL import Image
+from torch import Tensor
+
+from volparts.cues.backbone import CELL
+from volparts.geometry import Camera
+
+
+class View(NamedTuple):
+    """A photo at working size, free of lens distortion."""
+
+    image: UInt8[np.ndarray, "h w 3"]
+    camera: Camera
+
+
+class Cues(NamedTuple):
+    boundary: Float[Tensor, "h w"]  # a part's outline
+    crease: Float[Tensor, "h w"]  # where two faces of one part meet
+    foreground: Float[Tensor, "h w"]
+    hidden: Float[Tensor, "h w"]  # on a part, beside something that covers it
+    normals: Float[Tensor, "3 h w"]  # of the abstract volume, in the camera's frame; zero where unknown
+    surface_normals: Float[Tensor, "3 h w"]  # of the true surface
+    superpixels: Int[Tensor, "h w"]
+
+    @property
+    def edges(self) -> Float[Tensor, "h w"]:
+        return (self.boundary + self.crease).clamp_max(1)
+
+
+def working_view(photo: Image.Image, camera: Camera, side: int) -> View:
+    """Resize to whole cells, with about the area of a square of `side`."""
+    cells = side / CELL
+    stretch = np.clip(photo.width / photo.height, 1 / 16, 16) ** 0.5
+    size = CELL * max(round(cells * stretch), 1), CELL * max(round(cells / stretch), 1)
+    image, camera = np.array(photo.resize(size, Image.Resampling.BICUBIC)), camera.resized(size)
+    if camera.distortion:
+        lens = np.array(camera.distortion)
+        x, y = cv2.initUndistortRectifyMap(camera.K, lens, np.eye(3), camera.K, size, cv2.CV_32FC1)
+        image = np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+    return View(image, replace(camera, distortion=()))
+
+
+def sample(maps: Float[Tensor, "c h w"], pixels: Complex[Tensor, "*n"]) -> Float[Tensor, "c *n"]:
+    """Bilinear and differentiable; beyond the picture, the value at its edge."""
+    height, width = maps.shape[1:]
+    grid = torch.stack([(2 * pixels.real + 1) / width - 1, (2 * pixels.imag + 1) / height - 1], -1)
+    found = torch.nn.functional.grid_sample(
+        maps[None].to(grid), grid.reshape(1, 1, -1, 2), padding_mode="border", align_corners=False
+    )
+    return found.view(len(maps), *pixels.shape)

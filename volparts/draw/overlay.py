@@ -1,0 +1,82 @@
+"""Named wireframes on the photo."""
+
+import zlib
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, UInt8
+from matplotlib import colormaps
+from PIL import Image, ImageDraw, ImageFont
+
+from volparts.geometry import Camera
+from volparts.geometry.mesh import edges, triangle_normals
+from volparts.scene import Part, Scene
+from volparts.vocabulary import Volume
+
+SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
+AROUND, RINGS = 48, 23
+Colour = tuple[int, int, int]
+
+
+def colour_of(name: str) -> Colour:
+    """Bright, and the same for a name in every picture."""
+    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % 1000 / 1000)
+    return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)
+
+
+def draw_lines(
+    canvas: UInt8[np.ndarray, "h w 3"],
+    lines: Float[np.ndarray, "n p 2"],
+    colour: Colour,
+    width: int,
+    closed: bool = False,
+) -> None:
+    fixed_point = (lines.clip(-1e5, 1e5) * 16).round().astype(np.int32)
+    cv2.polylines(canvas, list(fixed_point), closed, colour, width, cv2.LINE_AA, 4)
+
+
+def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], colour: Colour, size: int) -> None:
+    """Text on a dark plate whose lower left is at `corner`, moved if need be to stay in the picture."""
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(size)
+    width, height = draw.textlength(text, font) + size / 2, 1.35 * size
+    left, top = max(min(corner[0], image.width - width), 0), max(min(corner[1], image.height) - height, 0)
+    draw.rectangle((left, top, left + width, top + height), (25, 25, 25))
+    draw.text((left + size / 4, top + size / 12), text, colour, font)
+
+
+def draw_overlay(photo: Image.Image, scene: Scene) -> Image.Image:
+    zoom = np.clip(max(photo.size), SMALLEST, LARGEST) / max(photo.size)
+    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
+    camera, canvas = scene.camera.resized(size), np.array(photo.convert("RGB").resize(size))
+    width, captions = round(max(size) / 400), []
+    for part in reversed(scene.parts):
+        lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
+        colour = colour_of(part.volume)
+        draw_lines(canvas, lines[~strong], colour, max(width // 2, 1))
+        draw_lines(canvas, lines[strong], (25, 25, 25), width + 2)
+        draw_lines(canvas, lines[strong], colour, width)
+        captions.append((f"{part.volume} {part.probability:.2f}", tuple(lines.min((0, 1))), colour))
+    image = Image.fromarray(canvas)
+    for text, corner, colour in captions or [("no parts", (0, 0), (255, 255, 255))]:
+        draw_caption(image, text, corner, colour, max(size) // (36 if len(captions) < 5 else 52))
+    return image
+
+
+def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.ndarray, "n 2 2"], Bool[np.ndarray, " n"]]:
+    """Line segments, and which are strong: the silhouette and visible creases, but not hidden ones or rings."""
+    mesh = volume.tessellate(AROUND, RINGS)
+    vertices = part.solid.place(mesh.vertices)
+    ends, sides = edges(mesh.triangles)
+    corners = vertices[mesh.triangles]
+    front = ((triangle_normals(corners) * corners[:, 0]).sum(1) < 0)[sides]
+    crease = mesh.surfaces[sides[:, 0]] != mesh.surfaces[sides[:, 1]]
+    strong = (front[:, 0] != front[:, 1]) | (crease & front.any(1))
+    # A smooth volume has no creases to show its depth, so it gets a few rings and meridians.
+    count = len(volume.section(AROUND))
+    ring, spoke = ends // count, ends % count
+    on_ring = (ring[:, 0] == ring[:, 1]) & (ring[:, 0] % 6 == 5)
+    on_meridian = (spoke[:, 0] == spoke[:, 1]) & (spoke[:, 0] % max(count // 4, 1) == 0)
+    drawn = strong | crease | (front.all(1) & (on_ring | on_meridian) & torch.tensor(volume.rounded))
+    drawn &= (vertices[ends, 2] > 0).all(1)
+    return camera.project_through_lens(vertices.numpy())[ends[drawn].numpy()], strong[drawn].numpy()

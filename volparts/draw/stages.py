@@ -1,0 +1,61 @@
+"""One sheet with a panel for each stage of the pipeline."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+from PIL import Image
+from skimage.segmentation import find_boundaries
+from torch import Tensor
+
+from volparts.cues import Cues
+from volparts.draw.overlay import Colour, colour_of, draw_caption, draw_lines
+from volparts.faces import Hypotheses
+from volparts.faces.regions import Regions
+from volparts.recover import Choice
+
+ZOOM = 2
+
+
+def draw_stages(
+    picture: np.ndarray,
+    cues: Cues,
+    regions: Regions,
+    faces: Hypotheses | None,
+    choices: list[Choice],
+    overlay: Image.Image,
+) -> Image.Image:
+    """`picture` is the working picture, to which the cues, regions and faces belong."""
+    size = ZOOM * picture.shape[1], ZOOM * picture.shape[0]
+
+    def shown(maps: Float[Tensor, "3 h w"]) -> Image.Image:
+        return Image.fromarray((maps.clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy()).resize(size)
+
+    def outlined(contours: Iterable[tuple[Complex[Tensor, " points"], Colour]], width: int) -> Image.Image:
+        canvas = np.array(Image.fromarray(picture // 2).resize(size))
+        for contour, colour in contours:
+            draw_lines(
+                canvas, (torch.view_as_real(contour)[None].numpy() + 0.5) * ZOOM - 0.5, colour, width, closed=True
+            )
+        return Image.fromarray(canvas)
+
+    contours = faces.contours if faces else torch.zeros(0)
+    borders = find_boundaries(regions.picture, mode="inner")[..., None]
+    panels = {
+        "boundary (red), crease (green), foreground": shown(
+            torch.stack([cues.boundary, cues.crease, cues.foreground / 2])
+        ),
+        "normals": shown((1 - cues.normals) / 2 * cues.foreground),
+        f"{len(regions.area)} regions": Image.fromarray(np.where(borders, np.uint8(255), picture // 2)).resize(size),
+        f"{len(contours)} hypotheses": outlined(
+            ((contour, colour_of(str(i))) for i, contour in enumerate(contours)), 1
+        ),
+        "chosen faces": outlined(((contours[i], colour_of(c.label.volume)) for c in choices for i in c.faces), 2),
+        "volumes": overlay.resize(size),
+    }
+    sheet = Image.new("RGB", (3 * size[0], 2 * size[1]))
+    for index, (title, panel) in enumerate(panels.items()):
+        draw_caption(panel, title, (0, size[1]), (255, 255, 255), 16)
+        sheet.paste(panel, (index % 3 * size[0], index // 3 * size[1]))
+    return sheet

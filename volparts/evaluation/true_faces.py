@@ -1,0 +1,37 @@
+"""The faces that a rendered scene really shows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from volparts.aspects import visible_surfaces
+from volparts.crf.graph import overlaps
+from volparts.faces.cycles import SMALLEST_FACE
+from volparts.synthetic import PartPixels
+
+
+class TrueFaces(NamedTuple):
+    masks: Bool[Tensor, "n h w"]  # what is visible of each
+    part: Int[Tensor, " n"]
+    surface: Int[Tensor, " n"]
+
+
+def true_faces(parts: Sequence[PartPixels]) -> TrueFaces:
+    """Slivers and specks are left out."""
+    masks, names = [], []
+    for index, part in enumerate(parts):
+        for surface in np.flatnonzero(visible_surfaces(part.surfaces, len(part.volume.surfaces))):
+            if (mask := part.visible & (part.surfaces == surface)).sum() >= SMALLEST_FACE:
+                masks.append(mask)
+                names.append((index, surface))
+    stacked = torch.from_numpy(np.array(masks, bool))
+    return TrueFaces(stacked, *torch.tensor(names, dtype=torch.long).view(-1, 2).T)
+
+
+def mask_iou(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Float[Tensor, "n m"]:
+    shared = overlaps(masks, others)
+    return shared / (masks.sum((1, 2))[:, None] + others.sum((1, 2)) - shared).clamp_min(1)

@@ -1,0 +1,59 @@
+"""Running Lightning the same way for every task: resumable, with progress bars and logged curves."""
+
+from pathlib import Path
+from typing import Any
+
+import lightning
+import matplotlib.figure
+import numpy as np
+from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger
+from torch import device as Device
+from torch.utils.data import DataLoader
+
+
+def fit(
+    module: lightning.LightningModule,
+    training: DataLoader,
+    validation: DataLoader,
+    folder: Path,
+    device: Device,
+    options: dict[str, Any],
+) -> dict[str, float]:
+    """Train, or go on from the last epoch that `folder` holds. Returns the final validation metrics."""
+    last = folder / "last.ckpt"
+    placement = {"accelerator": device.type, "devices": [device.index or 0] if device.type == "cuda" else 1}
+    trainer = lightning.Trainer(
+        logger=CSVLogger(folder, name="logs"),
+        callbacks=[
+            ModelCheckpoint(folder, filename=last.stem, enable_version_counter=False),
+            TQDMProgressBar(refresh_rate=10),
+        ],
+        num_sanity_val_steps=0,
+        enable_model_summary=False,
+        **{"log_every_n_steps": min(len(training), 20)} | placement | options,
+    )
+    trainer.fit(module, training, validation, ckpt_path=last if last.exists() else None, weights_only=True)
+    metrics = dict(trainer.validate(module, validation, verbose=False)[0])
+    if trainer.is_global_zero:
+        _plot_curves(folder)
+    return metrics
+
+
+def _plot_curves(folder: Path) -> None:
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for log in folder.glob("logs/*/metrics.csv"):
+        table = np.genfromtxt(log, delimiter=",", names=True, ndmin=1)
+        for name in set(table.dtype.names or ()) - {"step", "epoch"}:
+            logged = table[np.isfinite(table[name])]
+            curves.setdefault(name, []).extend(zip(logged["step"], logged[name], strict=True))
+    figure = matplotlib.figure.Figure(figsize=(3.2 * len(curves), 3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(curves), squeeze=False)[0], sorted(curves), strict=True):
+        axes.plot(*zip(*sorted(curves[name]), strict=True), ".-", markersize=3)
+        axes.set(title=name, xlabel="step")
+    figure.savefig(folder / "curves.png")
+
+
+def warm_then_cool(step: int, steps: int) -> float:
+    """The learning rate's factor: a short rise, a plateau, and a linear fall over the second half."""
+    return max(min((step + 1) / (0.02 * steps + 1), 1, 2 * (1 - step / steps)), 0)

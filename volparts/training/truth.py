@@ -1,0 +1,80 @@
+"""Which labelings of a scene's graph count as right. No hypothesis equals a true face, so several do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from volparts.aspects import Labels, visible_surfaces
+from volparts.evaluation.true_faces import mask_iou, true_faces
+from volparts.faces import Hypotheses
+from volparts.pipeline import Field
+from volparts.synthetic import PartPixels
+
+SAME_FACE = 0.55  # IoU from which a hypothesis may stand for a true face
+SAME_SILHOUETTE = 0.8  # or, where creases went unseen, for a whole part
+# A candidate's quality is the share of its part that it covers, weighted by IoU.
+POOR, GOOD, NEARLY_AS_GOOD = 0.4, 0.6, 0.08
+SMALLEST_PART = 150  # pixels
+
+
+class Truth(NamedTuple):
+    explains: Int[Tensor, "groups labels"]  # the part that each candidate is right for, or -1
+    optional: Bool[Tensor, " parts"]  # borderline, so that leaving it out is right too
+    survival: Float[Tensor, "3"]  # clear parts: how many, with a good candidate, and with one after pruning
+
+
+def is_clear(part: PartPixels) -> bool:
+    return bool(part.visible.sum() >= max(SMALLEST_PART, 0.5 * (part.surfaces >= 0).sum()))
+
+
+def match_truth(parts: Sequence[PartPixels], faces: Hypotheses, field: Field, labels: Labels) -> Truth:
+    members = field.graph.members()
+    explains = torch.full((len(members), max(map(len, labels.by_order))), -1)
+    blocked = torch.zeros(len(faces.scores), dtype=torch.bool)
+    optional, survival = [], torch.zeros(3)
+    for part, quality in zip(parts, _qualities(parts, faces, members, labels), strict=True):
+        clear = is_clear(part)
+        before = quality.max()
+        # The likelihood multiplies over parts, which is exact only if their candidates never conflict.
+        quality *= (field.circuit.kept & (_holds(members, blocked) == 0))[:, None]
+        right = (quality >= POOR) & (quality >= quality.max() - NEARLY_AS_GOOD)
+        explains[right] = len(optional)
+        used = [face for group in right.any(1).nonzero()[:, 0] for face in members[group]]
+        blocked |= field.graph.conflicts[used].any(0)
+        optional.append(not clear or bool(quality.max() < GOOD))
+        survival += clear * torch.tensor([True, before >= GOOD, quality.max() >= GOOD])
+    return Truth(explains, torch.tensor(optional, dtype=torch.bool), survival)
+
+
+def _holds(members: list[list[int]], marked: Bool[Tensor, " n"]) -> Int[Tensor, " groups"]:
+    flags = marked.tolist()
+    return torch.tensor([sum(flags[face] for face in group) for group in members])
+
+
+def _qualities(
+    parts: Sequence[PartPixels], faces: Hypotheses, members: list[list[int]], labels: Labels
+) -> Float[Tensor, "parts groups labels"]:
+    qualities = torch.zeros(len(parts), len(members), max(map(len, labels.by_order)))
+    truth = true_faces(parts)
+    if not len(truth.part):
+        return qualities
+    ious, nearest = (values.tolist() for values in mask_iou(faces.masks, truth.masks).max(1))
+    silhouettes = torch.stack([torch.from_numpy(part.visible) for part in parts])
+    shares = (truth.masks.sum((1, 2)) / silhouettes.sum((1, 2))[truth.part]).tolist()
+    aspects = [tuple(visible_surfaces(p.surfaces, len(p.volume.surfaces)).nonzero()[0].tolist()) for p in parts]
+
+    for face, part in (mask_iou(faces.masks, silhouettes) >= SAME_SILHOUETTE).nonzero().tolist():
+        volume = parts[part].volume.name
+        qualities[part, face, [i for i, label in enumerate(labels.of_order(1)) if label.volume == volume]] = GOOD + 0.02
+    for index, group in enumerate(members):
+        matched = [nearest[face] for face in group]
+        owners = set(truth.part[matched].tolist())
+        if len(owners) == 1 and len(set(matched)) == len(group) and min(ious[face] for face in group) >= SAME_FACE:
+            part = owners.pop()
+            right = labels.matching(parts[part].volume, aspects[part], tuple(truth.surface[matched].tolist()))
+            quality = sum(ious[face] * shares[nearest[face]] for face in group)
+            qualities[part, index, right] = qualities[part, index, right].clamp_min(quality)
+    return qualities
