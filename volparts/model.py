@@ -30,7 +30,7 @@ class Model:
 
     @overload
     def __call__(
-        self, photos: Sequence[PhotoLike], camera: Camera | Sequence[Camera | None] | None = None, channels: str = "rgb"
+        self, photos: list[PhotoLike], camera: Camera | list[Camera | None] | None = None, channels: str = "rgb"
     ) -> list[Scene]: ...
 
     def __call__(self, photos: Any, camera: Any = None, channels: str = "rgb") -> Scene | list[Scene]:

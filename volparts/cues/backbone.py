@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import cast
 
 import torch
 from jaxtyping import Float, Int8
@@ -55,13 +56,13 @@ class Backbone(nn.Module):
             for layer in self.modules():
                 if isinstance(layer, nn.Linear):
                     layer.bfloat16()
-        self.channels = 4 * self.vit.config.hidden_size
+        self.patch = cast(int, self.vit.config.patch_size)
 
     @torch.no_grad()
     def forward(self, images: Float[Tensor, "b 3 h w"]) -> Int8[Tensor, "b h/16 w/16 channels"]:
         """Patch tokens from four evenly spaced layers, for pictures in [0, 1]."""
         config, grid = self.vit.config, [side // CELL for side in images.shape[2:]]
-        pixels = nn.functional.interpolate(images, [side * config.patch_size for side in grid], mode="bilinear")
+        pixels = nn.functional.interpolate(images, [side * self.patch for side in grid], mode="bilinear")
         mean, spread = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
         with mixed_precision(images.device):
             states = self.vit((pixels - mean) / spread, output_hidden_states=True).hidden_states

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from volparts.geometry import Camera
-from volparts.geometry.mesh import edges, triangle_normals
+from volparts.geometry.mesh import edges, faces_camera
 from volparts.scene import Part, Scene
 from volparts.vocabulary import Volume
 
@@ -68,8 +68,7 @@ def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.nda
     mesh = volume.tessellate(AROUND, RINGS)
     vertices = part.solid.place(mesh.vertices)
     ends, sides = edges(mesh.triangles)
-    corners = vertices[mesh.triangles]
-    front = ((triangle_normals(corners) * corners[:, 0]).sum(1) < 0)[sides]
+    front = faces_camera(vertices[mesh.triangles])[sides]
     crease = mesh.surfaces[sides[:, 0]] != mesh.surfaces[sides[:, 1]]
     strong = (front[:, 0] != front[:, 1]) | (crease & front.any(1))
     # A smooth volume has no creases to show its depth, so it gets a few rings and meridians.

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from volparts.aspects import POINTS
 from volparts.asv.signature import TURNS, normalise
-from volparts.geometry.contours import area, as_complex, radius, resample, turning
+from volparts.geometry.contours import area, as_complex, from_segments, radius, resample, turning
 
 SHAPE_MODELS = 64
 MODES = 10
@@ -79,7 +79,5 @@ def shape_descriptor(contours: Complex[Tensor, "n points"]) -> Float[Tensor, "n 
 
 
 def _closest(points: Complex[Tensor, "n p"], contours: Complex[Tensor, "n q"]) -> Complex[Tensor, "n p"]:
-    steps = (contours.roll(-1, 1) - contours)[:, None]
-    offsets = points[:, :, None] - contours[:, None]
-    misses = offsets - ((offsets * steps.conj()).real / (steps.abs().square() + 1e-12)).clamp(0, 1) * steps
+    misses = from_segments(points[:, :, None], contours[:, None], contours.roll(-1, 1)[:, None])
     return points - misses.gather(2, (misses.real**2 + misses.imag**2).argmin(2, keepdim=True))[..., 0]

@@ -53,7 +53,7 @@ def _borders(
 ) -> tuple[Int[np.ndarray, "b 2"], Int[np.ndarray, " b"], Float[np.ndarray, " b"]]:
     """Neighbouring regions, and their border's length and summed strength."""
     count, keys, values = picture.max() + 1, [], []
-    for one, other in [(np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])]:
+    for one, other in [(np.s_[1:, :], np.s_[:-1, :]), (np.s_[:, 1:], np.s_[:, :-1])]:
         differ = picture[one] != picture[other]
         a, b = picture[one][differ], picture[other][differ]
         keys.append(np.minimum(a, b) * count + np.maximum(a, b))

@@ -47,6 +47,15 @@ def resample(
     return contours.gather(-1, segment) + along * steps.gather(-1, segment)
 
 
+def from_segments(
+    points: Complex[Tensor, "*#n"], starts: Complex[Tensor, "*#n"], ends: Complex[Tensor, "*#n"]
+) -> Complex[Tensor, "*n"]:
+    """The offset to each point from the nearest point of its segment."""
+    offsets, steps = points - starts, ends - starts
+    along = (offsets.real * steps.real + offsets.imag * steps.imag) / (steps.real**2 + steps.imag**2 + 1e-12)
+    return offsets - along.clamp(0, 1) * steps
+
+
 def outward_normals(contours: Complex[Tensor, "*b n"]) -> Complex[Tensor, "*b n"]:
     tangent = contours.roll(-1, -1) - contours.roll(1, -1)
     return -1j * tangent / tangent.abs().clamp_min(1e-9)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 
@@ -36,6 +36,10 @@ def triangle_normals(corners: Float[Tensor, "*f 3 3"]) -> Float[Tensor, "*f 3"]:
     """Outward, and as long as twice the triangle's area."""
     a, b, c = corners.unbind(-2)
     return torch.linalg.cross(b - a, c - a)
+
+
+def faces_camera(corners: Float[Tensor, "*f 3 3"]) -> Bool[Tensor, "*f"]:
+    return (triangle_normals(corners) * corners[..., 0, :]).sum(-1) < 0
 
 
 def corner_normals(mesh: Mesh) -> Float[Tensor, "f 3 3"]:

@@ -63,11 +63,11 @@ def render_scene(
         things[0].solid = things[0].solid._replace(translation=torch.tensor([0.0, 0, -9]))
         things[0].hides = False
     picture = photograph(rng, things, camera, rotation[:, 2], setting == "studio")
-    parts, volume_normals = _abstraction([thing for thing in things if thing.hides], camera)
+    parts, volume_normals = abstraction([thing for thing in things if thing.hides], camera)
     return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, volume_normals)
 
 
-def _abstraction(things: list[Thing], camera: Camera) -> tuple[list[TruePart], Float[np.ndarray, "h w 3"]]:
+def abstraction(things: list[Thing], camera: Camera) -> tuple[list[TruePart], Float[np.ndarray, "h w 3"]]:
     """Render each part's skin alone, then let parts and props hide one another."""
     shape, rays = camera.size[::-1], camera.pixel_rays()
     depths, normals = torch.full((len(things) + 1, *shape), torch.inf), torch.zeros(*shape, 3)

@@ -6,9 +6,9 @@ from typing import Any
 import lightning
 import matplotlib.figure
 import numpy as np
+import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
-from torch import device as Device
 from torch.utils.data import DataLoader
 
 
@@ -17,12 +17,16 @@ def fit(
     training: DataLoader,
     validation: DataLoader,
     folder: Path,
-    device: Device,
+    device: torch.device,
     options: dict[str, Any],
 ) -> dict[str, float]:
     """Train, or go on from the last epoch that `folder` holds. Returns the final validation metrics."""
     last = folder / "last.ckpt"
-    placement = {"accelerator": device.type, "devices": [device.index or 0] if device.type == "cuda" else 1}
+    defaults: dict[str, Any] = {
+        "accelerator": device.type,
+        "devices": [device.index or 0] if device.type == "cuda" else 1,
+        "log_every_n_steps": min(len(training), 20),
+    }
     trainer = lightning.Trainer(
         logger=CSVLogger(folder, name="logs"),
         callbacks=[
@@ -31,7 +35,7 @@ def fit(
         ],
         num_sanity_val_steps=0,
         enable_model_summary=False,
-        **{"log_every_n_steps": min(len(training), 20)} | placement | options,
+        **defaults | options,
     )
     trainer.fit(module, training, validation, ckpt_path=last if last.exists() else None, weights_only=True)
     metrics = dict(trainer.validate(module, validation, verbose=False)[0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ from volparts.synthetic import PartPixels, render_scene
 from volparts.training.cache import Record, Records
 from volparts.training.truth import Truth, is_clear, match_truth
 from volparts.vocabulary import Vocabulary
+
+PIECES: tuple[Any, ...] = (Cliques, Cliques, Cliques, Circuit, Truth)  # of a stored graph
 
 
 class Example(NamedTuple):
@@ -77,7 +79,7 @@ class Graphs:
         else:
             return {"clear_parts": torch.tensor(sum(map(is_clear, parts)))}
         field = build_field(faces, cues, camera, self.shapes, self.settings)
-        pieces = (*field.evidence, field.circuit, match_truth(parts, faces, field, self.shapes.labels))
+        pieces: tuple[Any, ...] = (*field.evidence, field.circuit, match_truth(parts, faces, field, self.shapes.labels))
         return {f"{i}.{name}": value for i, piece in enumerate(pieces) for name, value in piece._asdict().items()}
 
 
@@ -90,8 +92,7 @@ def read_examples(graphs: Records) -> tuple[list[Example], dict[str, float]]:
             survival[0] += record["clear_parts"]
             continue
         singles, pairs, triples, circuit, truth = (
-            kind(*(record[f"{i}.{name}"] for name in kind._fields))
-            for i, kind in enumerate((Cliques, Cliques, Cliques, Circuit, Truth))
+            kind(*(record[f"{i}.{name}"] for name in kind._fields)) for i, kind in enumerate(PIECES)
         )
         examples.append(Example(Evidence(singles, pairs, triples), circuit, truth))
         survival += truth.survival

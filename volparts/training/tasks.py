@@ -123,14 +123,15 @@ def train_parts(
     graph_cache = cache_folder(
         run.cache, "graphs", GRAPH_CODE, scenes=scene_cache.name, shapes=shapes_key, **graph_settings
     )
-    loaders, survivals = [], []
+    loaders: list[Any] = []
+    survivals = []
     for stream, count in [("parts", config["scenes"]), ("validation", config["validation_scenes"])]:
         scenes = Records(scene_cache / stream, count, SeenScenes(vocabulary, stream, front_end))
         graphs = Records(graph_cache / stream, count, Graphs(scenes, shapes, settings))
         examples, survival = read_examples(graphs.prepare(f"Finding faces in rendered scenes ({stream})", run.workers))
         if not examples:
             raise VolpartsError(f"no face was found in any of {count} scenes: use more scenes, or a higher tolerance")
-        loaders.append(DataLoader(examples, config["batch"], shuffle=stream == "parts", collate_fn=collate))  # type: ignore[arg-type, var-annotated]
+        loaders.append(DataLoader(examples, config["batch"], shuffle=stream == "parts", collate_fn=collate))  # type: ignore[arg-type]
         survivals.append(survival)
     print("Share of clearly visible parts with a good candidate:", survivals[0])
 

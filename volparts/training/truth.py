@@ -34,7 +34,8 @@ def match_truth(parts: Sequence[PartPixels], faces: Hypotheses, field: Field, la
     members = field.graph.members()
     explains = torch.full((len(members), max(map(len, labels.by_order))), -1)
     blocked = torch.zeros(len(faces.scores), dtype=torch.bool)
-    optional, survival = [], torch.zeros(3)
+    optional: list[bool] = []
+    survival = torch.zeros(3)
     for part, quality in zip(parts, _qualities(parts, faces, members, labels), strict=True):
         clear = is_clear(part)
         before = quality.max()

@@ -1,0 +1,24 @@
+import pytest
+import torch
+from transformers import Dinov2Config, Dinov2Model
+
+from volparts.io.checkpoints import load_checkpoint
+from volparts.paths import CHECKPOINTS
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return load_checkpoint(CHECKPOINTS / "learned")
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbone")
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=4, num_attention_heads=2, image_size=56)
+    Dinov2Model(config).save_pretrained(folder)
+    return folder

@@ -1,0 +1,108 @@
+import itertools
+
+import pytest
+import torch
+from staging import posed
+
+from volparts.aspects import FaceViews
+from volparts.aspects.sweep import look_at
+from volparts.asv import signatures
+from volparts.asv.search import nearest
+from volparts.asv.signature import normalise, seen_from
+from volparts.geometry import facing
+from volparts.render import rasterizer
+from volparts.synthetic.things import turn
+
+SIDE_ON = turn(torch.pi / 2, 0, 0)
+CASES = {
+    "box": posed("cuboid"),
+    "can": posed("cylinder"),
+    "ball": posed("ellipsoid", fractions=(0.5,) * 5),
+    # In the next two a face's centre lies outside it, and in the last the faces are concentric.
+    "banana": posed("bent_ellipsoid", SIDE_ON, fractions=(0, 0, 0, 0, 1)),
+    "tuna can": posed("cylinder", turn(torch.pi / 2 + 0.9, 0, 0), fractions=(0,) * 5),
+    "ring": posed("tapered_cylinder", turn(torch.pi, 0, 0)),
+}
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def faces_of(volume, solid):
+    sweep = look_at(volume, solid.select(None), rasterizer("torch"), torch.device("cpu"))
+    return sweep.faces.select(sweep.shares > 0).select(None)
+
+
+def gap(a, b, T=64):
+    """The distance between two configurations' ASVs, over the x axes that a query tries."""
+    first, second = normalise(a, T, turns=1)[1], normalise(b, T, turns=360)[1]
+    return float((first - second).abs().square().mean((1, 2)).sqrt().min())
+
+
+@every_case
+def test_asvs_ignore_translation_rotation_scale_and_starting_point(case):
+    contours = faces_of(*case).contours
+    moved = contours.roll(17, -1) * torch.polar(torch.tensor(37.0), torch.tensor(2.1)) + (5 - 3j)
+    assert gap(contours, moved) < 0.01
+
+
+@every_case
+def test_asvs_change_little_under_noise(case):
+    contours = faces_of(*case).contours
+    size = contours.flatten().std()
+    for _ in range(20):
+        assert gap(contours, contours + 0.003 * size * torch.randn_like(contours)) < 0.015
+
+
+@pytest.mark.parametrize("name", ["banana", "tuna can", "box"])
+def test_asvs_never_jump_as_a_volume_turns(name):
+    volume, solid = CASES[name]
+    path = [
+        faces_of(volume, solid._replace(rotation=turn(0, a, 0) @ solid.rotation)).contours
+        for a in torch.linspace(-0.15, 0.15, 31)
+    ]
+    assert max(gap(a, b) for a, b in itertools.pairwise(path)) < 0.04
+    assert gap(path[0], path[-1]) > 0.02
+
+
+def test_different_shapes_have_different_asvs():
+    assert gap(faces_of(*CASES["ball"]).contours, faces_of(*CASES["banana"]).contours) > 0.2
+
+
+@pytest.mark.parametrize("T", [12, 64])
+def test_an_asv_has_unit_length_and_T_points_on_each_face(T):
+    vectors = signatures(faces_of(*CASES["box"]), T).vectors
+    assert vectors.shape == (1, 3 * T * 2)
+    assert vectors.norm() == pytest.approx(1, abs=0.02)
+
+
+def test_an_object_at_the_pictures_edge_has_the_asv_of_a_centred_one():
+    centred = faces_of(*CASES["box"])
+    away = facing(torch.tensor([[0.6, -0.4, 1]])).mT
+    aside = FaceViews(seen_from(away, centred.contours), seen_from(away, centred.interior), centred.normals @ away)
+    here, there = signatures(centred, 64), signatures(aside, 64)
+    assert gap(centred.contours, aside.contours) > 0.04
+    assert (here.vectors - there.vectors).norm() < 0.01
+    assert (here.normals - there.normals).norm() < 0.01
+
+
+def test_the_search_is_exact():
+    queries, entries = torch.randn(700, 9), torch.randn(3000, 9)
+    expected = torch.cdist(queries.double(), entries.double()).topk(3, largest=False).indices
+    assert torch.equal(nearest(queries, entries, 3), expected)
+    assert torch.equal(nearest(queries, entries), expected[:, :1])
+
+
+def test_faces_lie_nearest_to_their_own_labels_space(shipped):
+    query = signatures(faces_of(*CASES["can"]), shipped.settings.T)
+    matches = [space.match(query, True) for space in shipped.shapes.spaces[1]]
+    best = min(range(len(matches)), key=lambda index: matches[index].distance)
+    assert shipped.shapes.labels.of_order(2)[best].volume == "cylinder"
+    assert matches[best].distance_set.shape == (1, 2, 64)
+    assert matches[best].distance_set.square().mean().sqrt() == pytest.approx(float(matches[best].distance), rel=1e-3)
+
+
+def test_what_lies_outside_the_pca_subspace_counts(shipped):
+    space, query = shipped.shapes.spaces[2][0], signatures(faces_of(*CASES["box"]), shipped.settings.T)
+    junk = torch.randn(len(space.mean))
+    junk -= space.basis @ (junk @ space.basis)
+    vector = space.mean + space.basis @ space.coordinates[0] + 0.5 * junk / junk.norm()
+    assert space.match(query._replace(vectors=vector[None]), True).distance == pytest.approx(0.5, abs=0.01)

@@ -1,0 +1,127 @@
+"""`volparts infer`, as people call it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from staging import posed, stage
+
+from volparts.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def ball(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    picture = Image.fromarray(stage(posed("ellipsoid")).image)
+    picture.save("ball.png")
+    return picture
+
+
+def infer(*arguments):
+    return main(["infer", "cues=classic", "refinement_steps=0", "output=out", *arguments])
+
+
+def results(folder="out"):
+    return [json.loads(path.read_text()) for path in sorted(Path(folder).rglob("*.json"))]
+
+
+def test_each_photo_gets_a_result_an_overlay_and_its_stages(ball):
+    assert infer("ball.png", "stages=true") == 0
+    assert sorted(os.listdir("out")) == ["ball.png.json", "ball.png.overlay.jpg", "ball.png.stages.jpg"]
+    assert [part["volume"] for part in results()[0]["parts"]] == ["ellipsoid"]
+
+
+def test_paths_work_as_people_type_them(ball):
+    names = ["IMG (1).jpg", "café.jpg", "a,b.jpg", "a=b.jpg", "[1].jpg", "output=x.jpg"]
+    for name in names:
+        ball.save(name)
+    output = "2024_01/it's ${a}, (b)"
+    assert infer("overlay=false", f"output={output}", *names[:-1], "--", names[-1]) == 0
+    assert sorted(os.listdir(output)) == sorted(f"{name}.json" for name in names)
+
+
+def test_unreadable_files_get_one_line_each_and_the_rest_go_on(ball, capsys):
+    Path("notes.jpg").write_text("not a photo")
+    Path("cut.png").write_bytes(Path("ball.png").read_bytes()[:300])
+    assert infer("notes.jpg", "gone.jpg", "cut.png", "ball.png") == 1
+    lines = [line for line in capsys.readouterr().err.splitlines() if line and "Finding" not in line]
+    assert [line.split(":")[0] for line in lines] == ["notes.jpg", "gone.jpg", "cut.png"]
+    assert "not an image" in lines[0] and "No such file" in lines[1] and "truncated" in lines[2]
+    assert len(results()) == 1
+
+
+def test_photos_of_one_name_never_share_a_result(ball):
+    for folder in "abc":
+        Path(folder).mkdir()
+        ball.save(f"{folder}/same.png")
+    assert infer("a", "b") == infer("c") == infer("a", "b") == 0
+    assert sorted(Path(result["image"]["file"]).parent.name for result in results()) == ["a", "b", "c"]
+
+
+def test_a_second_run_over_a_folder_does_not_read_its_own_overlays(ball):
+    Path("._ball.png").write_bytes(b"\0")
+    assert infer(".") == infer(".") == infer("*.png") == 0
+    assert len(results()) == 1
+
+
+def test_the_camera_comes_from_the_command_line_else_the_manifest(ball):
+    Path("manifest.json").write_text(json.dumps([{"file": "ball.png", "K": [[400, 0, 100], [0, 400, 120], [0, 0, 1]]}]))
+    for arguments, row in [([], [400, 0, 100]), (["K=500,500,90,80"], [500, 0, 90]), (["fov=90"], [128, 0, 127.5])]:
+        assert infer("manifest.json", *arguments) == 0
+        assert results()[0]["camera"]["K"][0] == pytest.approx(row)
+        assert results()[0]["camera"]["source"] == "given"
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 20)])
+def test_odd_sizes_are_no_failure(ball, size):
+    ball.resize(size).save("odd.png")
+    assert infer("odd.png", "stages=true") == 0
+
+
+def test_a_sweep_gives_each_job_its_own_folder(ball):
+    assert infer("ball.png", "-m", "threshold=0.3,1") == 0
+    assert [len(results(f"out/threshold={value}")[0]["parts"]) for value in (0.3, 1)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("ouput=x", "ouput is not a setting"),
+        ("--fast", "not an option"),
+        ("K=1,2", "four numbers"),
+        ("fov=wide", "fov must be"),
+        ("threshold=2", "threshold must be"),
+        ("cues=best", "learned or classic"),
+        ("device=cuda:99", "not available"),
+        ("checkpoint=nowhere", "not a checkpoint"),
+    ],
+)
+def test_a_wrong_call_names_its_cause_and_writes_nothing(ball, capsys, argument, cause):
+    assert infer("ball.png", argument) == 2
+    assert cause in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+def test_offline_the_error_names_classic_cues_which_then_work(ball):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "HF_HUB_CACHE": "empty"}
+    command = [sys.executable, ROOT / "infer.py", "ball.png", "output=out"]
+    refused = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert (refused.returncode, "cues=classic" in refused.stderr, Path("out").exists()) == (2, True, False)
+    assert subprocess.run([*command, "cues=classic"], env=offline).returncode == 0
+
+
+def test_help_needs_no_torch_and_inference_no_lightning():
+    program = (
+        "import sys, volparts.cli; volparts.cli.main(['infer', '--help']); assert 'torch' not in sys.modules;"
+        "import volparts.cli.infer; assert 'lightning' not in sys.modules"
+    )
+    assert (
+        "usage"
+        in subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    )

@@ -1,0 +1,93 @@
+"""Laws that every volume obeys, and the refusal of bad definitions."""
+
+import pytest
+import roma
+import torch
+from staging import PAPER
+
+from volparts import VolpartsError
+from volparts.evaluation import volume_iou
+from volparts.geometry.mesh import edges, triangle_normals
+from volparts.vocabulary import load_vocabulary, parse_vocabulary, symmetry_of
+
+GEONS = load_vocabulary("geons")
+every_volume = pytest.mark.parametrize("volume", GEONS.values(), ids=GEONS)
+
+
+def random_solid(volume):
+    return volume.shapes(torch.rand(5))._replace(rotation=roma.random_rotmat(), translation=torch.tensor([0.1, 0.2, 3]))
+
+
+def test_geons_contains_the_papers_volumes_unchanged():
+    assert all(GEONS[name].definition == volume.definition for name, volume in PAPER.items())
+
+
+@every_volume
+def test_the_mesh_is_closed_faces_outwards_and_lies_on_the_volume(volume):
+    vertices, triangles, surfaces = volume.mesh
+    ends, _ = edges(triangles)
+    assert len(vertices) - len(ends.unique(dim=0)) + len(triangles) == 2
+    assert (triangle_normals(vertices[triangles]) * vertices[triangles].mean(1)).sum(1).min() > 0
+    assert surfaces.unique().tolist() == list(range(len(volume.surfaces)))
+    torch.testing.assert_close(volume.gauge(vertices), torch.ones(len(vertices)))
+
+
+@every_volume
+def test_unplace_undoes_place(volume):
+    solid, points = random_solid(volume), torch.rand(50, 3) * 1.6 - 0.8
+    torch.testing.assert_close(solid.unplace(solid.place(points)), points, atol=1e-4, rtol=0)
+
+
+@every_volume
+def test_equal_poses_share_one_canonical_pose_of_the_same_solid(volume):
+    solid, symmetry = random_solid(volume), symmetry_of(volume)
+    canonical, _ = symmetry.canonical(solid)
+    assert volume_iou(volume, canonical, volume, solid) > 0.99
+    for turn, axes in zip(symmetry.turns, symmetry.axes, strict=True):
+        other, _ = symmetry.canonical(solid._replace(rotation=solid.rotation @ turn, size=solid.size[axes]))
+        torch.testing.assert_close(other, canonical, atol=1e-4, rtol=0)
+
+
+def test_canonical_poses_keep_track_of_the_surfaces():
+    volume = PAPER["cuboid"]
+    centres = torch.tensor([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0], [0, 0, -1], [0, 0, 1]])
+    for _ in range(10):
+        solid = random_solid(volume)
+        canonical, renamed = symmetry_of(volume).canonical(solid)
+        torch.testing.assert_close(canonical.place(centres[renamed]), solid.place(centres))
+
+
+def test_the_symmetries_of_the_papers_volumes():
+    found = {name: (len(symmetry_of(volume).turns), symmetry_of(volume).axial) for name, volume in PAPER.items()}
+    assert found == {
+        "cuboid": (24, False),
+        "cylinder": (8, True),
+        "tapered_cylinder": (4, True),
+        "ellipsoid": (24, False),
+        "bent_ellipsoid": (2, False),
+    }
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("section", "oval"),
+        ("section", [[1, 0], [0, 1], [0.1, 0.1], [-1, 0], [0, -1]]),
+        ("profile", "wavy"),
+        ("size", {"x": 1}),
+        ("size", {"x": [2, 1], "y": 1, "z": 1}),
+        ("taper", [0, 2]),
+        ("bend", 3),
+        ("surfaces", ["one"]),
+        ("colour", "red"),
+    ],
+)
+def test_a_bad_definition_is_refused_with_its_field(field, value):
+    with pytest.raises(VolpartsError, match=f"thing.{field}"):
+        parse_vocabulary({"thing": {"section": "circle", "size": {"x": 1, "y": 1, "z": 1}, field: value}})
+
+
+def test_a_file_reads_as_editors_save_it(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_bytes(b"\xef\xbb\xbfrod:\r\n  section: circle\r\n  size: {x: 1e-1, y: x, z: 1}\r\n")
+    assert load_vocabulary(path)["rod"].size[0] == (0.1, 0.1)
