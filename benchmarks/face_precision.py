@@ -55,7 +55,7 @@ def main() -> None:
         if (faces := stages.faces) is None:
             continue
         ious = mask_iou(faces.masks, masks) if len(masks) else torch.zeros(len(faces.scores), 0)
-        conflicts, kept = build_graph(faces).conflicts, torch.zeros(len(faces.scores))
+        conflicts, kept = build_graph(faces, stages.cues).conflicts, torch.zeros(len(faces.scores))
         kept[[face for choice in stages.choices for face in choice.faces]] = 1
         duplicates = (mask_iou(faces.masks, faces.masks) >= SAME_FACE).float()
         scores = {

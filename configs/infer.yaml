@@ -21,4 +21,5 @@ distortion: null # k1,k2,p1,p2,k3
 threshold: null
 tolerance: null
 side: null
+largest_side: null
 refinement_steps: null

@@ -27,15 +27,16 @@ spaces:
 # Stored in the checkpoint as its defaults.
 inference:
   side: 256 # photos are resized to about the area of a square of this side
-  tolerance: 0.1 # how far a cycle may lie from a model face, as RMS distance in radii
-  cycle_budget: 150 # cycles traced in one photo
-  most_faces: 48 # hypotheses kept
-  crf_budget: 4000 # terms in the circuit of one component of the graph
+  largest_side: 512 # of the second, closer look at small objects; 0 takes none
+  tolerance: 0.12 # how far a cycle may lie from a model face, as RMS distance in radii
+  cycle_budget: 200 # cycles traced in one photo
+  most_faces: 64 # hypotheses kept
+  crf_budget: 6000 # terms in the circuit of one component of the graph
   threshold: 0.4 # the least probability of a reported part
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
 
 crf:
-  scenes: 5000
+  scenes: 4000
   validation_scenes: 300
   epochs: 12
   batch: 16
@@ -46,12 +47,12 @@ cue_network:
   vocabulary: geons
   scenes: 14000
   validation_scenes: 128
-  epochs: 8
+  epochs: 6
   batch: 12
   width: 160
   learning_rate: 0.003
 
-# Passed to Lightning's Trainer. Add any other of its arguments with +trainer.name=value.
+# Passed to Lightning's Trainer. Any other of its arguments can be set too.
 trainer:
   max_epochs: null # null is the task's own `epochs`
   max_steps: null

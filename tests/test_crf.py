@@ -111,8 +111,11 @@ def test_a_box_has_three_faces_three_relations_and_one_triple(shipped):
 
 
 def test_overlapping_hypotheses_compete(shipped):
-    masks = true_faces(stage(posed("cuboid")).parts).masks
-    graph = build_graph(describe(torch.cat([masks, masks[:1] | masks[1:2]]), shipped.shapes.detector))
+    scene = stage(posed("cuboid"))
+    masks = true_faces(scene.parts).masks
+    graph = build_graph(
+        describe(torch.cat([masks, masks[:1] | masks[1:2]]), shipped.shapes.detector), perfect_cues(scene)
+    )
     assert graph.conflicts[3].tolist() == [True, True, False, True]
 
 

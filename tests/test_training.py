@@ -96,7 +96,8 @@ def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
 
 
 @pytest.mark.parametrize(
-    "argument", ["task=nothing", "T=1", "crf.scenez=3", "crf.batch=0", "vocabulary=none", "renderer=gl"]
+    "argument",
+    ["task=nothing", "T=1", "crf.scenez=3", "crf.batch=0", "vocabulary=none", "renderer=gl", "trainer.speed=9"],
 )
 def test_a_wrong_call_starts_nothing(home, argument):
     assert train(home, "wrong", argument) == 2

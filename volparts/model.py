@@ -7,8 +7,9 @@ from typing import Any, overload
 
 import torch
 
-from volparts.cues import ClassicCues, FrontEnd, LearnedCues, working_view
+from volparts.cues import ClassicCues, Cues, FrontEnd, LearnedCues, View, working_view
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
+from volparts.cues.framing import closer_window, object_regions
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
 from volparts.geometry import Camera
@@ -49,12 +50,26 @@ class Model:
 
     def stages(self, photos: Sequence[Photo]) -> list[Stages]:
         """The scenes, with all that led to them."""
-        views = [working_view(photo.image, photo.camera, self.checkpoint.settings.side) for photo in photos]
         found = []
-        for photo, view, cues in zip(photos, views, self.front_end(views), strict=True):
+        for photo, (view, cues) in zip(photos, self._look(photos), strict=True):
             found.append(interpret(view, cues, photo.camera, self.checkpoint))
             found[-1].scene.file = photo.file
         return found
+
+    def _look(self, photos: Sequence[Photo]) -> list[tuple[View, Cues]]:
+        """Look at each whole photo, then again more closely where its objects are small."""
+        settings = self.checkpoint.settings
+        views = [working_view(photo.image, photo.camera, settings.side) for photo in photos]
+        looks = list(zip(views, self.front_end(views), strict=True))
+        if not self.front_end.knows_objects:
+            return looks
+        closer = {}
+        for index, (photo, (view, cues)) in enumerate(zip(photos, looks, strict=True)):
+            if window := closer_window(object_regions(cues), view, photo.camera, settings.side, settings.largest_side):
+                closer[index] = window.view(photo.image, photo.camera)
+        for index, cues in zip(closer, self.front_end(list(closer.values())), strict=True):
+            looks[index] = closer[index], cues
+        return looks
 
 
 def load(

@@ -40,7 +40,7 @@ def find_faces(regions: Regions, shapes: Shapes, settings: Settings) -> Hypothes
 
 
 def build_field(faces: Hypotheses, cues: Cues, camera: Camera, shapes: Shapes, settings: Settings) -> Field:
-    graph = build_graph(faces)
+    graph = build_graph(faces, cues)
     evidence = gather_evidence(faces, graph, cues, camera, shapes.spaces, settings.T)
     return Field(graph, evidence, compile_circuit(graph.members(), graph.conflicts, graph.promise, settings.crf_budget))
 

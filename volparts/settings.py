@@ -9,6 +9,7 @@ from volparts.errors import VolpartsError
 class Settings:
     T: int
     side: int
+    largest_side: int
     tolerance: float
     cycle_budget: int
     most_faces: int
@@ -20,6 +21,7 @@ class Settings:
         whole = {
             "T": (4, 1024),
             "side": (64, 1024),
+            "largest_side": (0, 1024),
             "cycle_budget": (6, 10**5),
             "most_faces": (1, 400),
             "crf_budget": (10, 10**7),

@@ -44,7 +44,8 @@ def split_arguments(command: str, arguments: list[str]) -> Call:
     for argument in arguments[:end]:
         setting = re.fullmatch(r"(\+*(\w+)[\w./]*)=(.*)", argument, re.DOTALL)
         if setting and setting[2] in keys:
-            call.overrides.append(f"{setting[1]}={_for_hydra(setting[1], setting[3], call.sweep)}")
+            adding = "++" if setting[1].startswith("trainer.") else ""  # any of the Trainer's arguments may be set
+            call.overrides.append(f"{adding}{setting[1]}={_for_hydra(setting[1], setting[3], call.sweep)}")
         elif setting and not os.path.exists(argument) and not re.search(r"\.[A-Za-z]+$", argument):
             raise VolpartsError(f"{setting[1]} is not a setting (see --help)")
         elif argument not in options:
@@ -81,7 +82,7 @@ def run_sweep(command: str, overrides: list[str], job: Job) -> int:
     @hydra.main(str(CONFIGS), command, version_base="1.3")
     def launch(config: DictConfig) -> None:
         varied = sorted(set(HydraConfig.get().overrides.task) - set(overrides))
-        name = ",".join(quote(override.replace("'", ""), safe="=") for override in varied) or "default"
+        name = ",".join(quote(override.lstrip("+").replace("'", ""), safe="=") for override in varied) or "default"
         try:
             statuses.append(job(_plain(config) | {"output": str(Path(config.output, name))}))
         except VolpartsError as error:

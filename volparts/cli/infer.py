@@ -27,7 +27,9 @@ def infer(arguments: list[str], config: dict[str, Any]) -> int:
         raise VolpartsError(f"there are no photos in {', '.join(arguments)}")
     _check_camera(config)
     settings = {
-        key: config[key] for key in ("threshold", "tolerance", "side", "refinement_steps") if config[key] is not None
+        key: config[key]
+        for key in ("threshold", "tolerance", "side", "largest_side", "refinement_steps")
+        if config[key] is not None
     }
     model = load(config["checkpoint"], config["device"], cues=config["cues"], backbone=config["backbone"], **settings)
     output.mkdir(parents=True, exist_ok=True)

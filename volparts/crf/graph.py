@@ -9,12 +9,14 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from volparts.cues import Cues, sample
 from volparts.faces import Hypotheses
 
 COMPETING = 0.25  # share of the smaller face that two must have in common
 NEAR = 2.5  # pixels between contours that run together
 ADJACENT = 0.08  # share of either contour that must run along the other
-GROUPS_PER_FACE = 4  # pairs kept, and triples, for each hypothesis
+JOINED = 0.2  # the least evidence of a crease between them
+GROUPS_PER_FACE = 3  # pairs kept, and triples, for each hypothesis
 
 
 class FaceGraph(NamedTuple):
@@ -38,26 +40,33 @@ class FaceGraph(NamedTuple):
 
 def overlaps(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Float[Tensor, "n m"]:
     """Pixels in common."""
-    anywhere = (masks.any(0) & others.any(0)).flatten()
-    return masks.flatten(1)[:, anywhere].float() @ others.flatten(1)[:, anywhere].float().T
+    a, b = (np.packbits(stack.flatten(1).numpy(), axis=1) for stack in (masks, others))
+    anywhere = a.any(0) & b.any(0)
+    a, b = a.compress(anywhere, 1), b.compress(anywhere, 1)
+    return torch.from_numpy(np.bitwise_count(a[:, None] & b).sum(2, np.int32)).float()
 
 
-def build_graph(faces: Hypotheses) -> FaceGraph:
+def build_graph(faces: Hypotheses, cues: Cues) -> FaceGraph:
     count, shared = len(faces.scores), overlaps(faces.masks, faces.masks)
     conflicts = shared > COMPETING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None])
     gaps = _gaps(faces)
-    along = (gaps < NEAR).float().mean(2)
-    contact = torch.maximum(along, along.T) * ~conflicts
+    along = (gaps < NEAR).float()
+    adjacent = (torch.maximum(along.mean(2), along.mean(2).T) > ADJACENT) & ~conflicts
+    # How far the stretch that two faces share is a crease, and not an occluding boundary.
+    readings = sample(torch.stack([cues.boundary, cues.crease]), faces.cycles.detach()).float()
+    sums = torch.einsum("cip,ijp->cij", readings + 0.02, along)
+    boundary, crease = sums + sums.mT
+    joined = (2 * crease / (boundary + crease + 1e-6)).clamp_max(1) * adjacent
 
     def promise(groups: Int[Tensor, "g k"]) -> Float[Tensor, " g"]:
-        # Faces that touch along much of their length close up into a volume; a part is worth more than its faces.
-        touch = contact[groups[:, :, None], groups[:, None]].clamp_max(0.2).sum((1, 2))
-        return faces.scores[groups].log().mean(1).exp() * (1 + touch)
+        """A group is as strong as its weakest face, and as the link of its worst-linked one."""
+        links = joined[groups[:, :, None], groups[:, None]].amax(2).amin(1) if groups.shape[1] > 1 else 1
+        return faces.scores[groups].amin(1) * links
 
     def strongest(groups: Int[Tensor, "g k"]) -> Int[Tensor, "m k"]:
         return groups[promise(groups).argsort(descending=True, stable=True)[: GROUPS_PER_FACE * count]]
 
-    pairs = strongest((contact > ADJACENT).triu().nonzero())
+    pairs = strongest((joined > JOINED).triu().nonzero())
     pair_index = torch.full((count, count), -1)
     pair_index[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs))
     linked = (pair_index >= 0) | (pair_index.T >= 0)

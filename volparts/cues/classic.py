@@ -11,7 +11,7 @@ from volparts.cues.maps import Cues, View
 
 
 class ClassicCues:
-    name = "classic"
+    knows_objects = False  # its foreground is too rough to steer a closer look
 
     def __call__(self, views: Sequence[View]) -> list[Cues]:
         return [self._cues(view) for view in views]
@@ -24,9 +24,12 @@ class ClassicCues:
         gradient = kornia.filters.spatial_gradient(smooth).square().sum((0, 1, 2)).sqrt()
         edges = gradient / (gradient + 1.5)
         superpixels = torch.from_numpy(felzenszwalb(view.image, scale=30, sigma=0.7, min_size=30))
-        # Colour cannot tell an outline from a crease, so an edge counts as half of each.
+        # Colour cannot tell an outline from a crease, except by whether the foreground ends there.
+        foreground = _unlike_the_margin(smooth[0])
+        ends = kornia.morphology.gradient(foreground[None, None], torch.ones(5, 5))[0, 0]
+        boundary = edges * (2 * ends).clamp_max(1)
         unknown = torch.zeros(3, *edges.shape)
-        return Cues(edges / 2, edges / 2, _unlike_the_margin(smooth[0]), unknown[0], unknown, unknown, superpixels)
+        return Cues(boundary, (edges - boundary) / 2, foreground, unknown[0], unknown, unknown, superpixels)
 
 
 def _unlike_the_margin(lab: Float[Tensor, "3 h w"]) -> Float[Tensor, "h w"]:

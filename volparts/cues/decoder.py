@@ -52,7 +52,8 @@ class Attention(nn.Module):
     def forward(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
         tokens = maps.permute(0, 2, 3, 1).flatten(1, 2)
         query, key, value = self.project(self.norm(tokens)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        # Written out, because the fused kernel's backward pass is several times slower on a CPU.
+        mixed = ((query / query.shape[-1] ** 0.5 @ key.mT).softmax(-1) @ value).transpose(1, 2).flatten(2)
         return maps + self.merge(mixed).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)
 
 

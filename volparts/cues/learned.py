@@ -21,7 +21,7 @@ from volparts.geometry import facing
 
 
 class LearnedCues:
-    name = "learned"
+    knows_objects = True
 
     def __init__(self, decoder: Decoder, backbone_folder: Path, device: torch.device) -> None:
         self.decoder, self.backbone_folder, self.device = decoder.eval().to(device), backbone_folder, device

@@ -35,7 +35,7 @@ class Cues(NamedTuple):
         return (self.boundary + self.crease).clamp_max(1)
 
 
-def working_view(photo: Image.Image, camera: Camera, side: int) -> View:
+def working_view(photo: Image.Image, camera: Camera, side: float) -> View:
     """Resize to whole cells, with about the area of a square of `side`."""
     cells = side / CELL
     stretch = np.clip(photo.width / photo.height, 1 / 16, 16) ** 0.5

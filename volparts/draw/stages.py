@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from jaxtyping import Complex, Float
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage.segmentation import find_boundaries
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from volparts.faces import Hypotheses
 from volparts.faces.regions import Regions
 from volparts.recover import Choice
 
-ZOOM = 2
+PANEL = 560  # pixels on the longer side
 
 
 def draw_stages(
@@ -27,7 +27,8 @@ def draw_stages(
     overlay: Image.Image,
 ) -> Image.Image:
     """`picture` is the working picture, to which the cues, regions and faces belong."""
-    size = ZOOM * picture.shape[1], ZOOM * picture.shape[0]
+    zoom = PANEL / max(picture.shape)
+    size = round(zoom * picture.shape[1]), round(zoom * picture.shape[0])
 
     def shown(maps: Float[Tensor, "3 h w"]) -> Image.Image:
         return Image.fromarray((maps.clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy()).resize(size)
@@ -36,7 +37,7 @@ def draw_stages(
         canvas = np.array(Image.fromarray(picture // 2).resize(size))
         for contour, colour in contours:
             draw_lines(
-                canvas, (torch.view_as_real(contour)[None].numpy() + 0.5) * ZOOM - 0.5, colour, width, closed=True
+                canvas, (torch.view_as_real(contour)[None].numpy() + 0.5) * zoom - 0.5, colour, width, closed=True
             )
         return Image.fromarray(canvas)
 
@@ -52,7 +53,7 @@ def draw_stages(
             ((contour, colour_of(str(i))) for i, contour in enumerate(contours)), 1
         ),
         "chosen faces": outlined(((contours[i], colour_of(c.label.volume)) for c in choices for i in c.faces), 2),
-        "volumes": overlay.resize(size),
+        "volumes": ImageOps.pad(overlay, size),
     }
     sheet = Image.new("RGB", (3 * size[0], 2 * size[1]))
     for index, (title, panel) in enumerate(panels.items()):

@@ -58,7 +58,7 @@ def support(regions: Regions, unions: Bool[np.ndarray, "n r"]) -> Float[np.ndarr
     crossed = inner_strength / (outer_length + 1e-9)
     foreground = inside @ regions.foreground / area
     large = np.clip(area / (8 * SMALLEST_FACE), 0, 1) ** 0.25 * (area >= SMALLEST_FACE)
-    return outer_strength / (outer_length + 1e-9) * foreground * large / (1 + 3 * np.minimum(crossed, 0.3))
+    return outer_strength / (outer_length + 1e-9) * foreground * large / (1 + 5 * crossed)
 
 
 def _most_promising(

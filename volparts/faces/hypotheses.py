@@ -9,13 +9,14 @@ from torch import Tensor
 
 from volparts.aspects import POINTS, FaceViews, interior_samples
 from volparts.cues import Cues
-from volparts.faces.cycles import search_cycles
+from volparts.faces.cycles import Cycles, search_cycles
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import Regions
 from volparts.geometry import Camera
 from volparts.geometry.contours import as_complex, trace
 
-DUPLICATE = 0.93  # IoU above which two cycles are the same hypothesis
+DUPLICATE = 0.88  # IoU above which two cycles are the same hypothesis
+MOST_RIVALS = 3  # better hypotheses that may already cover a new one, on average over its area
 
 
 class Hypotheses(NamedTuple):
@@ -50,18 +51,27 @@ def hypothesise(
 ) -> Hypotheses | None:
     """The `most` best cycles that lie within `tolerance` radii of a model face. None if there is not one."""
     cycles = search_cycles(regions, detector, budget)
-    shared = cycles.unions * regions.area @ cycles.unions.T
-    same = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared) > DUPLICATE
-    kept: list[int] = []
-    for index in np.argsort(-cycles.scores, kind="stable"):
-        if len(kept) < 2 * most and not same[index, kept].any():
-            kept.append(index)
+    kept = _varied(cycles, regions)[:most]
     if not kept:
         return None
     masks = torch.from_numpy(cycles.unions[kept].take(regions.picture, 1))
     found = _abstract(masks, cycles.contours[kept], torch.from_numpy(cycles.scores[kept]).float(), detector)
-    tolerated = (found.deviation <= tolerance).nonzero()[:most, 0]
-    return found.select(tolerated) if len(tolerated) else None
+    tolerated = found.deviation <= tolerance
+    return found.select(tolerated) if tolerated.any() else None
+
+
+def _varied(cycles: Cycles, regions: Regions) -> list[int]:
+    """The best first, without near-duplicates, and with no place so crowded that it starves the others."""
+    areas = cycles.unions * regions.area
+    shared = areas @ cycles.unions.T
+    same = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared) > DUPLICATE
+    kept: list[int] = []
+    rivals = np.zeros(len(regions.area))
+    for index in np.argsort(-cycles.scores, kind="stable"):
+        if not same[index, kept].any() and areas[index] @ rivals < MOST_RIVALS * areas[index].sum():
+            kept.append(index)
+            rivals += cycles.unions[index]
+    return kept
 
 
 def describe(masks: Bool[Tensor, "n h w"], detector: FaceDetector) -> Hypotheses:

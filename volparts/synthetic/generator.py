@@ -44,7 +44,13 @@ class RenderedScene:
 
 
 def render_scene(
-    vocabulary: Vocabulary, stream: str, index: int, seed: int = 0, layout: str | None = None, exact: bool = False
+    vocabulary: Vocabulary,
+    stream: str,
+    index: int,
+    seed: int = 0,
+    layout: str | None = None,
+    exact: bool = False,
+    size: tuple[int, int] | None = None,
 ) -> RenderedScene:
     """`layout` is one of LAYOUTS, or drawn at random. `exact` scenes hold ideal volumes, wholly in view."""
     rng = np.random.default_rng([STREAMS.index(stream), seed, index])
@@ -52,7 +58,7 @@ def render_scene(
     framed = arrange(rng, layout, vocabulary, exact)
     fills = {"single": (0.25, 1.03), "crowd": (0.7, 1.6), "empty": (0.5, 2.2)}.get(layout, (0.55, 1.1))
     fill = rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7
-    camera, rotation, shift = aim(rng, framed, SIZES[index % len(SIZES)], fill)
+    camera, rotation, shift = aim(rng, framed, size or SIZES[index % len(SIZES)], fill)
 
     setting = rng.choice(["studio", "backdrop", "room"], p=[0.2, 0.15, 0.65])
     things = framed + (surroundings(rng, framed, props=not exact) if setting == "room" else [])

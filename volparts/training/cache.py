@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import pickle
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +51,10 @@ class Records(Dataset[Record]):
         missing = [index for index, path in enumerate(self.paths) if not path.exists()]
         workers = min(workers, len(missing) // 16)
         loader = DataLoader(
-            self,
+            _Parcel(self) if workers else self,
             sampler=missing,
             num_workers=workers,
             collate_fn=len,
-            worker_init_fn=_one_thread,
             multiprocessing_context="spawn" if workers else None,
             generator=torch.Generator(),  # leaves the global one as it would be with a full cache
         )
@@ -62,5 +63,16 @@ class Records(Dataset[Record]):
         return self
 
 
-def _one_thread(_: int) -> None:
-    cv2.setNumThreads(1)
+class _Parcel(Dataset[Record]):
+    """Carries records to a worker as plain bytes. Torch would otherwise open a file for each tensor that they hold."""
+
+    def __init__(self, records: Records) -> None:
+        self.packed = pickle.dumps(records)
+
+    @cached_property
+    def records(self) -> Records:
+        cv2.setNumThreads(1)
+        return pickle.loads(self.packed)
+
+    def __getitem__(self, index: int) -> Record:
+        return self.records[index]

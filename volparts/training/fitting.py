@@ -1,5 +1,6 @@
 """Running Lightning the same way for every task: resumable, with progress bars and logged curves."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,21 @@ def fit(
     options: dict[str, Any],
 ) -> dict[str, float]:
     """Train, or go on from the last epoch that `folder` holds. Returns the final validation metrics."""
+    # The records are read from memory or the page cache, so loader processes would only add cost.
+    warnings.filterwarnings("ignore", ".*does not have many workers")
     last = folder / "last.ckpt"
     defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
         "log_every_n_steps": min(len(training), 20),
+        "logger": CSVLogger(folder, name="logs"),
+        "callbacks": [ModelCheckpoint(folder, filename=last.stem, enable_version_counter=False)],
+        "num_sanity_val_steps": 0,
+        "enable_model_summary": False,
     }
-    trainer = lightning.Trainer(
-        logger=CSVLogger(folder, name="logs"),
-        callbacks=[
-            ModelCheckpoint(folder, filename=last.stem, enable_version_counter=False),
-            TQDMProgressBar(refresh_rate=10),
-        ],
-        num_sanity_val_steps=0,
-        enable_model_summary=False,
-        **defaults | options,
-    )
+    if options.get("enable_progress_bar", True):
+        defaults["callbacks"].append(TQDMProgressBar(refresh_rate=10))
+    trainer = lightning.Trainer(**defaults | options)
     trainer.fit(module, training, validation, ckpt_path=last if last.exists() else None, weights_only=True)
     metrics = dict(trainer.validate(module, validation, verbose=False)[0])
     if trainer.is_global_zero:

@@ -1,11 +1,13 @@
 """The circumstances of one training run: its checked config, its folder and its device."""
 
+import inspect
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Trainer
 
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
@@ -38,6 +40,8 @@ class Run:
         for group, names in (COUNTS | {"cue_network": COUNTS["crf"]}).items():
             for name in names:
                 check_number(f"{group}.{name}", config[group][name], 1, 10**7, whole=True)
+        if unknown := set(config["trainer"]) - set(inspect.signature(Trainer).parameters):
+            raise VolpartsError(f"trainer.{min(unknown)} is not an argument of Lightning's Trainer")
         check_number("seed", config["seed"], 0, 2**32 - 1, whole=True)
         device = choose_device(config["device"])
         workers = min(os.cpu_count() or 1, 8) if config["workers"] is None else config["workers"]

@@ -119,7 +119,9 @@ def train_parts(
     config, vocabulary = run.config["crf"], shapes.labels.vocabulary
     front_end: FrontEnd = front_end_for(network, run.config["backbone"], run.device)
     scene_cache = cache_folder(run.cache, "scenes", SCENE_CODE, volumes=_definitions(vocabulary), cues=_digest(network))
-    graph_settings = {k: v for k, v in asdict(settings).items() if k not in ("side", "threshold", "refinement_steps")}
+    graph_settings = {
+        k: v for k, v in asdict(settings).items() if k not in ("side", "largest_side", "threshold", "refinement_steps")
+    }
     graph_cache = cache_folder(
         run.cache, "graphs", GRAPH_CODE, scenes=scene_cache.name, shapes=shapes_key, **graph_settings
     )
