@@ -17,6 +17,11 @@ K: null # fx,fy,cx,cy
 fov: null # degrees across the longer side
 distortion: null # k1,k2,p1,p2,k3
 
+# One of these limits the search to one object.
+box: null # x0,y0,x1,y1
+point: null # x,y
+mask: null # a picture of the photo's size, not black on the object
+
 # null is the checkpoint's own; train.yaml explains each.
 threshold: null
 tolerance: null

@@ -38,6 +38,7 @@ inference:
 crf:
   scenes: 4000
   validation_scenes: 300
+  calibration_scenes: 300
   epochs: 12
   batch: 16
   width: 64

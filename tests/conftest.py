@@ -2,6 +2,8 @@ import pytest
 import torch
 from transformers import Dinov2Config, Dinov2Model
 
+import volparts
+from volparts.cues.backbone import locate_backbone
 from volparts.io.checkpoints import load_checkpoint
 from volparts.paths import CHECKPOINTS
 
@@ -14,6 +16,15 @@ def seeded():
 @pytest.fixture(scope="session")
 def shipped():
     return load_checkpoint(CHECKPOINTS / "learned")
+
+
+@pytest.fixture(scope="session")
+def model():
+    try:
+        locate_backbone()
+    except volparts.VolpartsError as error:
+        pytest.skip(str(error))
+    return volparts.load()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 """Scenes set up by hand, with perfect cues."""
 
+import itertools
+
 import numpy as np
 import torch
 
 from volparts.cues import Cues, View
-from volparts.evaluation import true_faces
+from volparts.evaluation import true_faces, volume_iou
 from volparts.faces import describe
 from volparts.geometry import Camera
 from volparts.pipeline import interpret
@@ -12,7 +14,7 @@ from volparts.synthetic import RenderedScene
 from volparts.synthetic.generator import abstraction
 from volparts.synthetic.materials import Finish, Material
 from volparts.synthetic.shading import photograph
-from volparts.synthetic.things import Body, Thing, turn, vector
+from volparts.synthetic.things import Body, Thing, simple_body, turn, vector
 from volparts.training.cue_data import true_maps
 from volparts.vocabulary import load_vocabulary
 
@@ -27,6 +29,10 @@ def posed(name, rotation=THREE_QUARTER, at=(0, 0, 2.2), fractions=(0.7, 0.5, 0.6
     return PAPER[name], solid._replace(rotation=rotation, translation=vector(*at))
 
 
+def overlap(part, truth):
+    return volume_iou(PAPER[part.volume], part.solid, *truth)
+
+
 def two_touching_boxes():
     """Side by side, one a little taller and set back, as boxes on a shelf are."""
     volume, solid = posed("cuboid")
@@ -36,12 +42,14 @@ def two_touching_boxes():
     ]
 
 
-def stage(*objects, camera=CAMERA):
+def stage(*objects, camera=CAMERA, extras=()):
+    """`extras` are (volume, solid) attachments of the first object, in its own frame."""
     things = []
-    for (volume, solid), colour in zip(objects, COLOURS, strict=False):
+    for (volume, solid), colour in zip(objects, itertools.cycle(COLOURS), strict=False):
         mesh = volume.mesh._replace(vertices=solid.deform(volume.mesh.vertices))
         paint = Material("sheet", np.array(colour), np.full((4, 4, 3), colour, np.float32), Finish(), 0, np.ones(3))
         things.append(Thing([Body(mesh, volume.mesh.vertices, paint)], solid, volume, mesh))
+    things[0].bodies += [simple_body(*extra, things[0].bodies[0].material) for extra in extras]
     picture = photograph(np.random.default_rng(1), things, camera, THREE_QUARTER[:, 2], studio=True)
     parts, normals = abstraction(things, camera)
     return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals)

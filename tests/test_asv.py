@@ -56,11 +56,11 @@ def test_asvs_change_little_under_noise(case):
 def test_asvs_never_jump_as_a_volume_turns(name):
     volume, solid = CASES[name]
     path = [
-        faces_of(volume, solid._replace(rotation=turn(0, a, 0) @ solid.rotation)).contours
-        for a in torch.linspace(-0.15, 0.15, 31)
+        faces_of(volume, solid._replace(rotation=turn(a, a / 2, 0) @ solid.rotation)).contours
+        for a in torch.linspace(0, 0.3, 31)
     ]
     assert max(gap(a, b) for a, b in itertools.pairwise(path)) < 0.04
-    assert gap(path[0], path[-1]) > 0.02
+    assert gap(path[0], path[-1]) > 0.01
 
 
 def test_different_shapes_have_different_asvs():

@@ -84,6 +84,13 @@ def test_odd_sizes_are_no_failure(ball, size):
     assert infer("odd.png", "stages=true") == 0
 
 
+def test_a_box_or_point_outside_the_photo_fails_that_photo(ball, capsys):
+    assert infer("ball.png", "box=30,30,220,220") == 0
+    assert len(results()[0]["parts"]) == 1
+    assert infer("ball.png", "point=900,10") == 1
+    assert "holds no pixel" in capsys.readouterr().err
+
+
 def test_a_sweep_gives_each_job_its_own_folder(ball):
     assert infer("ball.png", "-m", "threshold=0.3,1") == 0
     assert [len(results(f"out/threshold={value}")[0]["parts"]) for value in (0.3, 1)] == [1, 0]
@@ -95,6 +102,8 @@ def test_a_sweep_gives_each_job_its_own_folder(ball):
         ("ouput=x", "ouput is not a setting"),
         ("--fast", "not an option"),
         ("K=1,2", "four numbers"),
+        ("box=9,9,1,1", "x0 < x1"),
+        ("point=here", "point must be x,y"),
         ("fov=wide", "fov must be"),
         ("threshold=2", "threshold must be"),
         ("cues=best", "learned or classic"),

@@ -5,29 +5,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from staging import PAPER, from_true_faces, posed, stage, two_touching_boxes
+from staging import PAPER, from_true_faces, overlap, posed, stage, two_touching_boxes
 
 import volparts
-from volparts.cues.backbone import locate_backbone
-from volparts.evaluation import volume_iou
 from volparts.synthetic.things import turn
 
 
 def well_seen(name, **placement):
     return posed(name, turn(1.3, 0.2, 0.7), **placement) if name == "bent_ellipsoid" else posed(name, **placement)
-
-
-def overlap(part, truth):
-    return volume_iou(PAPER[part.volume], part.solid, *truth)
-
-
-@pytest.fixture(scope="module")
-def model():
-    try:
-        locate_backbone()
-    except volparts.VolpartsError as error:
-        pytest.skip(str(error))
-    return volparts.load()
 
 
 @pytest.mark.parametrize("at", [(0, 0, 2.2), (0.5, -0.4, 3)], ids=["centred", "aside"])

@@ -3,23 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from volparts.cues import ClassicCues, Cues, FrontEnd, LearnedCues, View, working_view
+from volparts.cues import ClassicCues, Cues, FrontEnd, LearnedCues, View
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
-from volparts.cues.framing import closer_window, object_regions
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
+from volparts.framing import Window, object_regions, plan_looks
 from volparts.geometry import Camera
 from volparts.io.checkpoints import Checkpoint, CueNetwork, load_checkpoint
 from volparts.io.photos import Photo, PhotoLike, open_photo
+from volparts.io.selections import read_selection
 from volparts.paths import CHECKPOINTS
 from volparts.pipeline import Stages, interpret
 from volparts.scene import Scene
+from volparts.selection import Selection
 
 BATCH = 8  # photos decoded and passed through the cue network at a time
+
+
+class Look(NamedTuple):
+    window: Window
+    view: View
+    cues: Cues
+
+
+class Analysis(NamedTuple):
+    scene: Scene
+    looks: list[Stages]
 
 
 class Model:
@@ -27,17 +42,29 @@ class Model:
         self.checkpoint, self.front_end = checkpoint, front_end
 
     @overload
-    def __call__(self, photos: PhotoLike, camera: Camera | None = None, channels: str = "rgb") -> Scene: ...
+    def __call__(
+        self,
+        photos: PhotoLike,
+        camera: Camera | None = None,
+        channels: str = "rgb",
+        *,
+        box: ArrayLike | None = None,
+        point: ArrayLike | None = None,
+        mask: PhotoLike | None = None,
+    ) -> Scene: ...
 
     @overload
     def __call__(
         self, photos: list[PhotoLike], camera: Camera | list[Camera | None] | None = None, channels: str = "rgb"
     ) -> list[Scene]: ...
 
-    def __call__(self, photos: Any, camera: Any = None, channels: str = "rgb") -> Scene | list[Scene]:
-        """The parts in a photo, or in each of a list of photos with one camera for all or one for each."""
+    def __call__(self, photos: Any, camera: Any = None, channels: str = "rgb", **only: Any) -> Scene | list[Scene]:
+        """The parts in a photo, or in each of a list of photos with one camera for all or one for each.
+
+        A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` limits the search to one object.
+        """
         if not isinstance(photos, list | tuple):
-            return self([photos], camera, channels)[0]
+            return self([photos], camera, channels, **only)[0]
         cameras = camera if isinstance(camera, list | tuple) else [camera] * len(photos)
         if len(cameras) != len(photos):
             raise VolpartsError(f"{len(cameras)} cameras were given for {len(photos)} photos")
@@ -45,31 +72,47 @@ class Model:
         for first in range(0, len(photos), BATCH):
             batch = zip(photos[first : first + BATCH], cameras[first : first + BATCH], strict=True)
             opened = [_seen_by(open_photo(photo, channels), camera) for photo, camera in batch]
-            scenes += [stages.scene for stages in self.stages(opened)]
+            scenes += [analysis.scene for analysis in self.analyse(opened, **only)]
         return scenes
 
-    def stages(self, photos: Sequence[Photo]) -> list[Stages]:
+    def analyse(self, photos: Sequence[Photo], **only: Any) -> list[Analysis]:
         """The scenes, with all that led to them."""
-        found = []
-        for photo, (view, cues) in zip(photos, self._look(photos), strict=True):
-            found.append(interpret(view, cues, photo.camera, self.checkpoint))
-            found[-1].scene.file = photo.file
-        return found
+        side = self.checkpoint.settings.side
+        selections = [read_selection(photo.image.size, **only) for photo in photos]
+        windows = [
+            selection.window(side) if selection and selection.bounds else Window((0, 0, *photo.image.size), side)
+            for photo, selection in zip(photos, selections, strict=True)
+        ]
+        firsts = self._look(photos, windows)
+        return [self._analyse(*arguments) for arguments in zip(photos, selections, firsts, strict=True)]
 
-    def _look(self, photos: Sequence[Photo]) -> list[tuple[View, Cues]]:
-        """Look at each whole photo, then again more closely where its objects are small."""
-        settings = self.checkpoint.settings
-        views = [working_view(photo.image, photo.camera, settings.side) for photo in photos]
-        looks = list(zip(views, self.front_end(views), strict=True))
-        if not self.front_end.knows_objects:
-            return looks
-        closer = {}
-        for index, (photo, (view, cues)) in enumerate(zip(photos, looks, strict=True)):
-            if window := closer_window(object_regions(cues), view, photo.camera, settings.side, settings.largest_side):
-                closer[index] = window.view(photo.image, photo.camera)
-        for index, cues in zip(closer, self.front_end(list(closer.values())), strict=True):
-            looks[index] = closer[index], cues
-        return looks
+    def _analyse(self, photo: Photo, selection: Selection | None, first: Look) -> Analysis:
+        settings, objects = self.checkpoint.settings, object_regions(first.cues)
+        if not self.front_end.knows_objects or not settings.largest_side or (selection and selection.bounds):
+            objects *= 0
+        elif selection:
+            objects *= np.isin(objects, objects[selection.in_view(first.window, photo.camera).mask.numpy()])
+        plans = plan_looks(objects, first.view, photo.camera, settings.side, settings.largest_side)
+        windows = [plan.window for plan in plans if plan.window]
+        closer = iter(self._look([photo] * len(windows), windows))
+
+        analysis = Analysis(Scene([], photo.camera, {}, photo.file), [])
+        for plan in plans:
+            window, view, cues = next(closer) if plan.window else first
+            focus = selection.in_view(window, photo.camera) if selection else None
+            analysis.looks.append(interpret(view, cues, photo.camera, self.checkpoint, focus=focus))
+            found = analysis.looks[-1].scene
+            for part in found.parts:
+                if plan.answers_for(part, first.view):
+                    analysis.scene.parts.append(part)
+                    analysis.scene.volumes[part.volume] = found.volumes[part.volume]
+            analysis.scene.dropped_groups += found.dropped_groups
+        analysis.scene.parts.sort(key=lambda part: -part.probability)
+        return analysis
+
+    def _look(self, photos: Sequence[Photo], windows: list[Window]) -> list[Look]:
+        views = [window.view(photo.image, photo.camera) for photo, window in zip(photos, windows, strict=True)]
+        return list(map(Look, windows, views, self.front_end(views)))
 
 
 def load(

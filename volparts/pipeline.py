@@ -1,4 +1,4 @@
-"""The way a photo travels: cues, regions, face hypotheses, relational graph, CRF, look-up."""
+"""The way a photo travels: cues, regions, face hypotheses, relational graph, CRF, look-up, refinement."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ from volparts.faces import Hypotheses, hypothesise, oversegment
 from volparts.faces.regions import Regions
 from volparts.geometry import Camera
 from volparts.io.checkpoints import Checkpoint, Shapes
-from volparts.recover import Choice, choose_parts, recover_part
+from volparts.recover import UNCORRECTED, Choice, Contender, Recovery, choose_places, settle
 from volparts.scene import Scene
+from volparts.selection import Focus
 from volparts.settings import Settings
+
+WORTH_FITTING = 0.3  # the CRF's probability that a place holds any part
 
 
 class Field(NamedTuple):
@@ -24,14 +27,15 @@ class Field(NamedTuple):
 
 
 class Stages(NamedTuple):
-    """What each stage made of one photo. Without a face hypothesis there is no CRF."""
+    """What each stage made of one look at a photo. Without a face hypothesis there is no CRF."""
 
     view: View
     cues: Cues
     regions: Regions
     faces: Hypotheses | None
     face_probabilities: torch.Tensor
-    choices: list[Choice]
+    contenders: list[list[Contender]]  # for each place
+    choices: list[Choice]  # those of the scene's parts
     scene: Scene
 
 
@@ -47,23 +51,33 @@ def build_field(faces: Hypotheses, cues: Cues, camera: Camera, shapes: Shapes, s
 
 @torch.no_grad()
 def interpret(
-    view: View, cues: Cues, camera: Camera, checkpoint: Checkpoint, faces: Hypotheses | None = None
+    view: View,
+    cues: Cues,
+    camera: Camera,
+    checkpoint: Checkpoint,
+    faces: Hypotheses | None = None,
+    focus: Focus | None = None,
 ) -> Stages:
     """`camera` is the photo's own. Given `faces` take the place of the search for hypotheses."""
     shapes, settings = checkpoint.shapes, checkpoint.settings
-    regions = oversegment(cues)
+    regions = oversegment(focus.limit(cues) if focus else cues)
     faces = faces or find_faces(regions, shapes, settings)
     if faces is None:
-        return Stages(view, cues, regions, None, torch.zeros(0), [], Scene([], camera, {}))
+        return Stages(view, cues, regions, None, torch.zeros(0), [], [], Scene([], camera, {}))
 
     graph, evidence, circuit = build_field(faces, cues, view.camera, shapes, settings)
     labelings = Labelings(circuit, checkpoint.potentials(evidence))
-    choices = choose_parts(labelings, faces, graph, shapes.labels, settings.threshold)
-    parts = [
-        recover_part(choice, faces, cues, view.camera, camera, shapes.labels, shapes.spaces, settings)
-        for choice in choices
-    ]
+    places = choose_places(labelings, faces, graph, shapes.labels, min(settings.threshold, WORTH_FITTING))
+    if focus:
+        places = [places[i] for i in focus.pick([faces.masks[place[0].faces].any(0) for place in places])]
 
-    volumes = {part.volume: shapes.labels.vocabulary[part.volume] for part in parts}
-    scene = Scene(parts, camera, volumes, dropped_groups=int((~circuit.kept).sum()))
-    return Stages(view, cues, regions, faces, graph.face_totals(labelings.marginals().sum(1)), choices, scene)
+    recover = Recovery(faces, cues, view.camera, camera, shapes.labels, shapes.spaces, settings)
+    contenders = [recover(place) for place in places]
+    weights = checkpoint.calibration if settings.refinement_steps else UNCORRECTED
+    winners = sorted((settle(place, weights) for place in contenders), key=lambda winner: -winner.part.probability)
+    winners = [winner for winner in winners if winner.part.probability >= settings.threshold]
+
+    volumes = {winner.part.volume: shapes.labels.vocabulary[winner.part.volume] for winner in winners}
+    scene = Scene([winner.part for winner in winners], camera, volumes, dropped_groups=int((~circuit.kept).sum()))
+    face_probabilities = graph.face_totals(labelings.marginals().sum(1))
+    return Stages(view, cues, regions, faces, face_probabilities, contenders, [w.choice for w in winners], scene)

@@ -35,5 +35,5 @@ class Settings:
 
 def check_number(name: str, value: object, low: float, high: float, whole: bool = False) -> None:
     kinds = (int,) if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
         raise VolpartsError(f"{name} must be a {'whole ' * whole}number from {low} to {high}, not {value}")

@@ -19,8 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 from volparts.errors import VolpartsError
 from volparts.paths import CONFIGS
 
-PATH_KEYS = ("output", "cache", "checkpoint", "backbone", "vocabulary", "cue_network.vocabulary")
-LIST_KEYS = ("K", "distortion")
+PATH_KEYS = ("output", "cache", "checkpoint", "backbone", "mask", "vocabulary", "cue_network.vocabulary")
+LIST_KEYS = ("K", "distortion", "box", "point")
 Job = Callable[[dict[str, Any]], int]
 
 

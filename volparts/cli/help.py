@@ -21,6 +21,7 @@ Writes a result file and an overlay for each photo. An INPUT is a photo, a folde
   tolerance=RADII          how far an outline may lie from a model face
   K=fx,fy,cx,cy            the camera; or fov=DEGREES across the longer side
   distortion=k1,k2,p1,p2,k3
+  box=x0,y0,x1,y1          find only the object in this box; or point=x,y, or mask=FILE
   cues=classic             colour edges instead of the learned cues; needs no download
   checkpoint=DIR           a model from `volparts train`
   backbone=DIR             a local copy of DINOv2-small

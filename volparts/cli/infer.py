@@ -9,12 +9,13 @@ from typing import Any
 from PIL import Image
 from tqdm.auto import tqdm
 
-from volparts.draw import draw_overlay, draw_stages
+from volparts.draw import draw_overlay, draw_stages, stacked
 from volparts.errors import VolpartsError
 from volparts.geometry import Camera
 from volparts.io.files import write_atomically
 from volparts.io.inputs import OVERLAY, STAGES, Input, list_inputs
 from volparts.io.photos import Photo, open_photo
+from volparts.io.selections import check_selection
 from volparts.model import Model, load
 from volparts.progress import progress
 from volparts.settings import check_number
@@ -26,6 +27,7 @@ def infer(arguments: list[str], config: dict[str, Any]) -> int:
     if not inputs:
         raise VolpartsError(f"there are no photos in {', '.join(arguments)}")
     _check_camera(config)
+    check_selection(**_selection(config))
     settings = {
         key: config[key]
         for key in ("threshold", "tolerance", "side", "largest_side", "refinement_steps")
@@ -51,16 +53,20 @@ def infer(arguments: list[str], config: dict[str, Any]) -> int:
 def _infer_one(model: Model, source: Input, output: Path, config: dict[str, Any]) -> list[str]:
     photo = open_photo(source.path)
     camera = _camera(photo, source, config)
-    (stages,) = model.stages([Photo(photo.image, camera, os.path.abspath(source.path))])
+    ((scene, looks),) = model.analyse([Photo(photo.image, camera, os.path.abspath(source.path))], **_selection(config))
     if config["overlay"] or config["stages"]:
-        overlay = draw_overlay(photo.image, stages.scene)
+        overlay = draw_overlay(photo.image, scene)
         if config["overlay"]:
             _save_picture(overlay, output / f"{source.name}{OVERLAY}")
         if config["stages"]:
-            sheet = draw_stages(stages.view.image, stages.cues, stages.regions, stages.faces, stages.choices, overlay)
+            sheet = stacked([draw_stages(s.view.image, s.cues, s.regions, s.faces, s.choices, overlay) for s in looks])
             _save_picture(sheet, output / f"{source.name}{STAGES}")
-    stages.scene.save(output / f"{source.name}.json")
-    return [f"{part.volume} {part.probability:.2f}" for part in stages.scene.parts]
+    scene.save(output / f"{source.name}.json")
+    return [f"{part.volume} {part.probability:.2f}" for part in scene.parts]
+
+
+def _selection(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: config[key] for key in ("box", "point", "mask")}
 
 
 def _check_camera(config: dict[str, Any]) -> None:

@@ -60,3 +60,8 @@ def draw_stages(
         draw_caption(panel, title, (0, size[1]), (255, 255, 255), 16)
         sheet.paste(panel, (index % 3 * size[0], index // 3 * size[1]))
     return sheet
+
+
+def stacked(sheets: list[Image.Image]) -> Image.Image:
+    width = max(sheet.width for sheet in sheets)
+    return Image.fromarray(np.concatenate([sheet.crop((0, 0, width, sheet.height)) for sheet in sheets]))

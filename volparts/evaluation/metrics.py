@@ -3,9 +3,23 @@
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from torch import Tensor
 
-from volparts.geometry import Solids
+from volparts.geometry import Camera, Solids
 from volparts.vocabulary import Volume
+
+SAME_BOX = 0.5  # a part is right if its volume is, and its projected box has this IoU with the true one
+
+
+def projected_box(volume: Volume, solid: Solids, camera: Camera) -> Float[Tensor, "2 2"]:
+    """The lowest and highest corner, within the picture."""
+    pixels = camera.project(solid.place(volume.mesh.vertices)).clamp(torch.zeros(2), torch.tensor(camera.size))
+    return torch.stack([pixels.amin(0), pixels.amax(0)])
+
+
+def box_iou(a: Float[Tensor, "2 2"], b: Float[Tensor, "2 2"]) -> float:
+    shared = (torch.minimum(a[1], b[1]) - torch.maximum(a[0], b[0])).clamp_min(0).prod()
+    return float(shared / ((a[1] - a[0]).prod() + (b[1] - b[0]).prod() - shared).clamp_min(1e-9))
 
 
 def volume_iou(found_volume: Volume, found: Solids, true_volume: Volume, true: Solids) -> float:

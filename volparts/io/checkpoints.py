@@ -46,12 +46,14 @@ class Checkpoint:
     potentials: Potentials
     cue_network: CueNetwork | None  # None for classic cues
     settings: Settings
+    calibration: tuple[float, ...]  # the weights of the final verdict
     config: dict[str, Any]  # that made it; a record, never executed
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     fields, files = _shape_contents(checkpoint.shapes)
     fields |= {"settings": asdict(checkpoint.settings), "config": checkpoint.config, "cue_network": None}
+    fields["calibration"] = checkpoint.calibration
     files["potentials"] = checkpoint.potentials.state_dict()
     if checkpoint.cue_network:
         fields["cue_network"], files["cues"] = (
@@ -62,13 +64,22 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def load_checkpoint(folder: Path) -> Checkpoint:
+    try:
+        return _load_checkpoint(folder)
+    except (KeyError, TypeError) as error:
+        raise VolpartsError(f"{folder / INDEX} has a missing or wrong field: {error}") from error
+
+
+def _load_checkpoint(folder: Path) -> Checkpoint:
     index = _index(folder)
     if "potentials" not in index["files"]:
         raise VolpartsError(f"{folder} is not a whole model: train the rest with `volparts train checkpoint={folder}`")
     shapes, weights = load_shapes(folder), _tensors(folder, "potentials")
     potentials = _filled(Potentials(shapes.labels, weights["parts.0.embedding"].shape[1]), weights, folder)
     cue_network = load_cue_network(folder) if index["cue_network"] else None
-    return Checkpoint(shapes, potentials, cue_network, Settings(**index["settings"]), index["config"])
+    return Checkpoint(
+        shapes, potentials, cue_network, Settings(**index["settings"]), tuple(index["calibration"]), index["config"]
+    )
 
 
 def save_cue_network(network: CueNetwork, folder: Path) -> None:

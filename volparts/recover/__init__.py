@@ -1,6 +1,7 @@
-"""From the CRF's verdict to posed volumes."""
+"""From the CRF's beliefs to posed volumes."""
 
-from volparts.recover.choice import Choice, choose_parts
-from volparts.recover.parts import recover_part
+from volparts.recover.choice import Choice, choose_places
+from volparts.recover.parts import Recovery
+from volparts.recover.verdict import UNCORRECTED, Contender, settle
 
-__all__ = ["Choice", "choose_parts", "recover_part"]
+__all__ = ["UNCORRECTED", "Choice", "Contender", "Recovery", "choose_places", "settle"]

@@ -1,4 +1,7 @@
-"""Deciding which parts to report. Near-duplicate candidates split a part's probability, so they are summed."""
+"""The places that the CRF believes to hold a part, and its readings of each.
+
+Near-duplicate candidates split a part's probability, so they are summed.
+"""
 
 from typing import NamedTuple
 
@@ -10,23 +13,24 @@ from volparts.aspects import Label, Labels
 from volparts.crf import FaceGraph, Labelings
 from volparts.crf.graph import COMPETING, overlaps
 from volparts.faces import Hypotheses
-from volparts.scene import Reading
 
 SAME_PLACE = 0.5  # IoU above which two candidates are readings of one part, and so exclude each other
-NEGLIGIBLE = 0.002
+NEGLIGIBLE = 0.001
 
 
 class Choice(NamedTuple):
     faces: list[int]
     label: Label
     probability: float  # of this volume in this place
-    runners_up: list[Reading]
 
 
-def choose_parts(
+def choose_places(
     labelings: Labelings, faces: Hypotheses, graph: FaceGraph, labels: Labels, threshold: float
-) -> list[Choice]:
-    """The most probable first. Places are taken from the best labeling, then from what it leaves free."""
+) -> list[list[Choice]]:
+    """For each place that is occupied with probability `threshold`, a choice for each volume, the most probable first.
+
+    Places are taken from the best labeling, then from what it leaves free.
+    """
     marginals, members = labelings.marginals(), graph.members()
     groups, label_indices = (marginals > NEGLIGIBLE).nonzero().T.tolist()
     if not groups:
@@ -35,24 +39,22 @@ def choose_parts(
     candidates = [(members[g], labels.of_order(len(members[g]))[i]) for g, i in zip(groups, label_indices, strict=True)]
     names = list(labels.vocabulary)
     volumes = torch.tensor([names.index(label.volume) for _, label in candidates])
+    by_volume = probability[:, None] * torch.nn.functional.one_hot(volumes, len(names))
     same_place, clashing = _places([group for group, _ in candidates], faces)
-    by_volume = same_place.float() @ (probability[:, None] * torch.nn.functional.one_hot(volumes, len(names)))
 
     best = set(labelings.best())
     in_best = torch.tensor([candidate in best for candidate in zip(groups, label_indices, strict=True)])
-    choices, taken = [], torch.zeros(len(groups), dtype=torch.bool)
+    places, taken = [], torch.zeros(len(groups), dtype=torch.bool)
     for seed in (probability + in_best).argsort(descending=True).tolist():
-        totals, ranking = by_volume[seed].clamp_max(1).sort(descending=True)
-        winner = int((probability * same_place[seed] * (volumes == ranking[0])).argmax())
-        if totals[0] >= threshold and not taken[seed] and not taken[winner]:
-            taken |= clashing[winner] | same_place[seed]
-            others = [
-                Reading(names[v], p)
-                for v, p in zip(ranking[1:].tolist(), totals[1:].tolist(), strict=True)
-                if p >= 0.01
-            ]
-            choices.append(Choice(*candidates[winner], float(totals[0]), others))
-    return sorted(choices, key=lambda choice: -choice.probability)
+        here = by_volume * same_place[seed, :, None]
+        totals, ranking = (here.sum(0) / here.sum().clamp_min(1)).sort(descending=True)
+        winners = here.argmax(0)[ranking].tolist()
+        if totals.sum() >= threshold and not taken[seed] and not taken[winners[0]]:
+            taken |= clashing[winners[0]] | same_place[seed]
+            places.append(
+                [Choice(*candidates[c], probability=p) for c, p in zip(winners, totals.tolist(), strict=True) if p > 0]
+            )
+    return places
 
 
 def _places(groups: list[list[int]], faces: Hypotheses) -> tuple[Bool[Tensor, "c c"], Bool[Tensor, "c c"]]:

@@ -20,12 +20,14 @@ from volparts.vocabulary import Volume
 
 RIM_POINTS, PATCHES, MOST_EDGES = 48, 96, 96
 # Neighbouring errors are far from independent, so each kind of evidence counts as this many measurements.
-CYCLE_WEIGHT, RIM_WEIGHT, NORMAL_WEIGHT = 40.0, 8.0, 12.0
+CYCLE_WEIGHT, RIM_WEIGHT, NORMAL_WEIGHT = 40.0, 8.0, 8.0
+PASSED_WEIGHT = 0.03
 
 
 class Target(NamedTuple):
     cycles: Complex[Tensor, "k points"]
     weights: Float[Tensor, "k points"]
+    covered: Bool[Tensor, "k points"]  # the face goes on here, behind something or out of the picture
     creased: Bool[Tensor, "k points"]
     noise: float  # of the cycles, in pixels
     strayed: Float[Tensor, "1 h w"]  # pixels to the part's own faces or the nearest boundary
@@ -45,14 +47,13 @@ def make_target(faces: Hypotheses, cues: Cues) -> Target:
     readings, own = read_cues(faces, cues), faces.masks.any(0).numpy()
     lengths = (faces.cycles - faces.cycles.roll(1, 1)).abs()
     strength = 0.3 + 0.7 * (readings.boundary + readings.crease).clamp_max(1)
-    # Where a face is hidden or cut off, its cycle is not its outline. The solid may then go on behind other things.
-    own_outline = torch.where((readings.hidden > 0.4) | (readings.framed > 0), 0.05, 1)
     strayed = cv2.distanceTransform((~own & (cues.boundary < 0.45).numpy()).view(np.uint8), cv2.DIST_L2, 3)
     core = torch.from_numpy(cv2.erode(own.view(np.uint8), np.ones((3, 3), np.uint8)))
     sureness = cues.normals.norm(dim=0, keepdim=True)
     return Target(
         faces.cycles,
-        CYCLE_WEIGHT * lengths / lengths.sum() * strength * own_outline,
+        CYCLE_WEIGHT * lengths / lengths.sum() * strength,
+        (readings.hidden > 0.4) | (readings.framed > 0),
         readings.crease > 2 * readings.boundary + 0.1,
         0.5 + 0.015 * float(radius(faces.cycles.flatten())),
         torch.from_numpy(strayed)[None],
@@ -81,7 +82,11 @@ def pair(volume: Volume, solids: Solids, surfaces: Int[Tensor, "b k"], target: T
     frontal = -functional.cosine_similarity(triangle_normals(placed), placed[:, :, 0], dim=-1).clamp_max(0)
     trust = sample(target.normal_trust, as_complex(camera.project(placed.mean(2))))[0] * frontal
     trust = NORMAL_WEIGHT / 2 * trust / trust.sum(1, keepdim=True).clamp_min(3)
-    weights = torch.cat([target.weights.flatten().expand(len(rim), -1), rim_weights, trust, trust], 1)
+    # One-sided: a solid must reach a covered stretch of a cycle, but may go past it almost for free.
+    passed = target.covered.flatten() & _within_silhouette(volume, solids, target.cycles.flatten(), camera)
+    weights = torch.cat(
+        [target.weights.flatten() * torch.where(passed, PASSED_WEIGHT, 1), rim_weights, trust, trust], 1
+    )
     return Pairing(segments, rim, patches.expand(len(rim), -1, -1, -1), weights)
 
 
@@ -105,6 +110,14 @@ def _nearest_edges(
     foreign = ~on_face.gather(2, chosen)[:, :, None]
     handicap = foreign * torch.where(target.creased, 1e4, target.noise**2)[..., None] + 1e6 * (1 - usable[:, :, None])
     return chosen.gather(2, (misses.real**2 + misses.imag**2 + handicap).argmin(3)).flatten(1)
+
+
+def _within_silhouette(
+    volume: Volume, solids: Solids, pixels: Complex[Tensor, " n"], camera: Camera
+) -> Bool[Tensor, "b n"]:
+    depths = solids.translation[:, 2:] + torch.linspace(-0.5, 0.5, 24) * solids.size.norm(dim=1, keepdim=True)
+    points = camera.rays(torch.view_as_real(pixels))[:, None] * depths[:, None, :, None]
+    return volume.gauge(solids.unplace(points.flatten(1, 2))).unflatten(1, (len(pixels), -1)).amin(2) < 1.05
 
 
 def _spread_along(segments: Float[Tensor, "e 2 3"], lengths: Float[Tensor, "b e"]) -> Float[Tensor, "b r 3"]:

@@ -1,56 +1,71 @@
-"""Shape and pose of a chosen part: looked up in its label's ASV space, then refined."""
+"""Shape and pose of the part in one place: looked up in its label's ASV space, then refined."""
+
+from dataclasses import dataclass
 
 import torch
+from jaxtyping import Int
+from torch import Tensor
 
 from volparts.aspects import Labels
 from volparts.asv import Spaces, signatures
 from volparts.cues import Cues
 from volparts.faces import Hypotheses
-from volparts.geometry import Camera
+from volparts.geometry import Camera, Solids
 from volparts.recover.choice import Choice
+from volparts.recover.pairing import make_target
 from volparts.recover.refine import refine
+from volparts.recover.verdict import Contender
 from volparts.scene import Face, Part
 from volparts.settings import Settings
 from volparts.vocabulary import symmetry_of
 
-STARTS = 4
+STARTS = 6
+CONTENDER = 0.01  # a less probable volume is not worth fitting
 
 
-def recover_part(
-    choice: Choice,
-    faces: Hypotheses,
-    cues: Cues,
-    camera: Camera,
-    photo_camera: Camera,
-    labels: Labels,
-    spaces: Spaces,
-    settings: Settings,
-) -> Part:
-    """`camera` is that of the working picture, to which the faces and cues belong."""
-    volume, faces = labels.vocabulary[choice.label.volume], faces.select(choice.faces)
-    space = spaces[len(choice.faces) - 1][labels.index(choice.label)]
-    query = signatures(faces.views(cues, camera).select(None), settings.T)
-    solids, surfaces = space.look_up(query, STARTS, bool(cues.normals.any()))
-    best = 0
-    if settings.refinement_steps:
-        solids, costs = refine(volume, solids, surfaces, faces, cues, camera, settings.refinement_steps)
+@dataclass
+class Recovery:
+    faces: Hypotheses
+    cues: Cues
+    camera: Camera  # of the working picture, to which the faces and cues belong
+    photo_camera: Camera
+    labels: Labels
+    spaces: Spaces
+    settings: Settings
+
+    def __call__(self, choices: list[Choice]) -> list[Contender]:
+        return [self.fit(choice) for choice in choices if choice is choices[0] or choice.probability >= CONTENDER]
+
+    def fit(self, choice: Choice) -> Contender:
+        volume, faces = self.labels.vocabulary[choice.label.volume], self.faces.select(choice.faces)
+        space = self.spaces[len(choice.faces) - 1][self.labels.index(choice.label)]
+        query = signatures(faces.views(self.cues, self.camera).select(None), self.settings.T)
+        solids, surfaces = space.look_up(query, STARTS, bool(self.cues.normals.any()))
+        target, costs = make_target(faces, self.cues), torch.zeros(len(surfaces))
+        if steps := self.settings.refinement_steps:
+            solids, costs = refine(volume, solids, surfaces, target, self.camera, steps)
         best = int(costs.argmin())
-    solid, renamed = symmetry_of(volume).canonical(solids.select(best))
+        part = self._part(choice, solids.select(best), surfaces[best])
+        return Contender(
+            choice, part, float(costs[best]), float(faces.masks.sum()), float(target.covered.float().mean())
+        )
 
-    depth = float(solid.translation[2])  # one photo gives no distance, so each part is put at depth 1
-    ranges = {"taper": volume.taper, "bend": volume.bend}
-    rays = camera.rays(torch.view_as_real(faces.contours)).numpy()
-    return Part(
-        volume.name,
-        choice.probability,
-        solid.size.double().numpy() / depth,
-        {name: float(getattr(solid, name)) for name, (_, highest) in ranges.items() if highest > 0},
-        solid.rotation.double().numpy(),
-        solid.translation.double().numpy() / depth,
-        labels.aspect_name(choice.label),
-        [
-            Face(volume.surfaces[renamed[surface]], photo_camera.project_through_lens(outline))
-            for surface, outline in zip(surfaces[best], rays, strict=True)
-        ],
-        choice.runners_up,
-    )
+    def _part(self, choice: Choice, solid: Solids, surfaces: Int[Tensor, " faces"]) -> Part:
+        volume = self.labels.vocabulary[choice.label.volume]
+        solid, renamed = symmetry_of(volume).canonical(solid)
+        depth = float(solid.translation[2])  # one photo gives no distance, so each part is put at depth 1
+        ranges = {"taper": volume.taper, "bend": volume.bend}
+        rays = self.camera.rays(torch.view_as_real(self.faces.contours[choice.faces])).numpy()
+        return Part(
+            volume.name,
+            choice.probability,
+            solid.size.double().numpy() / depth,
+            {name: float(getattr(solid, name)) for name, (_, highest) in ranges.items() if highest > 0},
+            solid.rotation.double().numpy(),
+            solid.translation.double().numpy() / depth,
+            self.labels.aspect_name(choice.label),
+            [
+                Face(volume.surfaces[renamed[surface]], self.photo_camera.project_through_lens(outline))
+                for surface, outline in zip(surfaces, rays, strict=True)
+            ],
+        )

@@ -12,29 +12,27 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.cues import Cues, sample
-from volparts.faces import Hypotheses
+from volparts.cues import sample
 from volparts.geometry import Camera, Solids
 from volparts.geometry.contours import as_complex, from_segments
 from volparts.geometry.mesh import triangle_normals
-from volparts.recover.pairing import Pairing, Target, make_target, pair
+from volparts.recover.pairing import Pairing, Target, pair
 from volparts.vocabulary import Volume
 
 PARAMETERS = 10
 NORMAL_NOISE = 0.15
+DAMPING, RELATIVE_DAMPING = 10.0, 0.0005
 
 
 def refine(
     volume: Volume,
     solids: Solids,
     surfaces: Int[Tensor, "b k"],
-    faces: Hypotheses,
-    cues: Cues,
+    target: Target,
     camera: Camera,
     steps: int,
 ) -> tuple[Solids, Float[Tensor, " b"]]:
     """Refine every start at once. Returns the solids and their final costs."""
-    target = make_target(faces, cues)
     best, lowest = solids, torch.full((len(surfaces),), torch.inf)
     for step in range(steps + 1):
         pairing = pair(volume, solids, surfaces, target, camera)
@@ -52,7 +50,7 @@ def refine(
         weighted = jacobian * (pairing.weights / (1 + (residuals / width) ** 2))[..., None]
         curvature = weighted.mT @ jacobian + prior_jacobian.mT @ prior_jacobian
         slope = weighted.mT @ residuals[..., None] + prior_jacobian.mT @ prior[..., None]
-        damping = torch.diag_embed(0.002 * curvature.diagonal(dim1=1, dim2=2) + 30)
+        damping = torch.diag_embed(RELATIVE_DAMPING * curvature.diagonal(dim1=1, dim2=2) + DAMPING)
         change = -torch.linalg.solve(curvature + damping, slope)[..., 0].nan_to_num()
         change = change * (0.3 / change.abs().amax(1, keepdim=True)).clamp_max(1)
         solids = _stepped(volume, solids, change)

@@ -51,13 +51,19 @@ def render_scene(
     layout: str | None = None,
     exact: bool = False,
     size: tuple[int, int] | None = None,
+    count: int | None = None,
+    fill: float | None = None,
 ) -> RenderedScene:
-    """`layout` is one of LAYOUTS, or drawn at random. `exact` scenes hold ideal volumes, wholly in view."""
+    """`exact` scenes hold ideal volumes, wholly in view.
+
+    What is not given is drawn at random: the `layout` (one of LAYOUTS), the picture's `size`, the `count` of objects,
+    and the share of the frame that they `fill`.
+    """
     rng = np.random.default_rng([STREAMS.index(stream), seed, index])
     layout = layout or str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
-    framed = arrange(rng, layout, vocabulary, exact)
+    framed = arrange(rng, layout, vocabulary, exact, count)
     fills = {"single": (0.25, 1.03), "crowd": (0.7, 1.6), "empty": (0.5, 2.2)}.get(layout, (0.55, 1.1))
-    fill = rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7
+    fill = fill or (rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7)
     camera, rotation, shift = aim(rng, framed, size or SIZES[index % len(SIZES)], fill)
 
     setting = rng.choice(["studio", "backdrop", "room"], p=[0.2, 0.15, 0.65])

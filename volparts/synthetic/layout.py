@@ -29,8 +29,8 @@ LAYOUTS = {"single": 0.42, "group": 0.2, "crowd": 0.16, "stack": 0.09, "empty": 
 _COMPASS = torch.view_as_real(torch.polar(torch.ones(16), torch.arange(16) * torch.pi / 8))
 
 
-def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool) -> list[Thing]:
-    """The things that the camera frames."""
+def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, count: int | None) -> list[Thing]:
+    """The things that the camera frames. `count` replaces a group's or a crowd's random size."""
     if layout == "empty":
         return _no_parts(rng)
     volumes = list(vocabulary.values())
@@ -41,7 +41,7 @@ def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool) ->
 
     if layout == "stack":
         return _stack(rng, [make_part(rng, draw(), rng.uniform(0.5, 1), exact) for _ in range(rng.integers(2, 4))])
-    count = {"single": 1, "group": rng.integers(2, 5), "crowd": rng.integers(5, 13)}[layout]
+    count = count or {"single": 1, "group": int(rng.integers(2, 5)), "crowd": int(rng.integers(5, 13))}[layout]
     things: list[Thing] = []
     volume = draw()
     for _ in range(count):

@@ -51,9 +51,8 @@ def photograph(rng: Generator, things: list[Thing], camera: Camera, up: Float[Te
 
     image = _backdrop(rng, camera.size, studio)
     image.reshape(-1, 3)[pixel] = radiance ** (1 / 2.2)
-    geometry = np.zeros((height * width, 5), np.float32)
-    geometry[pixel] = np.concatenate([points[:, 2:], normals, body_seen[:, None] + 1], 1)
-    geometry = geometry.reshape(height, width, 5)
+    geometry = np.zeros((height, width, 5), np.float32)
+    geometry.reshape(-1, 5)[pixel] = np.concatenate([points[:, 2:], normals, body_seen[:, None] + 1], 1)
     return Picture(_develop(rng, image, geometry[..., 4]), geometry[..., 0], geometry[..., 1:4])
 
 

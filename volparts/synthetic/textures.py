@@ -152,7 +152,9 @@ def _canvas(rng: Generator, marks: int, largest: float) -> Texture:
             draw.rectangle((0, top, SIDE, top + height / 3), _ink(rng))
         else:
             size = int(np.clip(extent / 3, 7, 64))
-            text = "\n".join(_words(rng, rng.integers(3, 11)) for _ in range(1 if size > 16 else rng.integers(1, 5)))
+            text = "\n".join(
+                _words(rng, int(rng.integers(3, 11))) for _ in range(1 if size > 16 else rng.integers(1, 5))
+            )
             outline = int(rng.integers(size // 12 + 1))
             ink = _ink(rng)
             stroke = ink if rng.random() < 0.6 else _ink(rng)

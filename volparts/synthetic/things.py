@@ -93,7 +93,7 @@ def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: boo
     inset, drop = 2 * wear / float(size[:2].mean()), 2 * wear / float(size[2])
     wall = np.stack([np.ones(12), np.linspace(drop - 1, 1 - drop, 12)], -1)
     if volume.polygon is None and rng.random() < 0.3:  # a lid, a foot or hoops
-        wall[rng.choice([0, 1, 10, 11, rng.integers(12)], 2), 0] += rng.uniform(0.01, 0.06)
+        wall[rng.choice([0, 1, 10, 11, int(rng.integers(12))], 2), 0] += rng.uniform(0.01, 0.06)
     foot = [(0, -1), (0.5, -1), (1 - inset, -1), (1 - 0.3 * inset, 0.3 * drop - 1)]
     head = [(radius, -z) for radius, z in foot[::-1]]
     if hollow or (volume.polygon is None and rng.random() < 0.4):  # an opening, or a can's sunken end

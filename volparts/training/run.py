@@ -42,6 +42,7 @@ class Run:
                 check_number(f"{group}.{name}", config[group][name], 1, 10**7, whole=True)
         if unknown := set(config["trainer"]) - set(inspect.signature(Trainer).parameters):
             raise VolpartsError(f"trainer.{min(unknown)} is not an argument of Lightning's Trainer")
+        check_number("crf.calibration_scenes", config["crf"]["calibration_scenes"], 0, 10**7, whole=True)
         check_number("seed", config["seed"], 0, 2**32 - 1, whole=True)
         device = choose_device(config["device"])
         workers = min(os.cpu_count() or 1, 8) if config["workers"] is None else config["workers"]

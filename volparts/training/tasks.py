@@ -20,11 +20,13 @@ from volparts.errors import VolpartsError
 from volparts.io import checkpoints
 from volparts.io.checkpoints import INDEX, Checkpoint, CueNetwork, Shapes
 from volparts.io.formats import write_json
-from volparts.model import front_end_for
+from volparts.model import Model, front_end_for
 from volparts.paths import CHECKPOINTS
+from volparts.recover import UNCORRECTED
 from volparts.render import choose_renderer, rasterizer
 from volparts.settings import Settings
 from volparts.training.cache import Records, cache_folder
+from volparts.training.calibration import JudgedPlaces, fit_verdict
 from volparts.training.cue_data import CueExamples
 from volparts.training.cue_module import CueModule, SameSizeBatches
 from volparts.training.face_detector import learn_face_detector
@@ -59,7 +61,9 @@ def train(config: dict[str, Any]) -> Path:
         network = train_cues(run) if config["task"] == "cues" else network
         shapes, shapes_key = prepare_shapes(run, vocabulary, renderer)
         potentials = train_parts(run, shapes, shapes_key, network, settings)
-        checkpoints.save_checkpoint(Checkpoint(shapes, potentials, network, settings, run.recipe), model)
+        checkpoint = Checkpoint(shapes, potentials, network, settings, UNCORRECTED, run.recipe)
+        checkpoint.calibration = calibrate(run, checkpoint)
+        checkpoints.save_checkpoint(checkpoint, model)
     return model
 
 
@@ -151,6 +155,17 @@ def train_parts(
     )
     write_json(run.output / "metrics.json", metrics | survivals[1])
     return module.potentials.cpu().eval()
+
+
+def calibrate(run: Run, checkpoint: Checkpoint) -> tuple[float, ...]:
+    if not checkpoint.settings.refinement_steps:
+        return UNCORRECTED
+    model = Model(checkpoint, front_end_for(checkpoint.cue_network, run.config["backbone"], run.device))
+    # These follow from this run's own weights, so they stay in its folder.
+    places = Records(
+        run.output / "training" / "calibration", run.config["crf"]["calibration_scenes"], JudgedPlaces(model)
+    )
+    return fit_verdict(places.prepare("Fitting parts to calibrate their probabilities", run.workers))
 
 
 def _definitions(vocabulary: Vocabulary) -> dict[str, Any]:

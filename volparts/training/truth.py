@@ -1,5 +1,6 @@
 """Which labelings of a scene's graph count as right. No hypothesis equals a true face, so several do."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,13 +35,14 @@ def match_truth(parts: Sequence[PartPixels], faces: Hypotheses, field: Field, la
     members = field.graph.members()
     explains = torch.full((len(members), max(map(len, labels.by_order))), -1)
     blocked = torch.zeros(len(faces.scores), dtype=torch.bool)
+    possible = _possible(field, labels)
     optional: list[bool] = []
     survival = torch.zeros(3)
     for part, quality in zip(parts, _qualities(parts, faces, members, labels), strict=True):
         clear = is_clear(part)
         before = quality.max()
         # The likelihood multiplies over parts, which is exact only if their candidates never conflict.
-        quality *= (field.circuit.kept & (_holds(members, blocked) == 0))[:, None]
+        quality *= possible & (_holds(members, blocked) == 0)[:, None]
         right = (quality >= POOR) & (quality >= quality.max() - NEARLY_AS_GOOD)
         explains[right] = len(optional)
         used = [face for group in right.any(1).nonzero()[:, 0] for face in members[group]]
@@ -48,6 +50,16 @@ def match_truth(parts: Sequence[PartPixels], faces: Hypotheses, field: Field, la
         optional.append(not clear or bool(quality.max() < GOOD))
         survival += clear * torch.tensor([True, before >= GOOD, quality.max() >= GOOD])
     return Truth(explains, torch.tensor(optional, dtype=torch.bool), survival)
+
+
+def _possible(field: Field, labels: Labels) -> Bool[Tensor, "groups labels"]:
+    """The candidates that pruning kept, less the triples whose label needs a relational node that the graph lacks."""
+    possible = field.circuit.kept[:, None].repeat(1, max(map(len, labels.by_order)))
+    triples = field.evidence.triples
+    for pairs, slots in zip(triples.pairs.T, itertools.combinations(range(3), 2), strict=True):
+        needed = labels.restricted(3, slots) >= 0
+        possible[triples.slots, : len(needed)] &= (pairs >= 0)[:, None] | ~needed
+    return possible
 
 
 def _holds(members: list[list[int]], marked: Bool[Tensor, " n"]) -> Int[Tensor, " groups"]:

@@ -1,0 +1,99 @@
+"""Where to look again, more closely, for objects that the first look left small."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from PIL import Image
+from scipy import ndimage
+
+from volparts.cues import Cues, View, working_view
+from volparts.geometry import Camera
+from volparts.scene import Part
+
+PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
+TINY_SIDE = 30.0
+MOST_WINDOWS = 8  # for tiny objects, in one photo
+WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
+SPECK = 8  # pixels
+
+
+class Window(NamedTuple):
+    box: tuple[int, int, int, int]  # left, top, right, bottom, in the photo
+    side: float
+
+    def view(self, photo: Image.Image, camera: Camera) -> View:
+        return working_view(photo.crop(self.box), camera.cropped(*self.box), self.side)
+
+
+class Plan(NamedTuple):
+    window: Window | None  # None where the first look will do
+    territory: Bool[np.ndarray, "h w"]  # of the first look. Windows overlap, and each answers only for its own parts
+
+    def answers_for(self, part: Part, first: View) -> bool:
+        pixel = first.camera.project(part.solid.translation).round().long().numpy()
+        x, y = pixel.clip(0, np.subtract(first.camera.size, 1))
+        return bool(self.territory[y, x])
+
+
+def object_regions(cues: Cues) -> Int[np.ndarray, "h w"]:
+    """The foreground, cut at boundaries and numbered from 1. A rough guess at the objects."""
+    inside = ((cues.foreground > 0.25) & (cues.boundary < 0.5)).numpy()
+    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=4)
+    return numbers * (statistics[:, cv2.CC_STAT_AREA] >= SPECK).take(np.asarray(numbers, int))
+
+
+def plan_looks(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int) -> list[Plan]:
+    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
+    if not objects.any():
+        return [Plan(None, np.ones(objects.shape, bool))]
+    clusters, count = ndimage.label(ndimage.maximum_filter(objects > 0, 9))
+    nearest = clusters[
+        tuple(ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True))
+    ]
+    common_zoom = max(_frame(objects, largest_side)[0], 1)
+    sizes = {cluster: _typical_side(objects * (clusters == cluster)) for cluster in range(1, count + 1)}
+    tiny = [cluster for cluster in sorted(sizes, key=lambda c: -sizes[c]) if sizes[cluster] * common_zoom < TINY_SIDE]
+    territories = [nearest == cluster for cluster in tiny[:MOST_WINDOWS]]
+    rest = ~np.isin(nearest, tiny[:MOST_WINDOWS])
+    return [
+        Plan(_closer_window(objects * territory, view, camera, side, largest_side), territory)
+        for territory in [rest, *territories]
+        if territory.any()
+    ]
+
+
+def _typical_side(objects: Int[np.ndarray, "h w"]) -> float:
+    sides = np.sqrt(np.unique(objects[objects > 0], return_counts=True)[1])
+    return float(np.quantile(sides, 0.4, weights=sides, method="inverted_cdf"))
+
+
+def _frame(
+    objects: Int[np.ndarray, "h w"], largest_side: int
+) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
+    """The zoom for some objects, and the corners of a box round them."""
+    typical, pixels = _typical_side(objects), np.argwhere(objects)[:, ::-1]
+    margin = 4 + 0.3 * typical
+    low, high = np.maximum(pixels.min(0) - margin, 0), np.minimum(pixels.max(0) + 1 + margin, objects.shape[::-1])
+    return min(PART_SIDE / typical, largest_side / np.sqrt((high - low).prod())), low, high
+
+
+def _closer_window(
+    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int
+) -> Window | None:
+    zoom, low, high = _frame(objects, largest_side)
+    if zoom < WORTHWHILE:
+        return None
+    # Spend any room that is left on context.
+    spare = np.maximum(side / zoom - (high - low), 0) / 2
+    low, high = np.maximum(low - spare, 0), np.minimum(high + spare, view.camera.size)
+    corners = torch.tensor([[x, y] for x in (low[0], high[0]) for y in (low[1], high[1])]) - 0.5
+    seen = camera.project_through_lens(view.camera.rays(corners).numpy()) + 0.5
+    (left, top), (right, bottom) = np.floor(seen.min(0)).clip(0), np.ceil(seen.max(0)).clip(None, camera.size)
+    if min(right - left, bottom - top) < 2:
+        return None
+    return Window(
+        (int(left), int(top), int(right), int(bottom)), min(zoom * np.sqrt((high - low).prod()), largest_side)
+    )
