@@ -32,13 +32,13 @@ inference:
   cycle_budget: 200 # cycles traced in one photo
   most_faces: 64 # hypotheses kept
   crf_budget: 6000 # terms in the circuit of one component of the graph
-  threshold: 0.4 # the least probability of a reported part
+  threshold: 0.55 # the least probability of a reported part
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
 
 crf:
   scenes: 4000
   validation_scenes: 300
-  calibration_scenes: 300
+  calibration_scenes: 400
   epochs: 12
   batch: 16
   width: 64

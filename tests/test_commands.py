@@ -64,6 +64,15 @@ def test_photos_of_one_name_never_share_a_result(ball):
     assert sorted(Path(result["image"]["file"]).parent.name for result in results()) == ["a", "b", "c"]
 
 
+def test_one_relative_path_from_two_folders_is_two_photos(ball, monkeypatch):
+    Path("elsewhere").mkdir()
+    ball.save("elsewhere/ball.png")
+    assert infer("ball.png") == 0
+    monkeypatch.chdir("elsewhere")
+    assert infer("ball.png", "output=../out") == 0
+    assert [result["image"]["file"] for result in results("../out")] == ["ball.png"] * 2
+
+
 def test_a_second_run_over_a_folder_does_not_read_its_own_overlays(ball):
     Path("._ball.png").write_bytes(b"\0")
     assert infer(".") == infer(".") == infer("*.png") == 0

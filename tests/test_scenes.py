@@ -122,12 +122,12 @@ def test_seen_end_on_a_cylinder_may_be_tapered_and_says_so(shipped):
 
 
 def test_uncorrected_weights_give_the_crfs_probabilities():
-    place = [Contender(Choice([], None, p), None, cost, 900, 0.2) for p, cost in [(0.6, 20.0), (0.3, 5.0)]]
+    place = [Contender(Choice([], None, p), None, cost, 900, 0.2, True) for p, cost in [(0.6, 20.0), (0.3, 5.0)]]
     found = log_probabilities(verdict_features(place), torch.tensor(UNCORRECTED)).exp()
     torch.testing.assert_close(found, torch.tensor([0.6, 0.3, 0.1]))
 
 
 def test_calibration_corrects_overconfidence():
-    features = verdict_features([Contender(Choice([], None, 0.99), None, 10.0, 2000, 0.0)])
+    features = verdict_features([Contender(Choice([], None, 0.99), None, 10.0, 2000, 0.0, True)])
     records = [{"0": torch.cat([features, torch.tensor([[index < 140]])], 1)} for index in range(200)]
     assert log_probabilities(features, torch.tensor(fit_verdict(records))).exp()[0] == pytest.approx(0.7, abs=0.02)

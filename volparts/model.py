@@ -16,6 +16,7 @@ from volparts.errors import VolpartsError
 from volparts.framing import Window, object_regions, plan_looks
 from volparts.geometry import Camera
 from volparts.io.checkpoints import Checkpoint, CueNetwork, load_checkpoint
+from volparts.io.files import path_digest
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.selections import read_selection
 from volparts.paths import CHECKPOINTS
@@ -96,7 +97,7 @@ class Model:
         windows = [plan.window for plan in plans if plan.window]
         closer = iter(self._look([photo] * len(windows), windows))
 
-        analysis = Analysis(Scene([], photo.camera, {}, photo.file), [])
+        analysis = Analysis(Scene([], photo.camera, {}, photo.file, photo.file and path_digest(photo.file)), [])
         for plan in plans:
             window, view, cues = next(closer) if plan.window else first
             focus = selection.in_view(window, photo.camera) if selection else None

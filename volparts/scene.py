@@ -48,6 +48,7 @@ class Scene:
     camera: Camera
     volumes: Vocabulary  # the definitions of those that the parts use
     file: str | None = None
+    path_digest: str | None = None  # tells photos of one name apart
     units: str = "relative"
     dropped_groups: int = 0  # groups of faces left out so that the CRF could stay exact within its budget
 

@@ -1,7 +1,6 @@
 """`volparts infer`: photos in, a result file and an overlay for each out."""
 
 import io
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,7 @@ def infer(arguments: list[str], config: dict[str, Any]) -> int:
 def _infer_one(model: Model, source: Input, output: Path, config: dict[str, Any]) -> list[str]:
     photo = open_photo(source.path)
     camera = _camera(photo, source, config)
-    ((scene, looks),) = model.analyse([Photo(photo.image, camera, os.path.abspath(source.path))], **_selection(config))
+    ((scene, looks),) = model.analyse([photo._replace(camera=camera)], **_selection(config))
     if config["overlay"] or config["stages"]:
         overlay = draw_overlay(photo.image, scene)
         if config["overlay"]:

@@ -52,15 +52,20 @@ def _cues(prediction: Prediction, view: View) -> Cues:
     (boundary, crease), (foreground, hidden) = prediction.edges.sigmoid(), whole[:2].sigmoid()
     to_camera = facing(view.camera.pixel_rays()).permute(2, 3, 0, 1)
     normals, surface_normals = (to_camera * whole[2:].unflatten(0, (2, 1, 3))).sum(2)
-    basins = _basins(boundary + crease, normals * foreground)
+    basins = _basins(boundary + crease, normals * foreground, foreground)
     return Cues(boundary, crease, foreground, hidden, normals, surface_normals, basins)
 
 
-def _basins(edges: Float[Tensor, "h w"], normals: Float[Tensor, "3 h w"]) -> Int[Tensor, "h w"]:
+def _basins(
+    edges: Float[Tensor, "h w"], normals: Float[Tensor, "3 h w"], foreground: Float[Tensor, "h w"]
+) -> Int[Tensor, "h w"]:
     """A watershed of the edges. A turn of the normals adds ridges where a crease was too faint to see."""
     turn = torch.stack(torch.gradient(normals, dim=(1, 2))).square().sum((0, 1)).sqrt()
     height = np.sqrt(cv2.GaussianBlur((edges + turn / 2).numpy(), (0, 0), 0.7))
     # Rounding merges the many shallow pits of a flat area into one.
     terraces = np.floor(height * 16).clip(2).astype(np.uint8)
-    _, pits = cv2.connectedComponents(local_minima(terraces, connectivity=1).view(np.uint8), connectivity=4)
+    # Through a gap in an outline, an object's pit would run into the background's. The foreground's edge dams it.
+    dam = cv2.morphologyEx((foreground > 0.5).numpy().view(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    lowest = local_minima(terraces, connectivity=1) & (dam == 0)
+    _, pits = cv2.connectedComponents(lowest.view(np.uint8), connectivity=4)
     return torch.from_numpy(watershed(height, pits)).long()

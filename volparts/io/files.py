@@ -1,7 +1,14 @@
-"""Writing a file so that nobody ever sees half of it."""
+"""Telling files apart, and writing one so that nobody ever sees half of it."""
 
+import hashlib
+import os
 import uuid
 from pathlib import Path
+
+
+def path_digest(path: str | Path) -> str:
+    """Identifies a file from any working folder, without giving away where it is."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(os.path.expanduser(path)))).hexdigest()[:12]
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,7 +1,6 @@
 """From a command's arguments (photos, folders, patterns and manifests) to a list of photos with distinct names."""
 
 import glob
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from volparts.errors import VolpartsError
+from volparts.io.files import path_digest
 from volparts.io.formats import read_json
 
 OVERLAY, STAGES = ".overlay.jpg", ".stages.jpg"
@@ -33,12 +33,12 @@ def list_inputs(arguments: Sequence[str], output: Path) -> list[Input]:
         matches = [] if os.path.exists(path) else sorted(glob.glob(str(path), recursive=True))
         for match in [Path(match) for match in matches if not match.endswith((OVERLAY, STAGES))] or [path]:
             for photo in _expand(match):
-                photos.setdefault(os.path.realpath(photo.path), photo)
+                photos.setdefault(path_digest(photo.path), photo)
 
     named, taken = [], set()
-    for real, photo in photos.items():
-        if str(photo.name).casefold() in taken or _belongs_to_another(output / f"{photo.name}.json", real):
-            photo = photo._replace(name=Path(hashlib.sha256(os.fsencode(real)).hexdigest()[:8], photo.name))
+    for digest, photo in photos.items():
+        if str(photo.name).casefold() in taken or _belongs_to_another(output / f"{photo.name}.json", digest):
+            photo = photo._replace(name=Path(digest, photo.name))
         taken.add(str(photo.name).casefold())
         named.append(photo)
     return named
@@ -72,9 +72,9 @@ def _manifest(path: Path) -> Iterator[Input]:
         yield Input(path.parent / record["file"], Path(Path(record["file"]).name), record.get("K"))
 
 
-def _belongs_to_another(result: Path, photo: str) -> bool:
+def _belongs_to_another(result: Path, digest: str) -> bool:
     """Whether writing here would replace a file that is not this photo's own earlier result."""
     try:
-        return os.path.exists(result) and os.path.realpath(read_json(result)["image"]["file"]) != photo
+        return os.path.exists(result) and read_json(result)["image"]["path_digest"] != digest
     except (VolpartsError, KeyError, TypeError):
         return True

@@ -19,7 +19,12 @@ def write_result(scene: Scene, path: Path) -> None:
     camera = scene.camera
     document = {
         "format": FORMAT,
-        "image": {"file": scene.file, "width": camera.size[0], "height": camera.size[1]},
+        "image": {
+            "file": scene.file,
+            "path_digest": scene.path_digest,
+            "width": camera.size[0],
+            "height": camera.size[1],
+        },
         "camera": {"K": camera.K.tolist(), "distortion": list(camera.distortion), "source": camera.source},
         "units": scene.units,
         "parts": [{"id": index, **_part_fields(part)} for index, part in enumerate(scene.parts)],
@@ -41,6 +46,7 @@ def read_result(path: Path) -> Scene:
             ),
             parse_vocabulary(document["volumes"]) if document["volumes"] else {},
             image["file"],
+            image["path_digest"],
             document["units"],
             document["dropped_groups"],
         )

@@ -46,9 +46,8 @@ class Recovery:
             solids, costs = refine(volume, solids, surfaces, target, self.camera, steps)
         best = int(costs.argmin())
         part = self._part(choice, solids.select(best), surfaces[best])
-        return Contender(
-            choice, part, float(costs[best]), float(faces.masks.sum()), float(target.covered.float().mean())
-        )
+        area, covered = float(faces.masks.sum()), float(target.covered.float().mean())
+        return Contender(choice, part, float(costs[best]), area, covered, self.camera.source != "default")
 
     def _part(self, choice: Choice, solid: Solids, surfaces: Int[Tensor, " faces"]) -> Part:
         volume = self.labels.vocabulary[choice.label.volume]

@@ -22,13 +22,15 @@ class Contender(NamedTuple):
     cost: float  # of the fit
     area: float  # of its faces, in pixels
     covered: float  # the share of their cycles that is hidden or cut off
+    comparable: bool  # a guessed focal length can favour the wrong volume, such as a cone for a far cylinder
 
 
 def verdict_features(place: list[Contender]) -> Float[Tensor, "c 7"]:
     rows = [(c.choice.probability, c.cost, c.area, c.covered) for c in place]
     probability, cost, area, covered = torch.tensor(rows).T
     empty, ones = (1 - probability.sum()).clamp_min(1e-3), torch.ones_like(cost)
-    columns = [probability.log(), empty.log() * ones, (cost - cost.min()) / 10, cost.min() / 10 * ones]
+    behind = ((cost + 5) / (cost.min() + 5)).log() * place[0].comparable  # a rough object fits no volume well
+    columns = [probability.log(), empty.log() * ones, behind, cost.min() / 10 * ones]
     return torch.stack([*columns, (area / 2000).log(), covered, ones], 1)
 
 
