@@ -50,7 +50,7 @@ def test_unreadable_files_get_one_line_each_and_the_rest_go_on(ball, capsys):
     Path("notes.jpg").write_text("not a photo")
     Path("cut.png").write_bytes(Path("ball.png").read_bytes()[:300])
     assert infer("notes.jpg", "gone.jpg", "cut.png", "ball.png") == 1
-    lines = [line for line in capsys.readouterr().err.splitlines() if line and "Finding" not in line]
+    lines = [line for line in capsys.readouterr().err.splitlines() if line.strip() and "Finding" not in line]
     assert [line.split(":")[0] for line in lines] == ["notes.jpg", "gone.jpg", "cut.png"]
     assert "not an image" in lines[0] and "No such file" in lines[1] and "truncated" in lines[2]
     assert len(results()) == 1

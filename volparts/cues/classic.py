@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float
-from skimage.segmentation import felzenszwalb
+from skimage.segmentation import watershed
 from torch import Tensor
 
 from volparts.cues.maps import Cues, View
@@ -22,14 +22,18 @@ class ClassicCues:
         lab = kornia.color.rgb_to_lab(torch.from_numpy(view.image).permute(2, 0, 1)[None] / 255)
         smooth = kornia.filters.gaussian_blur2d(lab, 7, (1.0, 1.0))
         gradient = kornia.filters.spatial_gradient(smooth).square().sum((0, 1, 2)).sqrt()
-        edges = gradient / (gradient + 1.5)
-        superpixels = torch.from_numpy(felzenszwalb(view.image, scale=30, sigma=0.7, min_size=30))
+        # A watershed puts borders on the edges' ridges. Merging by colour would leave slivers along them instead.
+        superpixels = torch.from_numpy(watershed((2 * gradient.sqrt()).floor().numpy())).long()
+        # An edge must stand out from its surroundings, which shading and fine texture do not.
+        around = kornia.filters.gaussian_blur2d(gradient[None, None].clamp_max(3), 17, (4.0, 4.0))[0, 0]
+        excess = (gradient - around - 0.15).clamp_min(0)
+        edges = excess / (excess + 0.4 + around)
         # Colour cannot tell an outline from a crease, except by whether the foreground ends there.
         foreground = _unlike_the_margin(smooth[0])
         ends = kornia.morphology.gradient(foreground[None, None], torch.ones(5, 5))[0, 0]
         boundary = edges * (2 * ends).clamp_max(1)
         unknown = torch.zeros(3, *edges.shape)
-        return Cues(boundary, (edges - boundary) / 2, foreground, unknown[0], unknown, unknown, superpixels)
+        return Cues(boundary, edges - boundary, foreground, unknown[0], unknown, unknown, superpixels)
 
 
 def _unlike_the_margin(lab: Float[Tensor, "3 h w"]) -> Float[Tensor, "h w"]:

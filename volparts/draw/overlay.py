@@ -15,13 +15,14 @@ from volparts.scene import Part, Scene
 from volparts.vocabulary import Volume
 
 SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
+HUES = 16  # keeps the colours of the paper's five volumes far apart
 AROUND, RINGS = 48, 23
 Colour = tuple[int, int, int]
 
 
 def colour_of(name: str) -> Colour:
     """Bright, and the same for a name in every picture."""
-    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % 1000 / 1000)
+    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % HUES / HUES)
     return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)
 
 

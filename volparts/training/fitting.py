@@ -24,6 +24,7 @@ def fit(
     """Train, or go on from the last epoch that `folder` holds. Returns the final validation metrics."""
     # The records are read from memory or the page cache, so loader processes would only add cost.
     warnings.filterwarnings("ignore", ".*does not have many workers")
+    warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # it holds the logs too
     last = folder / "last.ckpt"
     defaults: dict[str, Any] = {
         "accelerator": device.type,
