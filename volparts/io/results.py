@@ -68,8 +68,9 @@ def _part_fields(part: Part) -> dict[str, Any]:
 
 def _part(fields: dict[str, Any]) -> Part:
     plain = {name: fields[name] for name in ("volume", "probability", "shape", "aspect")}
+    arrays: dict[str, Any] = {name: np.array(fields[name]) for name in ARRAYS}
     return Part(
-        **plain | {name: np.array(fields[name]) for name in ARRAYS},
+        **plain | arrays,
         faces=[Face(face["surface"], np.array(face["outline"])) for face in fields["faces"]],
         runners_up=[Reading(**reading) for reading in fields["runners_up"]],
     )

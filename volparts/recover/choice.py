@@ -51,9 +51,8 @@ def choose_places(
         winners = here.argmax(0)[ranking].tolist()
         if totals.sum() >= threshold and not taken[seed] and not taken[winners[0]]:
             taken |= clashing[winners[0]] | same_place[seed]
-            places.append(
-                [Choice(*candidates[c], probability=p) for c, p in zip(winners, totals.tolist(), strict=True) if p > 0]
-            )
+            readings = zip((candidates[winner] for winner in winners), totals.tolist(), strict=True)
+            places.append([Choice(group, label, total) for (group, label), total in readings if total > 0])
     return places
 
 
