@@ -1,5 +1,6 @@
 """The Python API: load a checkpoint, and call it on photos."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +92,11 @@ class Model:
         settings, objects = self.checkpoint.settings, object_regions(first.cues)
         if not self.front_end.knows_objects or not settings.largest_side or (selection and selection.bounds):
             objects *= 0
-        elif selection:
+        elif not objects.any() and math.prod(photo.image.size) > (2 * settings.largest_side) ** 2:
+            # A large photo may hold objects too small for the first look to notice at all.
+            (first,) = self._look([photo], [first.window._replace(side=settings.largest_side)])
+            objects = object_regions(first.cues)
+        if selection:
             objects *= np.isin(objects, objects[selection.in_view(first.window, photo.camera).mask.numpy()])
         plans = plan_looks(objects, first.view, photo.camera, settings.side, settings.largest_side)
         windows = [plan.window for plan in plans if plan.window]
