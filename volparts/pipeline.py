@@ -67,7 +67,8 @@ def interpret(
 
     graph, evidence, circuit = build_field(faces, cues, view.camera, shapes, settings)
     labelings = Labelings(circuit, checkpoint.potentials(evidence))
-    places = choose_places(labelings, faces, graph, shapes.labels, min(settings.threshold, WORTH_FITTING))
+    marginals, least = labelings.marginals(), min(settings.threshold, WORTH_FITTING)
+    places = choose_places(marginals, labelings.best(), faces, graph, shapes.labels, least)
     if focus:
         places = [places[i] for i in focus.pick([faces.masks[place[0].faces].any(0) for place in places])]
 
@@ -79,5 +80,5 @@ def interpret(
 
     volumes = {winner.part.volume: shapes.labels.vocabulary[winner.part.volume] for winner in winners}
     scene = Scene([winner.part for winner in winners], camera, volumes, dropped_groups=int((~circuit.kept).sum()))
-    face_probabilities = graph.face_totals(labelings.marginals().sum(1))
+    face_probabilities = graph.face_totals(marginals.sum(1))
     return Stages(view, cues, regions, faces, face_probabilities, contenders, [w.choice for w in winners], scene)

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from volparts.aspects import Label, Labels
-from volparts.crf import FaceGraph, Labelings
+from volparts.crf import FaceGraph
 from volparts.crf.graph import COMPETING, overlaps
 from volparts.faces import Hypotheses
 
@@ -25,13 +25,18 @@ class Choice(NamedTuple):
 
 
 def choose_places(
-    labelings: Labelings, faces: Hypotheses, graph: FaceGraph, labels: Labels, threshold: float
+    marginals: Float[Tensor, "groups labels"],
+    best: list[tuple[int, int]],
+    faces: Hypotheses,
+    graph: FaceGraph,
+    labels: Labels,
+    threshold: float,
 ) -> list[list[Choice]]:
     """For each place that is occupied with probability `threshold`, a choice for each volume, the most probable first.
 
-    Places are taken from the best labeling, then from what it leaves free.
+    Places are taken from the `best` labeling, then from what it leaves free.
     """
-    marginals, members = labelings.marginals(), graph.members()
+    members = graph.members()
     groups, label_indices = (marginals > NEGLIGIBLE).nonzero().T.tolist()
     if not groups:
         return []
@@ -42,7 +47,6 @@ def choose_places(
     by_volume = probability[:, None] * torch.nn.functional.one_hot(volumes, len(names))
     same_place, clashing = _places([group for group, _ in candidates], faces)
 
-    best = set(labelings.best())
     in_best = torch.tensor([candidate in best for candidate in zip(groups, label_indices, strict=True)])
     places, taken = [], torch.zeros(len(groups), dtype=torch.bool)
     for seed in (probability + in_best).argsort(descending=True).tolist():

@@ -1,32 +1,33 @@
 """Running Lightning the same way for every task: resumable, with progress bars and logged curves."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import lightning
 import matplotlib.figure
 import numpy as np
-import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader
 
+from volparts.training.run import Run
+
 
 def fit(
-    module: lightning.LightningModule,
-    training: DataLoader,
-    validation: DataLoader,
-    folder: Path,
-    device: torch.device,
-    options: dict[str, Any],
+    run: Run, task: str, module: lightning.LightningModule, loaders: Sequence[DataLoader], epochs: int
 ) -> dict[str, float]:
-    """Train, or go on from the last epoch that `folder` holds. Returns the final validation metrics."""
+    """Train, or go on from the task's last epoch. Returns the final validation metrics."""
+    training, validation = loaders
+    folder, device = run.output / "training" / task, run.device
+    options: dict[str, Any] = {key: value for key, value in run.config["trainer"].items() if value is not None}
     # The records are read from memory or the page cache, so loader processes would only add cost.
     warnings.filterwarnings("ignore", ".*does not have many workers")
     warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # it holds the logs too
     last = folder / "last.ckpt"
     defaults: dict[str, Any] = {
+        "max_epochs": epochs,
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
         "log_every_n_steps": min(len(training), 20),

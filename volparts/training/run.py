@@ -64,8 +64,3 @@ class Run:
         elif (self.output / "model").exists():
             raise VolpartsError(f"{self.output / 'model'} exists and would be overwritten: choose another output")
         write_json(path, mine)
-
-    def trainer_options(self, epochs: int) -> dict[str, Any]:
-        return {"max_epochs": epochs} | {
-            key: value for key, value in self.config["trainer"].items() if value is not None
-        }

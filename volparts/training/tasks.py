@@ -60,9 +60,10 @@ def train(config: dict[str, Any]) -> Path:
     if not (model / INDEX).exists():
         network = train_cues(run) if config["task"] == "cues" else network
         shapes, shapes_key = prepare_shapes(run, vocabulary, renderer)
-        potentials = train_parts(run, shapes, shapes_key, network, settings)
+        front_end = front_end_for(network, config["backbone"], run.device)
+        potentials = train_parts(run, shapes, shapes_key, front_end, _digest(network), settings)
         checkpoint = Checkpoint(shapes, potentials, network, settings, UNCORRECTED, run.recipe)
-        checkpoint.calibration = calibrate(run, checkpoint)
+        checkpoint.calibration = calibrate(run, Model(checkpoint, front_end))
         checkpoints.save_checkpoint(checkpoint, model)
     return model
 
@@ -86,14 +87,7 @@ def train_cues(run: Run) -> CueNetwork:
             DataLoader(data, batch_sampler=SameSizeBatches(len(data), config["batch"]))
             for data in (training, validation)
         ]
-        metrics = fit(
-            module,
-            loaders[0],
-            loaders[1],
-            run.output / "training" / "cues",
-            run.device,
-            run.trainer_options(config["epochs"]),
-        )
+        metrics = fit(run, "cues", module, loaders, config["epochs"])
         made_by = config | {"seed": seed, "trainer": run.config["trainer"]}
         description = {"channels": channels, "width": config["width"], "backbone_sha256": checksum, "config": made_by}
         checkpoints.save_cue_network(CueNetwork(module.decoder, description | {"metrics": metrics}), folder)
@@ -118,11 +112,10 @@ def prepare_shapes(run: Run, vocabulary: Vocabulary, renderer: str) -> tuple[Sha
 
 
 def train_parts(
-    run: Run, shapes: Shapes, shapes_key: str, network: CueNetwork | None, settings: Settings
+    run: Run, shapes: Shapes, shapes_key: str, front_end: FrontEnd, cues_key: str | None, settings: Settings
 ) -> Potentials:
     config, vocabulary = run.config["crf"], shapes.labels.vocabulary
-    front_end: FrontEnd = front_end_for(network, run.config["backbone"], run.device)
-    scene_cache = cache_folder(run.cache, "scenes", SCENE_CODE, volumes=_definitions(vocabulary), cues=_digest(network))
+    scene_cache = cache_folder(run.cache, "scenes", SCENE_CODE, volumes=_definitions(vocabulary), cues=cues_key)
     graph_settings = {
         k: v for k, v in asdict(settings).items() if k not in ("side", "largest_side", "threshold", "refinement_steps")
     }
@@ -145,22 +138,14 @@ def train_parts(
     module = PartModule(Potentials(shapes.labels, config["width"]), config["learning_rate"])
     with torch.no_grad():  # the first data that the potentials see fix how they standardise it
         module.potentials(collate(loaders[0].dataset[:500]).evidence)
-    metrics = fit(
-        module,
-        loaders[0],
-        loaders[1],
-        run.output / "training" / "parts",
-        run.device,
-        run.trainer_options(config["epochs"]),
-    )
+    metrics = fit(run, "parts", module, loaders, config["epochs"])
     write_json(run.output / "metrics.json", metrics | survivals[1])
     return module.potentials.cpu().eval()
 
 
-def calibrate(run: Run, checkpoint: Checkpoint) -> tuple[float, ...]:
-    if not checkpoint.settings.refinement_steps:
+def calibrate(run: Run, model: Model) -> tuple[float, ...]:
+    if not model.checkpoint.settings.refinement_steps:
         return UNCORRECTED
-    model = Model(checkpoint, front_end_for(checkpoint.cue_network, run.config["backbone"], run.device))
     # These follow from this run's own weights, so they stay in its folder.
     places = Records(
         run.output / "training" / "calibration", run.config["crf"]["calibration_scenes"], JudgedPlaces(model)
