@@ -27,7 +27,7 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def faces_of(volume, solid):
-    sweep = look_at(volume, solid.select(None), rasterizer("torch"), torch.device("cpu"))
+    sweep = look_at(volume, solid.select(None), rasterizer("torch"))
     return sweep.faces.select(sweep.shares > 0).select(None)
 
 

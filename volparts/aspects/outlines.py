@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 
 POINTS = 64  # on a stored contour; an ASV resamples them to T
 SAMPLES = 96
-_QUANTILES = (np.arange(SAMPLES) + np.random.default_rng(0).random(SAMPLES)) / SAMPLES
+_QUANTILES = torch.from_numpy(np.arange(SAMPLES) + np.random.default_rng(0).random(SAMPLES)).float() / SAMPLES
 
 
 class FaceViews(NamedTuple):
@@ -22,7 +23,7 @@ class FaceViews(NamedTuple):
         return FaceViews(*(field[index] for field in self))
 
 
-def interior_samples(mask: Bool[np.ndarray, "h w"]) -> Int[np.ndarray, " samples"]:
-    """Indices into the flattened picture, spread evenly over the mask."""
-    inside = np.flatnonzero(mask)
-    return inside[(_QUANTILES * len(inside)).astype(int)]
+def interior_samples(masks: Bool[Tensor, "n h w"]) -> Int[Tensor, "n samples"]:
+    """Indices into the flattened picture, spread evenly over each mask."""
+    reached = masks.flatten(1).cumsum(1, dtype=torch.int32)
+    return torch.searchsorted(reached, (_QUANTILES.to(masks.device) * reached[:, -1:]).int(), right=True)

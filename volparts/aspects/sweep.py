@@ -2,24 +2,24 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import roma
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.aspects.labels import visible_surfaces
-from volparts.aspects.outlines import POINTS, SAMPLES, FaceViews, interior_samples
+from volparts.aspects.labels import SLIVER
+from volparts.aspects.outlines import POINTS, FaceViews, interior_samples
 from volparts.geometry import Solids, facing
-from volparts.geometry.contours import as_complex, trace
+from volparts.geometry.contours import as_complex
 from volparts.geometry.mesh import triangle_normals
+from volparts.geometry.tracing import trace_all
 from volparts.progress import progress
 from volparts.render import Rasterizer
 from volparts.vocabulary import Volume
 
 SIDE = 112  # pixels
-BATCH = 128
+BATCH, DEVICE_BATCH = 64, 1024  # views; on a CPU they should fit in the cache
 NEAREST, FARTHEST = 1.2, 14.0  # in diameters of the volume
 
 
@@ -31,10 +31,11 @@ class Sweep(NamedTuple):
 
 
 def sweep_volume(volume: Volume, count: int, rasterize: Rasterizer, device: torch.device, seed: int = 0) -> Sweep:
-    solids = _sample(volume, count, seed)
+    solids = _sample(volume, count, seed).to(device)
+    batch = BATCH if device.type == "cpu" else DEVICE_BATCH
     batches = [
-        look_at(volume, solids.select(batch), rasterize, device)
-        for batch in progress(torch.arange(count).split(BATCH), f"Rendering views of {volume.name}")
+        look_at(volume, solids.select(slice(first, first + batch)), rasterize)
+        for first in progress(range(0, count, batch), f"Rendering views of {volume.name}")
     ]
     _, shares, adjacent, faces = zip(*batches, strict=True)
     return Sweep(solids, torch.cat(shares), torch.cat(adjacent), FaceViews(*map(torch.cat, zip(*faces, strict=True))))
@@ -55,38 +56,38 @@ def _sample(volume: Volume, count: int, seed: int) -> Solids:
     )
 
 
-def look_at(volume: Volume, solids: Solids, rasterize: Rasterizer, device: torch.device) -> Sweep:
-    """Render each solid through a camera that it just fills."""
-    mesh, count = volume.mesh, len(solids.size)
+def look_at(volume: Volume, solids: Solids, rasterize: Rasterizer) -> Sweep:
+    """Render each solid through a camera that it just fills. Everything stays on the solids' device."""
+    mesh, count, surfaces = volume.mesh.to(solids.size.device), len(solids.size), len(volume.surfaces)
     vertices = solids.place(mesh.vertices)
     flat = vertices[..., :2] / vertices[..., 2:]
     focal = (SIDE - 4) / (flat.amax(1) - flat.amin(1)).amax(1)
     centre = (SIDE - 1) / 2 - focal[:, None] * (flat.amax(1) + flat.amin(1)) / 2
-    K = torch.eye(3).repeat(count, 1, 1)
-    K[:, 0, 0], K[:, 1, 1], K[:, :2, 2] = focal, focal, centre
-    seen = rasterize(vertices.to(device), mesh.triangles.to(device), K.to(device), (SIDE, SIDE)).cpu()
-    pictures = torch.cat([mesh.surfaces, torch.tensor([-1])]).to(torch.int8)[seen].numpy()
+    K = torch.diag_embed(torch.stack([focal, focal, torch.ones_like(focal)], 1))
+    K[:, :2, 2] = centre
+    seen = rasterize(vertices, mesh.triangles, K, (SIDE, SIDE))
+    pictures = functional.pad(mesh.surfaces, (0, 1), value=-1).to(torch.int8)[seen]
 
-    surfaces = len(volume.surfaces)
-    shares = np.stack([visible_surfaces(picture, surfaces) for picture in pictures])
-    contours = np.zeros((count, surfaces, POINTS, 2), np.float32)
-    inside = np.zeros((count, surfaces, SAMPLES), int)
-    for view, surface in np.argwhere(shares > 0):
-        mask = pictures[view] == surface
-        contours[view, surface], inside[view, surface] = trace(mask, POINTS), interior_samples(mask)
-
-    pixels, rows = torch.from_numpy(inside), torch.arange(count)[:, None, None]
+    masks = pictures[:, None] == torch.arange(surfaces).to(pictures)[:, None, None]
+    areas = masks.sum((2, 3), dtype=torch.int16)
+    shares = areas / areas.sum(1, keepdim=True)
+    visible = shares >= SLIVER
+    view, masks = visible.nonzero()[:, :1], masks[visible]
+    pixels = interior_samples(masks)
     normals = functional.normalize(triangle_normals(vertices[:, mesh.triangles]), dim=-1)
     outlines, interior = (
-        (points - as_complex(centre)[:, None, None]) / focal[:, None, None]
-        for points in (as_complex(torch.from_numpy(contours)), pixels % SIDE + 1j * (pixels // SIDE))
+        (points - as_complex(centre)[view]) / focal[view]
+        for points in (trace_all(masks, POINTS), pixels % SIDE + 1j * (pixels // SIDE))
     )
-    faces = FaceViews(outlines, interior, normals[rows, seen.flatten(1)[rows, pixels]])
-    return Sweep(solids, torch.from_numpy(shares).float(), _touching(torch.from_numpy(pictures), surfaces), faces)
+    faces = (
+        field.new_zeros(count, surfaces, *field.shape[1:]).index_put_((visible,), field)
+        for field in (outlines, interior, normals[view, seen.flatten(1)[view, pixels]])
+    )
+    return Sweep(solids, shares * visible, _touching(pictures, surfaces), FaceViews(*faces))
 
 
 def _touching(pictures: Int[Tensor, "n h w"], surfaces: int) -> Bool[Tensor, "n s s"]:
-    touching = torch.zeros(len(pictures), surfaces + 1, surfaces + 1, dtype=torch.bool)  # -1 lands in the extra place
+    touching = pictures.new_zeros(len(pictures), surfaces + 1, surfaces + 1).bool()  # -1 lands in the extra place
     for a, b in [(pictures[:, 1:], pictures[:, :-1]), (pictures[:, :, 1:], pictures[:, :, :-1])]:
         view, row, column = (a != b).nonzero().T
         touching[view, a[view, row, column].long(), b[view, row, column].long()] = True

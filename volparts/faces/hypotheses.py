@@ -33,7 +33,7 @@ class Hypotheses(NamedTuple):
         return Hypotheses(*(field[index] for field in self))
 
     def interiors(self) -> Complex[Tensor, "n samples"]:
-        flat = torch.from_numpy(np.stack([interior_samples(mask) for mask in self.masks.numpy()]))
+        flat = interior_samples(self.masks)
         return flat % self.masks.shape[2] + 1j * (flat // self.masks.shape[2])
 
     def views(self, cues: Cues, camera: Camera) -> FaceViews:
