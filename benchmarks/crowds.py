@@ -7,7 +7,7 @@ import numpy as np
 
 import volparts
 from volparts.evaluation import volume_iou
-from volparts.evaluation.metrics import SAME_BOX, box_iou, projected_box
+from volparts.evaluation.matching import SAME_BOX, box_iou, projected_box
 from volparts.progress import progress
 from volparts.synthetic import render_scene
 from volparts.training.truth import is_clear

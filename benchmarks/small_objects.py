@@ -3,7 +3,7 @@
 import argparse
 
 import volparts
-from volparts.evaluation.metrics import SAME_BOX, box_iou, projected_box
+from volparts.evaluation.matching import SAME_BOX, box_iou, projected_box
 from volparts.progress import progress
 from volparts.synthetic import render_scene
 

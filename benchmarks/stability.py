@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 import volparts
-from volparts.evaluation.metrics import box_iou, projected_box
+from volparts.evaluation.matching import box_iou, projected_box
 from volparts.io.inputs import list_inputs
 from volparts.io.photos import open_photo
 from volparts.progress import progress

@@ -1,30 +1,26 @@
 defaults:
+  - shared/model
+  - shared/photos
   - _self_
   - hydra: quiet
 
 output: outputs/infer
 overlay: true
 stages: false # also draw cues, regions, hypotheses and chosen faces
-
-checkpoint: null # null is the shipped one
-cues: null # learned or classic; null is the checkpoint's own, and learned for the shipped one
-backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
-device: auto
-cache: null # accepted by every command; inference caches nothing
-
-# The camera. Without these: a manifest's K, else EXIF, else 45 degrees across the longer side.
-K: null # fx,fy,cx,cy
-fov: null # degrees across the longer side
-distortion: null # k1,k2,p1,p2,k3
+report: null # report.html and parts.csv; null writes them for more than one photo
+shard: null # i/n does share i of n, counted from 0; null follows torchrun or srun
 
 # One of these limits the search to one object.
 box: null # x0,y0,x1,y1
 point: null # x,y
 mask: null # a picture of the photo's size, not black on the object
 
-# null is the checkpoint's own; train.yaml explains each.
-threshold: null
-tolerance: null
-side: null
-largest_side: null
-refinement_steps: null
+# One of these gives metres.
+depth: null # a registered depth image
+use_depth: false # the manifest's depth images
+known_length: null # METRES[,PART[,AXIS]]; by default the longest side of the most probable part
+depth_scale: null # metres per unit; null is the manifest's, else 0.001
+
+export: [] # any of glb, obj, mjcf and urdf
+camera_to_world: null # the 12 or 16 numbers of a rigid transform, row by row
+margin: 0.0 # metres added round the shapes of mjcf and urdf

@@ -3,14 +3,16 @@ defaults:
   - hydra: quiet
   - experiment: null
 
-task: parts # or cues, which trains a new cue network first
+task: parts # cues trains a new cue network first; surfaces trains the surface labeller
 output: outputs/train
 seed: 0 # of the initial weights and the order of the data; the scenes are the same for every seed
 
 vocabulary: paper # a shipped name or a YAML file
+data: rendered # or a manifest, or a list such as [rendered,photos.json]
+test: [] # manifests on which to evaluate the finished model
 T: 64 # points on each contour of an ASV
 cues: learned # or classic
-checkpoint: null # whose cue network to use; null is the shipped one
+checkpoint: null # whose cue network and surface labeller to use; null is the shipped one
 backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
 renderer: auto # of the views for the ASV spaces: pytorch3d if it is installed, else torch
 
@@ -19,8 +21,8 @@ workers: null # processes that prepare data; null is one for each core, up to 8
 cache: ~/.cache/volparts
 
 spaces:
-  views: 2500 # of each volume for each of its surfaces, up to three
   entries: 2500 # at most, in each label's space
+  views: ${.entries} # of each volume for each of its surfaces, up to three
   components: 16 # kept by PCA
   classifier_steps: 4000
 
@@ -31,14 +33,30 @@ inference:
   tolerance: 0.12 # how far a cycle may lie from a model face, as RMS distance in radii
   cycle_budget: 200 # cycles traced in one photo
   most_faces: 64 # hypotheses kept
+  pairs: true # cliques of two faces. Without them, a part is one face
+  triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
   threshold: 0.55 # the least probability of a reported part
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
 
+# The groups of features that the potentials see.
+features:
+  distances: true # ASV distances and distance sets
+  boundaries: true # the strength of boundaries and creases
+  complexity: true # of a face's contour
+  alignment: true # of neighbouring faces' contours
+  regions: true # foreground, area, and the face detector's opinion
+  normals: true
+  missing: true # foreground where a label predicts a face that was not found
+  surfaces: false # qualitative surface labels
+
 crf:
+  objective: joint # or separate: each potential is trained as a classifier of its own, as in the paper
   scenes: 4000
   validation_scenes: 300
   calibration_scenes: 400
+  test_scenes: 100
+  photo_repeats: 4 # how often an epoch shows each annotated photo, when they are mixed with rendered scenes
   epochs: 12
   batch: 16
   width: 64
@@ -46,12 +64,25 @@ crf:
 
 cue_network:
   vocabulary: geons
+  # These replace the vocabulary's own, so that most of the network goes to the volumes that photos often hold.
+  weights: {cone: 0.08, wedge: 0.08, hexagonal_prism: 0.08, tapered_cuboid: 0.08, bent_cylinder: 0.08, bent_cuboid: 0.08}
   scenes: 14000
   validation_scenes: 128
   epochs: 6
   batch: 12
   width: 160
   learning_rate: 0.003
+
+surfaces:
+  features: cues # or paper
+  pairwise: true
+  scenes: 1000
+  validation_scenes: 100
+  epochs: 20
+  batch: 8
+  learning_rate: 0.02
+  ridge: 20.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
+  balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
 
 # Passed to Lightning's Trainer. Any other of its arguments can be set too.
 trainer:

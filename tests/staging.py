@@ -4,12 +4,17 @@ import itertools
 
 import numpy as np
 import torch
+from PIL import Image
 
 from volparts.cues import Cues, View
 from volparts.evaluation import true_faces, volume_iou
 from volparts.faces import describe
+from volparts.framing import Window
 from volparts.geometry import Camera
-from volparts.pipeline import interpret
+from volparts.io.photos import Photo
+from volparts.looking import Survey
+from volparts.model import Model
+from volparts.pipeline import Look
 from volparts.synthetic import RenderedScene
 from volparts.synthetic.generator import abstraction
 from volparts.synthetic.materials import Finish, Material
@@ -63,4 +68,10 @@ def perfect_cues(scene):
 
 def from_true_faces(scene, checkpoint, keep=slice(None)):
     faces = describe(true_faces(scene.parts).masks[keep], checkpoint.shapes.detector)
-    return interpret(View(scene.image, scene.camera), perfect_cues(scene), scene.camera, checkpoint, faces).scene
+    return from_cues(scene, perfect_cues(scene), checkpoint, faces).scene
+
+
+def from_cues(scene, cues, checkpoint, faces=None):
+    photo = Photo(Image.fromarray(scene.image), scene.camera, None)
+    look = Look(View(scene.image, scene.camera), cues, scene.camera, faces)
+    return Model(checkpoint, None).conclude([photo], [Survey.single(look, Window.whole(photo.image, 256))])[0]

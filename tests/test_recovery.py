@@ -8,7 +8,7 @@ import pytest
 from staging import PAPER, from_true_faces, overlap, posed, stage, two_touching_boxes
 
 import volparts
-from volparts.evaluation.metrics import box_iou, projected_box
+from volparts.evaluation.matching import box_iou, projected_box
 from volparts.synthetic.things import turn
 
 

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from staging import CAMERA, from_true_faces, overlap, perfect_cues, posed, stage, two_touching_boxes
+from staging import CAMERA, from_cues, from_true_faces, overlap, perfect_cues, posed, stage, two_touching_boxes
 
 from volparts import Camera, VolpartsError
-from volparts.cues import View
 from volparts.evaluation import true_faces
-from volparts.evaluation.metrics import box_iou, projected_box
-from volparts.pipeline import interpret
+from volparts.evaluation.matching import box_iou, projected_box
 from volparts.recover import Choice
 from volparts.recover.verdict import UNCORRECTED, Contender, log_probabilities, verdict_features
 from volparts.synthetic.things import ROD, solid, turn, vector
@@ -41,7 +39,7 @@ def test_a_pan_whose_thin_side_was_missed_gives_one_part_of_its_size(shipped):
     scene = stage(pan)
     cues = perfect_cues(scene)
     cues = cues._replace(superpixels=(cues.superpixels > 0).long(), crease=cues.crease / 4)
-    (part,) = interpret(View(scene.image, CAMERA), cues, CAMERA, doubting(shipped)).scene.parts
+    (part,) = from_cues(scene, cues, doubting(shipped)).scene.parts
     assert part.volume in ("cylinder", "tapered_cylinder")
     assert box_iou(projected_box(pan[0], part.solid, CAMERA), projected_box(*pan, CAMERA)) > 0.85
 
@@ -52,8 +50,8 @@ def test_a_face_split_in_two_is_still_one_face_of_one_box(shipped):
     cues, top, left = perfect_cues(scene), true_faces(scene.parts).masks[2], torch.arange(256) < 128
     line = top & ((torch.arange(256) - 127.5).abs() < 1)
     cues = cues._replace(superpixels=cues.superpixels + 50 * (top & left), crease=cues.crease.maximum(0.5 * line))
-    stages = interpret(View(scene.image, CAMERA), cues, CAMERA, shipped)
-    assert any((mask == top & left).all() for mask in stages.faces.masks)
+    stages = from_cues(scene, cues, shipped)
+    assert any((mask == top & left).all() for mask in stages.survey.looks[0].faces.masks)
     assert volumes(stages.scene) == ["cuboid"]
     assert overlap(stages.scene.parts[0], posed("cuboid")) > 0.85
 

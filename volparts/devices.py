@@ -5,12 +5,15 @@ import torch
 from volparts.errors import VolpartsError
 
 
-def choose_device(name: str | torch.device) -> torch.device:
+def choose_device(name: str | torch.device, process: int = 0) -> torch.device:
+    """The processes of one machine take its GPUs in turn."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and torch.cuda.is_available():
+        name = f"cuda:{process % torch.cuda.device_count()}"
     try:
         return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise VolpartsError(f"device {name} is not available: {str(error).splitlines()[0]}") from error
 
 

@@ -24,8 +24,13 @@ class Window(NamedTuple):
     box: tuple[int, int, int, int]  # left, top, right, bottom, in the photo
     side: float
 
+    @classmethod
+    def whole(cls, photo: Image.Image, side: float) -> "Window":
+        return cls((0, 0, *photo.size), side)
+
     def view(self, photo: Image.Image, camera: Camera) -> View:
-        return working_view(photo.crop(self.box), camera.cropped(*self.box), self.side)
+        part = photo if self.box == (0, 0, *photo.size) else photo.crop(self.box)
+        return working_view(part, camera.cropped(*self.box), self.side)
 
 
 class Plan(NamedTuple):

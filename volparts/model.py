@@ -1,47 +1,45 @@
 """The Python API: load a checkpoint, and call it on photos."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 import torch
+from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 
-from volparts.cues import ClassicCues, Cues, FrontEnd, LearnedCues, View
+from volparts.assembly import assemble
+from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
-from volparts.framing import Window, object_regions, plan_looks
 from volparts.geometry import Camera
 from volparts.io.checkpoints import Checkpoint, CueNetwork, load_checkpoint
 from volparts.io.files import path_digest
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.selections import read_selection
-from volparts.paths import CHECKPOINTS
-from volparts.pipeline import Stages, interpret
+from volparts.looking import Survey, survey
+from volparts.paths import checkpoint_folder
+from volparts.pipeline import interpret
 from volparts.scene import Scene
-from volparts.selection import Selection
+from volparts.settings import ADJUSTABLE
+from volparts.surfaces import label_photo
 
-BATCH = 8  # photos decoded and passed through the cue network at a time
-
-
-class Look(NamedTuple):
-    window: Window
-    view: View
-    cues: Cues
+BATCH = 16  # photos that pass through the tensor stages together
+BATCH_PIXELS = 40_000_000  # and how many of their pixels may be held at once
 
 
 class Analysis(NamedTuple):
     scene: Scene
-    looks: list[Stages]
+    survey: Survey  # all that led to it
 
 
 class Model:
     def __init__(self, checkpoint: Checkpoint, front_end: FrontEnd) -> None:
-        self.checkpoint, self.front_end = checkpoint, front_end
+        self.checkpoint, self.front_end, self.batch = checkpoint, front_end, BATCH
 
     @overload
     def __call__(
@@ -70,55 +68,52 @@ class Model:
         cameras = camera if isinstance(camera, list | tuple) else [camera] * len(photos)
         if len(cameras) != len(photos):
             raise VolpartsError(f"{len(cameras)} cameras were given for {len(photos)} photos")
-        scenes = []
-        for first in range(0, len(photos), BATCH):
-            batch = zip(photos[first : first + BATCH], cameras[first : first + BATCH], strict=True)
-            opened = [_seen_by(open_photo(photo, channels), camera) for photo, camera in batch]
-            scenes += [analysis.scene for analysis in self.analyse(opened, **only)]
-        return scenes
+        opened = (_seen_by(open_photo(photo, channels), own) for photo, own in zip(photos, cameras, strict=True))
+        return [analysis.scene for batch in batches(opened) for analysis in self.analyse(batch, **only)]
 
     def analyse(self, photos: Sequence[Photo], **only: Any) -> list[Analysis]:
-        """The scenes, with all that led to them."""
-        side = self.checkpoint.settings.side
-        selections = [read_selection(photo.image.size, **only) for photo in photos]
-        windows = [
-            selection.window(side) if selection and selection.bounds else Window((0, 0, *photo.image.size), side)
-            for photo, selection in zip(photos, selections, strict=True)
-        ]
-        firsts = self._look(photos, windows)
-        return [self._analyse(*arguments) for arguments in zip(photos, selections, firsts, strict=True)]
+        """The scenes, with all that led to them. Running out of GPU memory halves the batch from then on."""
+        analyses: list[Analysis] = []
+        while batch := photos[len(analyses) : len(analyses) + self.batch]:
+            try:
+                selections = [read_selection(photo.image.size, **only) for photo in batch]
+                analyses += self.conclude(batch, survey(batch, selections, self.front_end, self.checkpoint.settings))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.batch = len(batch) // 2
+        return analyses
 
-    def _analyse(self, photo: Photo, selection: Selection | None, first: Look) -> Analysis:
-        settings, objects = self.checkpoint.settings, object_regions(first.cues)
-        if not self.front_end.knows_objects or not settings.largest_side or (selection and selection.bounds):
-            objects *= 0
-        elif not objects.any() and math.prod(photo.image.size) > (2 * settings.largest_side) ** 2:
-            # A large photo may hold objects too small for the first look to notice at all.
-            (first,) = self._look([photo], [first.window._replace(side=settings.largest_side)])
-            objects = object_regions(first.cues)
-        if selection:
-            objects *= np.isin(objects, objects[selection.in_view(first.window, photo.camera).mask.numpy()])
-        plans = plan_looks(objects, first.view, photo.camera, settings.side, settings.largest_side)
-        windows = [plan.window for plan in plans if plan.window]
-        closer = iter(self._look([photo] * len(windows), windows))
+    def conclude(self, photos: Sequence[Photo], surveys: list[Survey]) -> list[Analysis]:
+        interpret([look for own in surveys for look in own.looks], self.checkpoint)
+        vocabulary, analyses = self.checkpoint.shapes.labels.vocabulary, []
+        for photo, own in zip(photos, surveys, strict=True):
+            parts = [part for part in own.parts() if part.probability >= self.checkpoint.settings.threshold]
+            scene = Scene(parts, photo.camera, {part.volume: vocabulary[part.volume] for part in parts}, photo.file)
+            scene.path_digest = photo.file and path_digest(photo.file)
+            scene.dropped_groups = sum(look.dropped_groups for look in own.looks)
+            analyses.append(Analysis(assemble(scene), own))
+        return analyses
 
-        analysis = Analysis(Scene([], photo.camera, {}, photo.file, photo.file and path_digest(photo.file)), [])
-        for plan in plans:
-            window, view, cues = next(closer) if plan.window else first
-            focus = selection.in_view(window, photo.camera) if selection else None
-            analysis.looks.append(interpret(view, cues, photo.camera, self.checkpoint, focus=focus))
-            found = analysis.looks[-1].scene
-            for part in found.parts:
-                if plan.answers_for(part, first.view):
-                    analysis.scene.parts.append(part)
-                    analysis.scene.volumes[part.volume] = found.volumes[part.volume]
-            analysis.scene.dropped_groups += found.dropped_groups
-        analysis.scene.parts.sort(key=lambda part: -part.probability)
-        return analysis
+    def surfaces(
+        self, photo: PhotoLike, camera: Camera | None = None, channels: str = "rgb"
+    ) -> UInt8[np.ndarray, "h w"]:
+        """Each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
+        if self.checkpoint.surfaces is None:
+            raise VolpartsError("this checkpoint has no surface labeller: add one with `volparts train task=surfaces`")
+        opened = _seen_by(open_photo(photo, channels), camera)
+        return label_photo(opened.image, opened.camera, self.front_end, self.checkpoint.surfaces)
 
-    def _look(self, photos: Sequence[Photo], windows: list[Window]) -> list[Look]:
-        views = [window.view(photo.image, photo.camera) for photo, window in zip(photos, windows, strict=True)]
-        return list(map(Look, windows, views, self.front_end(views)))
+
+def batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
+    batch: list[Photo] = []
+    for photo in photos:
+        batch.append(photo)
+        if len(batch) == BATCH or sum(math.prod(own.image.size) for own in batch) > BATCH_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def load(
@@ -133,18 +128,15 @@ def load(
 
     `settings` replace the checkpoint's own, such as `threshold` and `tolerance`.
     """
-    if cues not in (None, "learned", "classic"):
-        raise VolpartsError(f"cues must be learned or classic, not {cues}")
-    device = choose_device(device)
-    folder = CHECKPOINTS / (cues or "learned") if checkpoint is None else Path(checkpoint).expanduser()
+    folder, device = checkpoint_folder(checkpoint, cues), choose_device(device)
     loaded = load_checkpoint(folder)
     trained_with = "learned" if loaded.cue_network else "classic"
     if cues not in (None, trained_with):
         raise VolpartsError(f"{folder} was trained with cues={trained_with}, so it cannot run with cues={cues}")
-    if "T" in settings:
-        raise VolpartsError("T is fixed when a checkpoint is trained")
+    if unknown := set(settings) - set(ADJUSTABLE):
+        raise VolpartsError(f"{min(unknown)} cannot be set on a trained model; choose from {', '.join(ADJUSTABLE)}")
     loaded.settings = replace(loaded.settings, **settings)
-    return Model(loaded, front_end_for(loaded.cue_network, backbone, device))
+    return Model(loaded.to(device), front_end_for(loaded.cue_network, backbone, device))
 
 
 def front_end_for(network: CueNetwork | None, backbone: str | Path | None, device: torch.device) -> FrontEnd:

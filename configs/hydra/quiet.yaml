@@ -1,7 +1,6 @@
 # Sweeps write only their jobs' own folders under `output`, with no logs or config dumps beside them.
 output_subdir: null
 sweep:
-  dir: ${output}
   subdir: .
 job_logging:
   root:

@@ -1,4 +1,4 @@
-# The paper's volumes and six rarer ones. The cue network learns from these, so that it serves other vocabularies.
+# The paper's volumes and six more. The cue network learns from these, so that it serves other vocabularies.
 cuboid:
   section: square
   size: {x: [0.15, 1], y: [0.15, 1], z: [0.15, 1]}
@@ -34,32 +34,26 @@ cone:
   section: circle
   size: {x: 1, y: x, z: [0.6, 2.5]}
   taper: [0.9, 0.98]
-  weight: 0.08
 
 wedge:
   section: [[1, -0.667], [0, 1.333], [-1, -0.667]]
   size: {x: 1, y: [0.4, 1.2], z: [0.4, 2.5]}
-  weight: 0.08
 
 hexagonal_prism:
   section: [[1, 0], [0.5, 1], [-0.5, 1], [-1, 0], [-0.5, -1], [0.5, -1]]
   size: {x: 1, y: 0.866, z: [0.3, 3]}
-  weight: 0.08
 
 tapered_cuboid:
   section: square
   size: {x: [0.5, 1], y: [0.5, 1], z: [0.5, 2]}
   taper: [0.25, 0.7]
-  weight: 0.08
 
 bent_cylinder:
   section: circle
   size: {x: [0.18, 0.4], y: x, z: 1}
   bend: [0.7, 2]
-  weight: 0.08
 
 bent_cuboid:
   section: square
   size: {x: [0.15, 0.35], y: [0.15, 0.5], z: 1}
   bend: [0.7, 2]
-  weight: 0.08

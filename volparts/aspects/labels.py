@@ -105,9 +105,14 @@ class Labels:
 
     def matching(self, volume: Volume, visible: tuple[int, ...], faces: tuple[int, ...]) -> list[int]:
         """The labels that show these faces among these visible surfaces, however they touch."""
-        wanted = canonical(volume, Label(volume.name, visible, (), faces))
-        return [
-            index
-            for index, label in enumerate(self.of_order(len(faces)))
-            if label.volume == volume.name and canonical(volume, label._replace(touching=())) == wanted
-        ]
+        return self._untouching.get(canonical(volume, Label(volume.name, visible, (), faces)), [])
+
+    def of_volume(self, volume: Volume, order: int) -> list[int]:
+        return [index for index, label in enumerate(self.of_order(order)) if label.volume == volume.name]
+
+    @cached_property
+    def _untouching(self) -> dict[Label, list[int]]:
+        found: dict[Label, list[int]] = {}
+        for label, index in self._indices.items():
+            found.setdefault(canonical(self.vocabulary[label.volume], label._replace(touching=())), []).append(index)
+        return found

@@ -1,5 +1,6 @@
 """Faces as a camera sees them, whether rendered or found in a photo."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ class FaceViews(NamedTuple):
     contours: Complex[Tensor, "*n points"]
     interior: Complex[Tensor, "*n samples"]
     normals: Float[Tensor, "*n samples 3"]  # at the interior points
+
+    @classmethod
+    def cat(cls, batches: Sequence["FaceViews"]) -> "FaceViews":
+        return cls(*map(torch.cat, zip(*batches, strict=True)))
 
     def select(self, index: Any) -> "FaceViews":
         return FaceViews(*(field[index] for field in self))

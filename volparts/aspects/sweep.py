@@ -38,7 +38,7 @@ def sweep_volume(volume: Volume, count: int, rasterize: Rasterizer, device: torc
         for first in progress(range(0, count, batch), f"Rendering views of {volume.name}")
     ]
     _, shares, adjacent, faces = zip(*batches, strict=True)
-    return Sweep(solids, torch.cat(shares), torch.cat(adjacent), FaceViews(*map(torch.cat, zip(*faces, strict=True))))
+    return Sweep(solids, torch.cat(shares), torch.cat(adjacent), FaceViews.cat(faces))
 
 
 def _sample(volume: Volume, count: int, seed: int) -> Solids:

@@ -16,24 +16,29 @@ from volparts.vocabulary import Vocabulary
 
 def build_spaces(
     vocabulary: Vocabulary, sweeps: dict[str, Sweep], T: int, components: int, entries: int
-) -> tuple[Labels, Spaces]:
+) -> tuple[Labels, list[Spaces]]:
+    """The labels, and their spaces by order, on the sweeps' device."""
     aspects = [aspects_seen(volume, sweeps[name].shares, sweeps[name].adjacent) for name, volume in vocabulary.items()]
     labels = Labels.discover(vocabulary, aspects)
     examples = defaultdict(list)
     for views in aspects:
+        named = {aspect: [(labels.index(label), label.faces) for label in choices(aspect)] for aspect in set(views)}
         for view, aspect in enumerate(views):
-            for label in choices(aspect):
-                examples[len(label.faces), labels.index(label)].append((view, *label.faces))
+            for index, faces in named[aspect]:
+                examples[len(faces), index].append((view, *faces))
     return labels, [
-        [
-            _space(sweeps[label.volume], torch.tensor(examples[order, index][:entries]), T, components)
-            for index, label in enumerate(same_order)
-        ]
+        Spaces(
+            [
+                _space(sweeps[label.volume], torch.tensor(examples[order, index][:entries]), T, components)
+                for index, label in enumerate(same_order)
+            ]
+        )
         for order, same_order in enumerate(labels.by_order, 1)
     ]
 
 
 def _space(sweep: Sweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
+    examples = examples.to(sweep.shares.device)
     views, surfaces = examples[:, 0], examples[:, 1:]
     # One x axis is enough here, because a query tries them all.
     found = signatures(sweep.faces.select((views[:, None], surfaces)), T, turns=1)

@@ -1,25 +1,124 @@
-"""Exact nearest neighbours, in blocks small enough to stay in the cache."""
+"""Exact nearest neighbours in many spaces at once.
 
+ASVs fill only about five of their dimensions, so entries are grouped in compact leaves, and a query measures only the
+leaves that could beat its nearest one. Those (query, leaf) pairs are tiled into small matrix products.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
-BLOCK = 2**19  # distances held at once
-
-
-@torch.no_grad()
-def nearest(queries: Float[Tensor, "q d"], entries: Float[Tensor, "e d"], k: int = 1) -> Int[Tensor, "q k"]:
-    lengths = entries.square().sum(1)
-    found = []
-    for block in queries.split(max(BLOCK // len(entries), 1)):
-        ranks = torch.addmm(lengths, block, entries.T, alpha=-2)  # a query's own length does not change its order
-        found.append(ranks.min(1, keepdim=True).indices if k == 1 else ranks.topk(k, largest=False).indices)
-    return torch.cat(found)
+LEAF = 64  # entries
+TILE = 32  # queries that meet a leaf together
+FAR = 1e9  # the squared distance of padding
+SLACK = 1e-3  # covers the rounding of the bounds
+BLOCK, DEVICE_BLOCK = 2**18, 2**26  # distances held at once; on a CPU they should fit in the cache
 
 
-def best_rows(owner: Int[Tensor, " q"], costs: Float[Tensor, " q"]) -> Int[Tensor, " n"]:
-    """The cheapest row of each owner. Owners run from 0 without gaps."""
-    order = costs.argsort(stable=True)
-    order = order[owner[order].argsort(stable=True)]
-    counts = torch.bincount(owner)
-    return order[counts.cumsum(0) - counts]
+class Tree(NamedTuple):
+    # Vectors are lifted so that one product with a lifted query gives their squared distance.
+    leaves: Float[Tensor, "spaces*leaves d+2 LEAF"]
+    centres: Float[Tensor, "spaces d+2 leaves"]
+    radii: Float[Tensor, "spaces leaves"]
+    entries: Int[Tensor, "spaces*leaves LEAF"]  # numbered through all the spaces
+
+    @classmethod
+    def of(cls, spaces: Sequence[Float[Tensor, "e d"]]) -> "Tree":
+        points = torch.cat(list(spaces)).detach().float()
+        firsts, array = np.cumsum([0, *map(len, spaces)]), points.cpu().numpy()
+        members = [torch.from_numpy(_split(array, np.arange(a, b))) for a, b in itertools.pairwise(firsts)]
+        entries = pad_sequence(members, batch_first=True, padding_value=-1).to(points.device)
+        real, held = entries >= 0, points[entries]
+        centres = (held * real[..., None]).sum(2) / real.sum(2, keepdim=True).clamp_min(1)
+        radii = ((held - centres[:, :, None]).norm(dim=3) * real).amax(2)
+        entries = torch.where(real, entries, entries[:, :1, :1])
+        return cls(_lift(held, real).flatten(0, 1), _lift(centres, real[..., 0]), radii, entries.flatten(0, 1))
+
+    @torch.no_grad()
+    def nearest(self, queries: Float[Tensor, "spaces q d"], k: int = 1) -> Int[Tensor, "spaces q k"]:
+        """The nearest first. A space of fewer than k entries repeats one."""
+        rows = max(8 * self._block // self.radii.numel(), 1)
+        return torch.cat([self._nearest(block.float(), k) for block in queries.split(rows, 1)], 1)
+
+    def only(self, space: int) -> "Tree":
+        own, leaves = slice(space, space + 1), slice(space * self.radii.shape[1], (space + 1) * self.radii.shape[1])
+        return Tree(self.leaves[leaves], self.centres[own], self.radii[own], self.entries[leaves])
+
+    @property
+    def _block(self) -> int:
+        return BLOCK if self.radii.is_cpu else DEVICE_BLOCK
+
+    def _nearest(self, queries: Float[Tensor, "spaces q d"], k: int) -> Int[Tensor, "spaces q k"]:
+        (spaces, count, _), leaves = queries.shape, self.radii.shape[1]
+        lifted = functional.pad(torch.cat([queries, queries.square().sum(2, keepdim=True)], 2), (0, 1), value=1)
+        to_centres = (self.centres.mT @ lifted.mT).clamp_min_(0).sqrt_()
+        lifted, rows = lifted.flatten(0, 1), torch.arange(spaces * count, device=queries.device)
+
+        # Distances are positive floats, which order like their bits, so the low bits can carry the leaf's number.
+        mask = 2 ** leaves.bit_length() - 1
+        numbers = torch.arange(leaves, dtype=torch.int32, device=rows.device)[:, None]
+        home = (to_centres.view(torch.int32) & ~mask | numbers).amin(1).flatten() & mask
+        first = rows // count * leaves
+        reach = self._scan(lifted, rows, first + home, lambda d: d.amin(1) if k == 1 else d.kthvalue(k, 1).values)
+        reach = reach.clamp_min(0).sqrt().view(spaces, 1, count) + SLACK
+        leaf, query = (to_centres.sub_(self.radii[..., None]) <= reach).flatten(0, 1).nonzero().T
+        query = query + leaf // leaves * count
+        least = self._scan(lifted, query, leaf, lambda squared: squared.amin(1))
+
+        # The k nearest entries lie in the k leaves with the nearest entries.
+        if k == 1:
+            keys = least.clamp_min(0).view(torch.int32).long() << 32 | leaf
+            best = first.scatter_reduce(0, query, keys, "amin", include_self=False).int()[:, None]
+        else:
+            table = least.new_full((len(rows), leaves), FAR).index_put_((query, leaf % leaves), least)
+            best = first[:, None] + table.topk(min(k, leaves), largest=False).indices
+        squared = self._scan(lifted, rows.repeat_interleave(best.shape[1]), best.flatten(), lambda d: d.mT)
+        squared = squared.view(len(rows), -1)
+        place = squared.min(1, keepdim=True).indices if k == 1 else squared.topk(k, largest=False).indices
+        return self.entries[best.gather(1, place // LEAF), place % LEAF].view(spaces, count, k)
+
+    def _scan(
+        self,
+        lifted: Float[Tensor, "q d+2"],
+        query: Int[Tensor, " pairs"],
+        leaf: Int[Tensor, " pairs"],
+        reduce: Callable[[Float[Tensor, "tiles LEAF TILE"]], Float[Tensor, "tiles TILE ..."]],
+    ) -> Float[Tensor, "pairs ..."]:
+        """The squared distances from each pair's query to the entries of its leaf, reduced."""
+        leaf, order = leaf.int().sort(stable=True)
+        counts = leaf.bincount()
+        tiles = (counts + TILE - 1) // TILE
+        padding = tiles * TILE - counts
+        slot = torch.empty_like(order)
+        slot[order] = torch.arange(len(leaf), device=leaf.device) + (padding.cumsum(0) - padding)[leaf]
+        owner = torch.repeat_interleave(tiles)
+        asking = query.new_zeros(len(owner) * TILE).index_put_((slot,), query)
+        found = [
+            reduce(self.leaves.index_select(0, own).mT @ lifted.index_select(0, rows).view(len(own), TILE, -1).mT)
+            for own, rows in zip(
+                owner.split(self._block // (LEAF * TILE)), asking.split(self._block // LEAF), strict=True
+            )
+        ]
+        return torch.cat(found).flatten(0, 1).index_select(0, slot)
+
+
+def _split(points: Float[np.ndarray, "n d"], members: Int[np.ndarray, " m"]) -> Int[np.ndarray, "leaves LEAF"]:
+    """Halve along the principal axis until the pieces are leaves. The last is padded with -1."""
+    if len(members) <= LEAF:
+        return np.concatenate([members, np.full(LEAF - len(members), -1)])[None]
+    centred = points[members] - points[members].mean(0)
+    members = members[np.argsort(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1])]
+    half = -(-len(members) // (2 * LEAF)) * LEAF
+    return np.concatenate([_split(points, members[:half]), _split(points, members[half:])])
+
+
+def _lift(points: Float[Tensor, "*b n d"], real: Tensor) -> Float[Tensor, "*b d+2 n"]:
+    lengths = torch.where(real, points.square().sum(-1), FAR)[..., None]
+    return torch.cat([-2 * points, torch.ones_like(lengths), lengths], -1).mT.contiguous()

@@ -26,6 +26,9 @@ class Signatures(NamedTuple):
     def select(self, index: Any) -> "Signatures":
         return Signatures(*(field[index] for field in self))
 
+    def to(self, device: torch.device) -> "Signatures":
+        return Signatures(*(field.to(device) for field in self))
+
 
 def lift(points: Complex[Tensor, "*n"]) -> Float[Tensor, "*n 3"]:
     return torch.stack([points.real, points.imag, torch.ones_like(points.real)], -1)

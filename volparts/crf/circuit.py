@@ -32,6 +32,9 @@ class Circuit(NamedTuple):
         depths, kept = torch.cat([c.depths for c in circuits]), torch.cat([c.kept for c in circuits])
         return cls(torch.cat(terms), depths, torch.cat(roots), kept)
 
+    def to(self, device: torch.device) -> "Circuit":
+        return Circuit(*(field.to(device) for field in self))
+
 
 def compile_circuit(
     groups: list[list[int]], conflicts: Bool[Tensor, "n n"], promise: Float[Tensor, " groups"], budget: int

@@ -1,9 +1,14 @@
-"""The features that the potentials see, for each group of faces and each label that it might take."""
+"""The features that the potentials see, for each group of faces and each label that it might take.
+
+Their columns follow layout.py.
+"""
 
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
@@ -11,15 +16,21 @@ from torch import Tensor
 from volparts.aspects import FaceViews
 from volparts.asv import Match, Spaces, signatures
 from volparts.crf.graph import NEAR, FaceGraph
+from volparts.crf.layout import LABEL_LAYOUT, columns
 from volparts.cues import Cues, sample
 from volparts.faces import Hypotheses
 from volparts.geometry import Camera
 from volparts.geometry.contours import area, as_complex, outward_normals, radius, turning
 
 STEP = 3.0  # pixels from a contour at which its inside and outside are read
-CLIQUE_FEATURES = {1: 23, 2: 14, 3: 2}  # by order
-OUTLINE_FEATURES = 12
-LABEL_FEATURES = 19
+MATCHES = 8192  # of a group with a label, held at once
+
+
+class Observation(NamedTuple):
+    faces: Hypotheses
+    graph: FaceGraph
+    cues: Cues
+    camera: Camera
 
 
 class Cliques(NamedTuple):
@@ -37,6 +48,9 @@ class Evidence(NamedTuple):
     singles: Cliques
     pairs: Cliques
     triples: Cliques
+
+    def to(self, device: torch.device) -> "Evidence":
+        return Evidence(*(Cliques(*(field.to(device) for field in cliques)) for cliques in self))
 
     @classmethod
     def cat(cls, graphs: Sequence["Evidence"]) -> "Evidence":
@@ -71,16 +85,20 @@ def read_cues(faces: Hypotheses, cues: Cues) -> Readings:
     framed = (cycles.real < 1) | (cycles.imag < 1) | (cycles.real > width - 2) | (cycles.imag > height - 2)
     boundary, crease = sample(torch.stack([cues.boundary, cues.crease]), cycles)
     hidden, beyond = sample(cues.hidden[None], cycles - step / 2)[0], sample(cues.foreground[None], cycles + step)[0]
-    within = sample(torch.stack([cues.boundary, cues.crease, cues.foreground]), faces.interiors().to(cycles))
-    return Readings(boundary, crease, hidden, framed.to(boundary), beyond, within, faces.masks.sum((1, 2)).to(boundary))
+    within = sample(torch.stack([cues.boundary, cues.crease, cues.foreground]), faces.interiors.to(cycles))
+    return Readings(boundary, crease, hidden, framed.to(boundary), beyond, within, faces.areas.to(boundary))
 
 
-def gather_evidence(
-    faces: Hypotheses, graph: FaceGraph, cues: Cues, camera: Camera, spaces: Spaces, T: int
-) -> Evidence:
-    """Differentiable in the hypotheses' contours."""
-    readings, views = read_cues(faces, cues), faces.views(cues, camera)
-    singles, pairs, triples = graph.groups
+def gather_evidence(photos: Sequence[Observation], spaces: list[Spaces], T: int) -> list[Evidence]:
+    """Differentiable in the hypotheses' contours. All photos search the ASV spaces together."""
+    views = [faces.views(cues, camera) for faces, _, cues, camera in photos]
+    labels = [_label_features(photos, views, order, own, T) for order, own in enumerate(spaces, 1)]
+    return [_evidence(*arguments) for arguments in zip(photos, views, zip(*labels, strict=True), strict=True)]
+
+
+def _evidence(photo: Observation, views: FaceViews, labels: Sequence[Tensor]) -> Evidence:
+    faces, graph, cues, camera = photo
+    readings, (singles, pairs, triples) = read_cues(faces, cues), graph.groups
     features = [
         _face_features(faces, readings, views, cues),
         _pair_features(faces, readings, views, graph),
@@ -88,16 +106,8 @@ def gather_evidence(
     ]
     inner_pairs = [singles[:, :0], torch.arange(len(pairs))[:, None], graph.links]
     slots = torch.arange(len(graph.promise)).split([len(singles), len(pairs), len(triples)])
-    orders = []
-    for index, groups in enumerate(graph.groups):
-        labels = readings.area.new_zeros(len(groups), len(spaces[index]), LABEL_FEATURES)
-        if labels.numel():
-            query = signatures(views.select(groups), T)
-            matches = [space.to(labels).match(query, bool(cues.normals.any())) for space in spaces[index]]
-            labels = _label_features(Match(*map(torch.stack, zip(*matches, strict=True))), cues, camera)
-        outline = _outline_features(groups, faces, readings, graph, camera)
-        orders.append(Cliques(slots[index], groups, inner_pairs[index], features[index], outline, labels))
-    return Evidence(*orders)
+    outlines = [_outline_features(groups, faces, readings, graph, camera) for groups in graph.groups]
+    return Evidence(*map(Cliques, slots, graph.groups, inner_pairs, features, outlines, labels))
 
 
 def _soft_log(values: Tensor) -> Tensor:
@@ -107,11 +117,12 @@ def _soft_log(values: Tensor) -> Tensor:
 def _face_features(faces: Hypotheses, readings: Readings, views: FaceViews, cues: Cues) -> Float[Tensor, "n f"]:
     edges = readings.boundary + readings.crease
     # Edges across the face, in units of its own width; those on its rim are left out.
-    core = -torch.nn.functional.max_pool2d(-faces.masks[:, ::2, ::2].float(), 3, 1, 1).flatten(1)
+    halved = faces.masks[:, ::2, ::2].numpy().astype(np.uint8)
+    core = torch.from_numpy(np.stack([cv2.erode(mask, np.ones((3, 3), np.uint8)).ravel() for mask in halved])).float()
     across = core @ torch.stack([cues.boundary, cues.crease])[:, ::2, ::2].flatten(1).T
     turns = [turning(faces.cycles, reach) / reach for reach in (1, 4)]
     centred = faces.contours - faces.contours.mean(1, keepdim=True)
-    columns = [
+    features = [
         # Boundary strength
         *(reading.mean(1) for reading in (readings.boundary, readings.crease, readings.hidden, readings.framed)),
         *edges.sort(1).values[:, [3, 16]].T,
@@ -132,8 +143,10 @@ def _face_features(faces: Hypotheses, readings: Readings, views: FaceViews, cues
         views.normals.norm(dim=2).mean(1),
         views.normals[..., 2].mean(1),
         *_soft_log(torch.linalg.svdvals(views.normals[..., :2] - views.normals[..., :2].mean(1, keepdim=True)).T / 10),
+        # The qualitative surface labels within it, where they were asked for
+        *(torch.zeros(6, len(edges)) if cues.surfaces is None else sample(cues.surfaces, faces.interiors).mean(2)),
     ]
-    return torch.stack([column.to(edges) for column in columns], 1)
+    return torch.stack([column.to(edges) for column in features], 1)
 
 
 def _pair_features(faces: Hypotheses, readings: Readings, views: FaceViews, graph: FaceGraph) -> Float[Tensor, "p f"]:
@@ -156,7 +169,7 @@ def _pair_features(faces: Hypotheses, readings: Readings, views: FaceViews, grap
     apart = views.interior.mean(1)[pairs].diff(dim=1)[:, 0]
     spread = as_complex(directions.diff(dim=1)[:, 0]) * apart.conj() / (apart.abs() + 1e-6)
     along = [readings.boundary[pairs], readings.crease[pairs], readings.hidden[pairs], opposed, distances.log1p()]
-    columns = [
+    features = [
         *((weights * values).sum((1, 2)) for values in along),
         *((shared * values).amax((1, 2)) for values in along[:2]),
         *shared.mean(2).sort(1).values.T,
@@ -166,7 +179,7 @@ def _pair_features(faces: Hypotheses, readings: Readings, views: FaceViews, grap
         spread.real,
         spread.imag.abs(),
     ]
-    return torch.stack(columns, 1)
+    return torch.stack(features, 1)
 
 
 def _triple_features(graph: FaceGraph) -> Float[Tensor, "t f"]:
@@ -188,7 +201,7 @@ def _outline_features(
     along = [readings.boundary, readings.crease, readings.hidden, readings.framed, readings.beyond, unsupported]
     along.append(readings.beyond * (1 - readings.boundary))  # the object goes on past the outline
     areas = readings.area[groups]
-    columns = [
+    features = [
         *((weights * values[groups]).sum((1, 2)) for values in along),
         (readings.within[2].mean(1)[groups] * areas).sum(1) / areas.sum(1),
         areas.sum(1).log(),
@@ -196,20 +209,31 @@ def _outline_features(
         _soft_log(faces.deviation[groups].amax(1)).to(areas),
         torch.full_like(areas[:, 0], camera.source == "default"),  # perspective then says little about shape
     ]
-    return torch.stack(columns, 1)
+    return torch.stack(features, 1)
 
 
-def _label_features(matches: Match, cues: Cues, camera: Camera) -> Float[Tensor, "g labels f"]:
-    """`matches` is stacked over labels. Distance sets are pooled to a width that does not depend on T."""
-    ordered = matches.distance_set.flatten(2).sort(2).values
+def _label_features(
+    photos: Sequence[Observation], views: list[FaceViews], order: int, spaces: Spaces, T: int
+) -> list[Float[Tensor, "g labels f"]]:
+    """Distance sets are pooled to a width that does not depend on T."""
+    groups = [photo.graph.groups[order - 1] for photo in photos]
+    counts, together = list(map(len, groups)), FaceViews.cat(list(map(FaceViews.select, views, groups)))
+    if not sum(counts) * len(spaces):
+        return [together.normals.new_zeros(count, len(spaces), len(columns(LABEL_LAYOUT))) for count in counts]
+    chunks = torch.arange(sum(counts)).split(max(MATCHES // len(spaces), 1))
+    pooled = [_pooled(spaces.match(signatures(together.select(chunk), T))) for chunk in chunks]
+    features, rays = (torch.cat(pieces, 1).cpu().transpose(0, 1).split(counts) for pieces in zip(*pooled, strict=True))
+    found = []
+    for (_, _, cues, camera), own, missing in zip(photos, features, rays, strict=True):
+        foreground = sample(cues.foreground[None], as_complex(camera.project(missing)))[0]
+        found.append(torch.cat([own, own[..., -2:] * foreground], 2))
+    return found
+
+
+def _pooled(match: Match) -> tuple[Float[Tensor, "labels g f"], Float[Tensor, "labels g 2 3"]]:
+    ordered = match.distance_set.flatten(2).sort(2).values
     quantiles = ordered[..., [int(share * (ordered.shape[2] - 1)) for share in (0.25, 0.5, 0.9, 1)]]
-    per_face = matches.distance_set.mean(3)
-    distances = [matches.distance[..., None], quantiles, per_face.amin(2, True), per_face.amax(2, True)]
-    foreground = sample(cues.foreground[None], as_complex(camera.project(matches.missing_rays)))[0]
-    columns = [
-        _soft_log(torch.cat([*distances, matches.misfit, matches.blended_misfit], 2)),
-        matches.shape,
-        matches.missing_shares,
-        matches.missing_shares * foreground,
-    ]
-    return torch.cat(columns, 2).transpose(0, 1)
+    per_face = match.distance_set.mean(3)
+    distances = [match.distance[..., None], quantiles, per_face.amin(2, True), per_face.amax(2, True)]
+    misfits = _soft_log(torch.cat([*distances, match.misfit, match.blended_misfit], 2))
+    return torch.cat([misfits, match.shape, match.missing_shares], 2), match.missing_rays

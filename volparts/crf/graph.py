@@ -20,6 +20,7 @@ GROUPS_PER_FACE = 3  # pairs kept, and triples, for each hypothesis
 
 
 class FaceGraph(NamedTuple):
+    shared: Float[Tensor, "n n"]  # pixels in common
     conflicts: Bool[Tensor, "n n"]  # the selection edges
     gaps: Float[Tensor, "n n points"]  # pixels from each point of the first cycle to the second face
     # The groups of faces that could be a part: single faces, relational nodes, and linked relational nodes.
@@ -46,7 +47,7 @@ def overlaps(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Flo
     return torch.from_numpy(np.bitwise_count(a[:, None] & b).sum(2, np.int32)).float()
 
 
-def build_graph(faces: Hypotheses, cues: Cues) -> FaceGraph:
+def build_graph(faces: Hypotheses, cues: Cues, largest_group: int = 3) -> FaceGraph:
     count, shared = len(faces.scores), overlaps(faces.masks, faces.masks)
     conflicts = shared > COMPETING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None])
     gaps = _gaps(faces)
@@ -64,7 +65,8 @@ def build_graph(faces: Hypotheses, cues: Cues) -> FaceGraph:
         return faces.scores[groups].amin(1) * links
 
     def strongest(groups: Int[Tensor, "g k"]) -> Int[Tensor, "m k"]:
-        return groups[promise(groups).argsort(descending=True, stable=True)[: GROUPS_PER_FACE * count]]
+        most = GROUPS_PER_FACE * count * (groups.shape[1] <= largest_group)
+        return groups[promise(groups).argsort(descending=True, stable=True)[:most]]
 
     pairs = strongest((joined > JOINED).triu().nonzero())
     pair_index = torch.full((count, count), -1)
@@ -74,7 +76,7 @@ def build_graph(faces: Hypotheses, cues: Cues) -> FaceGraph:
     triples = strongest(chains.sort(1).values.unique(dim=0))
     links = torch.stack([pair_index[triples[:, a], triples[:, b]] for a, b in itertools.combinations(range(3), 2)], 1)
     groups = (torch.arange(count)[:, None], pairs, triples)
-    return FaceGraph(conflicts, gaps, groups, links, torch.cat([promise(same_order) for same_order in groups]))
+    return FaceGraph(shared, conflicts, gaps, groups, links, torch.cat([promise(same_order) for same_order in groups]))
 
 
 def _gaps(faces: Hypotheses) -> Float[Tensor, "n n points"]:

@@ -29,8 +29,8 @@ class Labelings:
             return torch.autograd.grad(total, scores)[0]
 
     @torch.no_grad()
-    def best(self) -> list[tuple[int, int]]:
-        """The (group, label) of each part in the most probable labeling."""
+    def best(self) -> Bool[Tensor, "groups labels"]:
+        """The candidates of the most probable labeling."""
         weights, labels = self.scores.max(1)
         values = self._values(weights, _maximum)
         node, group, a, b = self.circuit.terms.T
@@ -41,8 +41,10 @@ class Labelings:
             if term := winners.get(pending.pop()):
                 pending += term[1:]
                 if term[0] != NO_GROUP:
-                    parts.append((term[0], int(labels[term[0]])))
-        return sorted(parts)
+                    parts.append(term[0])
+        chosen = torch.zeros_like(self.scores, dtype=torch.bool)
+        chosen[parts, labels[parts]] = True
+        return chosen
 
     def log_likelihood(
         self, explains: Int[Tensor, "groups labels"], optional: Bool[Tensor, " parts"]

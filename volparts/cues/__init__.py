@@ -2,8 +2,6 @@
 
 from volparts.cues.classic import ClassicCues
 from volparts.cues.learned import LearnedCues
-from volparts.cues.maps import Cues, View, sample, working_view
+from volparts.cues.maps import Cues, FrontEnd, View, sample, working_view
 
 __all__ = ["ClassicCues", "Cues", "FrontEnd", "LearnedCues", "View", "sample", "working_view"]
-
-FrontEnd = ClassicCues | LearnedCues

@@ -11,7 +11,7 @@ from volparts.cues.maps import Cues, View
 
 
 class ClassicCues:
-    knows_objects = False  # its foreground is too rough to steer a closer look
+    knows_objects = False
 
     def __call__(self, views: Sequence[View]) -> list[Cues]:
         return [self._cues(view) for view in views]

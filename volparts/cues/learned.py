@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8
 from skimage.morphology import local_minima
 from skimage.segmentation import watershed
 from torch import Tensor
@@ -17,7 +17,9 @@ from volparts.cues.backbone import Backbone
 from volparts.cues.decoder import Decoder, Prediction
 from volparts.cues.maps import Cues, View
 from volparts.devices import mixed_precision
-from volparts.geometry import facing
+from volparts.geometry import Camera, facing
+
+PIXELS, DEVICE_PIXELS = 2 * 256**2, 64 * 256**2  # in one pass; on a CPU it should fit in the cache
 
 
 class LearnedCues:
@@ -34,26 +36,33 @@ class LearnedCues:
     def __call__(self, views: Sequence[View]) -> list[Cues]:
         """Pictures of one size pass through the networks together."""
         found: dict[int, Cues] = {}
-        for size in {view.camera.size for view in views}:
-            batch = [index for index, view in enumerate(views) if view.camera.size == size]
-            images = torch.from_numpy(np.stack([views[index].image for index in batch]))
-            images = images.to(self.device).permute(0, 3, 1, 2) / 255
-            tokens = self.backbone(images)
-            with mixed_precision(self.device):
-                prediction = self.decoder(images, tokens)
-            for row, index in enumerate(batch):
-                found[index] = _cues(Prediction(*(maps[row].cpu() for maps in prediction)), views[index])
+        for width, height in {view.camera.size for view in views}:
+            indices = [index for index, view in enumerate(views) if view.camera.size == (width, height)]
+            count = max((PIXELS if self.device.type == "cpu" else DEVICE_PIXELS) // (width * height), 1)
+            for batch in (indices[first : first + count] for first in range(0, len(indices), count)):
+                prediction = self.predict(torch.from_numpy(np.stack([views[index].image for index in batch])))
+                found |= zip(batch, _cues(prediction, [views[index].camera for index in batch]), strict=True)
         return [found[index] for index in range(len(views))]
 
+    @torch.no_grad()
+    def predict(self, pictures: UInt8[Tensor, "b h w 3"]) -> Prediction:
+        images = pictures.to(self.device).permute(0, 3, 1, 2) / 255
+        tokens = self.backbone(images)
+        with mixed_precision(self.device):
+            return self.decoder(images, tokens)
 
-def _cues(prediction: Prediction, view: View) -> Cues:
-    halved = torch.cat([prediction.masks, prediction.normals.flatten(0, 1)])
-    whole = functional.interpolate(halved[None], scale_factor=2, mode="bilinear")[0]
-    (boundary, crease), (foreground, hidden) = prediction.edges.sigmoid(), whole[:2].sigmoid()
-    to_camera = facing(view.camera.pixel_rays()).permute(2, 3, 0, 1)
-    normals, surface_normals = (to_camera * whole[2:].unflatten(0, (2, 1, 3))).sum(2)
-    basins = _basins(boundary + crease, normals * foreground, foreground)
-    return Cues(boundary, crease, foreground, hidden, normals, surface_normals, basins)
+
+def _cues(prediction: Prediction, cameras: list[Camera]) -> list[Cues]:
+    height, width = prediction.masks.shape[2:]
+    rays = torch.stack([camera.resized((width, height)).pixel_rays() for camera in cameras])
+    to_camera = facing(rays.to(prediction.masks.device)).permute(0, 3, 4, 1, 2).contiguous()
+    normals = (to_camera[:, None] * prediction.normals[:, :, None]).sum(3).flatten(1, 2)
+    whole = functional.interpolate(torch.cat([prediction.masks, normals], 1), scale_factor=2, mode="bilinear")
+    maps = torch.cat([prediction.edges.sigmoid(), whole[:, :2].sigmoid(), whole[:, 2:]], 1).cpu()
+    return [
+        Cues(own[0], own[1], own[2], own[3], own[4:7], own[7:], _basins(own[0] + own[1], own[4:7] * own[2], own[2]))
+        for own in maps
+    ]
 
 
 def _basins(
@@ -68,4 +77,6 @@ def _basins(
     dam = cv2.morphologyEx((foreground > 0.5).numpy().view(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     lowest = local_minima(terraces, connectivity=1) & (dam == 0)
     _, pits = cv2.connectedComponents(lowest.view(np.uint8), connectivity=4)
-    return torch.from_numpy(watershed(height, pits)).long()
+    # Most of the picture lies deep within a pit, and need not be flooded.
+    shore = cv2.dilate((~lowest).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+    return torch.from_numpy(np.where(shore, watershed(height, pits, mask=shore), pits)).long()

@@ -1,7 +1,8 @@
 """The picture that the front ends work on, and the maps that they return."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -29,10 +30,17 @@ class Cues(NamedTuple):
     normals: Float[Tensor, "3 h w"]  # of the abstract volume, in the camera's frame; zero where unknown
     surface_normals: Float[Tensor, "3 h w"]  # of the true surface
     superpixels: Int[Tensor, "h w"]
+    surfaces: Float[Tensor, "6 h w"] | None = None  # probabilities of the qualitative labels, for a CRF that uses them
 
     @property
     def edges(self) -> Float[Tensor, "h w"]:
         return (self.boundary + self.crease).clamp_max(1)
+
+
+class FrontEnd(Protocol):
+    knows_objects: bool  # whether its foreground is good enough to steer a closer look
+
+    def __call__(self, views: Sequence[View]) -> list[Cues]: ...
 
 
 def working_view(photo: Image.Image, camera: Camera, side: float) -> View:
@@ -40,7 +48,7 @@ def working_view(photo: Image.Image, camera: Camera, side: float) -> View:
     cells = side / CELL
     stretch = np.clip(photo.width / photo.height, 1 / 16, 16) ** 0.5
     size = CELL * max(round(cells * stretch), 1), CELL * max(round(cells / stretch), 1)
-    image, camera = np.array(photo.resize(size, Image.Resampling.BICUBIC)), camera.resized(size)
+    image, camera = np.array(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)), camera.resized(size)
     if camera.distortion:
         lens = np.array(camera.distortion)
         x, y = cv2.initUndistortRectifyMap(camera.K, lens, np.eye(3), camera.K, size, cv2.CV_32FC1)

@@ -1,4 +1,4 @@
-"""The faces that a rendered scene really shows."""
+"""The faces that a scene really shows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,11 +13,17 @@ from volparts.crf.graph import overlaps
 from volparts.faces.cycles import SMALLEST_FACE
 from volparts.synthetic import PartPixels
 
+SMALLEST_PART = 150  # pixels
+
 
 class TrueFaces(NamedTuple):
     masks: Bool[Tensor, "n h w"]  # what is visible of each
     part: Int[Tensor, " n"]
     surface: Int[Tensor, " n"]
+
+
+def is_clear(part: PartPixels) -> bool:
+    return bool(part.visible.sum() >= max(SMALLEST_PART, 0.5 * (part.surfaces >= 0).sum()))
 
 
 def true_faces(parts: Sequence[PartPixels]) -> TrueFaces:

@@ -28,16 +28,14 @@ class Hypotheses(NamedTuple):
     deviation: Float[Tensor, " n"]  # between the two, in radii
     classes: Float[Tensor, "n labels+1"]
     scores: Float[Tensor, " n"]  # the face detector's own confidence
+    interiors: Complex[Tensor, "n samples"]
+    areas: Float[Tensor, " n"]
 
     def select(self, index: Any) -> "Hypotheses":
         return Hypotheses(*(field[index] for field in self))
 
-    def interiors(self) -> Complex[Tensor, "n samples"]:
-        flat = interior_samples(self.masks)
-        return flat % self.masks.shape[2] + 1j * (flat // self.masks.shape[2])
-
     def views(self, cues: Cues, camera: Camera) -> FaceViews:
-        interior = self.interiors()
+        interior = self.interiors
         normals = cues.normals[:, interior.imag.long(), interior.real.long()].permute(1, 2, 0)
         flat = (
             as_complex(camera.rays(torch.view_as_real(pixels)))
@@ -86,4 +84,7 @@ def _abstract(
     scores: Float[Tensor, " n"],
     detector: FaceDetector,
 ) -> Hypotheses:
-    return Hypotheses(masks, cycles, *detector.regularise(cycles), detector.classify(cycles), scores)
+    flat, width = interior_samples(masks), masks.shape[2]
+    areas = torch.tensor([float(np.count_nonzero(mask)) for mask in masks.numpy()])
+    interiors = flat % width + 1j * (flat // width)
+    return Hypotheses(masks, cycles, *detector.regularise(cycles), detector.classify(cycles), scores, interiors, areas)

@@ -27,13 +27,41 @@ class Solids(NamedTuple):
 
     def deform(self, unit: Float[Tensor, "*#b n 3"]) -> Float[Tensor, "*b n 3"]:
         """Scale, taper and bend points of the unit volume, in the part's own frame."""
-        x, y, z = (unit * self.size[..., None, :] / 2).unbind(-1)
-        shrink = 1 - self.taper[..., None] * (unit[..., 2] + 1) / 2
-        x, y = x * shrink, y * shrink
+        x, y, z = self._tapered(unit)
+        if self._straight:
+            return torch.stack([x, y, z], -1)
         angle = z * (self.bend / self.size[..., 2])[..., None]
         # The arc is written with sinc so that it stays smooth as the bend vanishes.
         sag = z * angle / 2 * torch.sinc(angle / (2 * torch.pi)) ** 2
         return torch.stack([x * angle.cos() + sag, y, z * torch.sinc(angle / torch.pi) - x * angle.sin()], -1)
+
+    def deform_normals(
+        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
+    ) -> Float[Tensor, "*b n 3"]:
+        """What `deform` makes of the unit volume's normals at some points."""
+        x, y, z = (normals / self.size[..., None, :]).unbind(-1)
+        lean = (unit[..., 0] * normals[..., 0] + unit[..., 1] * normals[..., 1]) / (2 * self.size[..., 2:])
+        z = z + self.taper[..., None] * (lean - z * (unit[..., 2] + 1) / 2)
+        if not self._straight:
+            (inward, _, along), curvature = self._tapered(unit), self.bend[..., None] / self.size[..., 2:]
+            z, cos, sin = z / (1 - curvature * inward), (curvature * along).cos(), (curvature * along).sin()
+            x, z = x * cos + z * sin, z * cos - x * sin
+        length = (x * x + y * y + z * z).sqrt()
+        return torch.stack([x / length, y / length, z / length], -1)
+
+    def turn_normals(
+        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
+    ) -> Float[Tensor, "*b n 3"]:
+        return self.deform_normals(unit, normals) @ self.rotation.mT
+
+    def _tapered(self, unit: Float[Tensor, "*#b n 3"]) -> tuple[Tensor, Tensor, Tensor]:
+        (x, y, z), (width, depth, length) = unit.unbind(-1), (self.size[..., None] / 2).unbind(-2)
+        shrink = 1 - self.taper[..., None] * ((z + 1) / 2)
+        return x * shrink * width, y * shrink * depth, z * length
+
+    @property
+    def _straight(self) -> bool:
+        return not (self.bend.requires_grad or self.bend.any())
 
     def place(self, unit: Float[Tensor, "*#b n 3"]) -> Float[Tensor, "*b n 3"]:
         return self.deform(unit) @ self.rotation.mT + self.translation[..., None, :]

@@ -17,11 +17,12 @@ from volparts.errors import VolpartsError
 from volparts.faces import FaceDetector
 from volparts.io.files import write_atomically
 from volparts.io.formats import read_versioned, write_json
+from volparts.paths import INDEX, checkpoint_folder
 from volparts.settings import Settings
-from volparts.vocabulary import parse_vocabulary
+from volparts.surfaces import Labeller
+from volparts.vocabulary import definitions_of, parse_vocabulary
 
 FORMAT = 1
-INDEX = "model.json"
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -35,9 +36,14 @@ class Shapes(NamedTuple):
     """All that follows from the vocabulary alone."""
 
     labels: Labels
-    spaces: Spaces
+    spaces: list[Spaces]  # by order
     detector: FaceDetector
     renderer: str
+
+    def for_cues(self, learned: bool, device: torch.device) -> "Shapes":
+        """With the spaces on a device, comparing normals only if the cues have them."""
+        like = torch.zeros(0, device=device)
+        return self._replace(spaces=[Spaces([space.to(like) for space in own.spaces], learned) for own in self.spaces])
 
 
 @dataclass
@@ -48,13 +54,21 @@ class Checkpoint:
     settings: Settings
     calibration: tuple[float, ...]  # the weights of the final verdict
     config: dict[str, Any]  # that made it; a record, never executed
+    surfaces: Labeller | None = None
+
+    def to(self, device: torch.device) -> "Checkpoint":
+        self.shapes = self.shapes.for_cues(self.cue_network is not None, device)
+        self.potentials.to(device)
+        return self
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     fields, files = _shape_contents(checkpoint.shapes)
     fields |= {"settings": asdict(checkpoint.settings), "config": checkpoint.config, "cue_network": None}
-    fields["calibration"] = checkpoint.calibration
+    fields |= {"calibration": checkpoint.calibration, "without": checkpoint.potentials.without, "surfaces": None}
     files["potentials"] = checkpoint.potentials.state_dict()
+    if checkpoint.surfaces:
+        fields["surfaces"], files["surfaces"] = checkpoint.surfaces.description, checkpoint.surfaces.state_dict()
     if checkpoint.cue_network:
         fields["cue_network"], files["cues"] = (
             checkpoint.cue_network.description,
@@ -66,7 +80,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 def load_checkpoint(folder: Path) -> Checkpoint:
     try:
         return _load_checkpoint(folder)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError, IndexError) as error:
         raise VolpartsError(f"{folder / INDEX} has a missing or wrong field: {error}") from error
 
 
@@ -75,11 +89,22 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
     if "potentials" not in index["files"]:
         raise VolpartsError(f"{folder} is not a whole model: train the rest with `volparts train checkpoint={folder}`")
     shapes, weights = load_shapes(folder), _tensors(folder, "potentials")
-    potentials = _filled(Potentials(shapes.labels, weights["parts.0.embedding"].shape[1]), weights, folder)
+    potentials = Potentials(shapes.labels, weights["parts.0.embedding"].shape[1], index["without"])
     cue_network = load_cue_network(folder) if index["cue_network"] else None
     return Checkpoint(
-        shapes, potentials, cue_network, Settings(**index["settings"]), tuple(index["calibration"]), index["config"]
+        shapes.for_cues(cue_network is not None, torch.device("cpu")),
+        _filled(potentials, weights, folder),
+        cue_network,
+        Settings(**index["settings"]),
+        tuple(map(float, index["calibration"])),
+        index["config"],
+        load_labeller(folder),
     )
+
+
+def load_labeller(folder: Path) -> Labeller | None:
+    description = _index(folder).get("surfaces")
+    return _filled(Labeller(description), _tensors(folder, "surfaces"), folder) if description else None
 
 
 def save_cue_network(network: CueNetwork, folder: Path) -> None:
@@ -108,10 +133,12 @@ def load_shapes(folder: Path) -> Shapes:
         for order in index["labels"]
     ]
     spaces = [
-        [
-            Space(*(stored[f"{order}.{i}.{name}"] for name in Space._fields)).to(torch.zeros(0))
-            for i in range(len(labels))
-        ]
+        Spaces(
+            [
+                Space(*(stored[f"{order}.{i}.{name}"] for name in Space._fields)).to(torch.zeros(0))
+                for i in range(len(labels))
+            ]
+        )
         for order, labels in enumerate(by_order, 1)
     ]
     detector = _filled(FaceDetector(len(by_order[0])), _tensors(folder, "faces"), folder)
@@ -120,14 +147,14 @@ def load_shapes(folder: Path) -> Shapes:
 
 def _shape_contents(shapes: Shapes) -> tuple[dict[str, Any], dict[str, Tensors]]:
     fields = {
-        "vocabulary": {name: volume.definition for name, volume in shapes.labels.vocabulary.items()},
+        "vocabulary": definitions_of(shapes.labels.vocabulary),
         "labels": shapes.labels.by_order,
         "renderer": shapes.renderer,
     }
     spaces = {
         f"{order}.{index}.{name}": value
         for order, same_order in enumerate(shapes.spaces, 1)
-        for index, space in enumerate(same_order)
+        for index, space in enumerate(same_order.spaces)
         for name, value in space._asdict().items()
     }
     return fields, {"spaces": _halved(spaces), "faces": shapes.detector.state_dict()}
@@ -143,16 +170,12 @@ def _save(folder: Path, fields: dict[str, Any], files: dict[str, Tensors]) -> No
         content = safetensors.torch.save({key: value.cpu().contiguous() for key, value in tensors.items()})
         write_atomically(folder / f"{name}.safetensors", content)
         checksums[name] = hashlib.sha256(content).hexdigest()
-    write_json(
-        folder / INDEX, {"format": FORMAT, "files": checksums, **fields}
-    )  # last, so that it vouches for the rest
+    # Written last, so that it vouches for the rest.
+    write_json(folder / INDEX, {"format": FORMAT, "files": checksums, **fields})
 
 
 def _index(folder: Path) -> dict[str, Any]:
-    if not (folder / INDEX).is_file():
-        hint = f"; did you mean {folder / 'model'}?" if (folder / "model" / INDEX).is_file() else ""
-        raise VolpartsError(f"{folder} is not a checkpoint: it has no {INDEX}{hint}")
-    return read_versioned(folder / INDEX, "checkpoint", FORMAT)
+    return read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT)
 
 
 def _tensors(folder: Path, name: str) -> Tensors:

@@ -1,5 +1,6 @@
 """The result file of one photo. docs/results.md describes it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,16 @@ import numpy as np
 from volparts.errors import VolpartsError
 from volparts.geometry import Camera
 from volparts.io.formats import read_versioned, write_json
-from volparts.scene import Face, Part, Reading, Scene
-from volparts.vocabulary import parse_vocabulary
+from volparts.scene import Face, Part, Reading, Relation, Scene
+from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
 FORMAT = 1
-ARRAYS = ("size", "rotation", "translation")
+ARRAYS = {"size": (3,), "rotation": (3, 3), "translation": (3,)}
 
 
 def write_result(scene: Scene, path: Path) -> None:
     camera = scene.camera
+    parts = [{"id": index, **_part_fields(part)} for index, part in enumerate(scene.parts + scene.unscaled_parts)]
     document = {
         "format": FORMAT,
         "image": {
@@ -27,10 +29,12 @@ def write_result(scene: Scene, path: Path) -> None:
         },
         "camera": {"K": camera.K.tolist(), "distortion": list(camera.distortion), "source": camera.source},
         "units": scene.units,
-        "parts": [{"id": index, **_part_fields(part)} for index, part in enumerate(scene.parts)],
-        "relations": [],
-        "volumes": {name: volume.definition for name, volume in scene.volumes.items()},
+        "parts": parts[: len(scene.parts)],
+        "relations": [relation._asdict() for relation in scene.relations],
+        "unscaled_parts": parts[len(scene.parts) :],
+        "volumes": definitions_of(scene.volumes),
         "dropped_groups": scene.dropped_groups,
+        "made_from": scene.made_from,
     }
     write_json(path, document)
 
@@ -39,19 +43,27 @@ def read_result(path: Path) -> Scene:
     document = read_versioned(path, "result file", FORMAT)
     try:
         image, camera = document["image"], document["camera"]
+        lens = Camera.from_opencv(camera["K"], camera["distortion"], (image["width"], image["height"]))
+        volumes = parse_vocabulary(document["volumes"]) if document["volumes"] else {}
         return Scene(
-            [_part(fields) for fields in document["parts"]],
-            Camera(
-                np.array(camera["K"]), (image["width"], image["height"]), tuple(camera["distortion"]), camera["source"]
-            ),
-            parse_vocabulary(document["volumes"]) if document["volumes"] else {},
+            [_part(fields, volumes) for fields in document["parts"]],
+            replace(lens, source=camera["source"]),
+            volumes,
             image["file"],
             image["path_digest"],
             document["units"],
             document["dropped_groups"],
+            [
+                Relation(**fields | {name: tuple(fields[name]) for name in ("parts", "attached")})
+                for fields in document["relations"]
+            ],
+            [_part(fields, volumes) for fields in document["unscaled_parts"]],
+            document["made_from"],
         )
     except KeyError as error:
         raise VolpartsError(f"{path} lacks the field {error}") from error
+    except (TypeError, ValueError, OverflowError, VolpartsError) as error:
+        raise VolpartsError(f"{path} has a wrong field: {error}") from error
 
 
 def _part_fields(part: Part) -> dict[str, Any]:
@@ -60,17 +72,26 @@ def _part_fields(part: Part) -> dict[str, Any]:
         "probability": part.probability,
         "shape": part.shape,
         **{name: getattr(part, name).tolist() for name in ARRAYS},
+        "object": part.object,
+        "unseen": part.unseen,
         "aspect": part.aspect,
         "faces": [{"surface": face.surface, "outline": face.outline.round(1).tolist()} for face in part.faces],
         "runners_up": [reading._asdict() for reading in part.runners_up],
     }
 
 
-def _part(fields: dict[str, Any]) -> Part:
-    plain = {name: fields[name] for name in ("volume", "probability", "shape", "aspect")}
-    arrays: dict[str, Any] = {name: np.array(fields[name]) for name in ARRAYS}
+def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
+    size, rotation, translation = (np.array(fields[name], float).reshape(shape) for name, shape in ARRAYS.items())
     return Part(
-        **plain | arrays,
-        faces=[Face(face["surface"], np.array(face["outline"])) for face in fields["faces"]],
-        runners_up=[Reading(**reading) for reading in fields["runners_up"]],
+        volumes[fields["volume"]].name,
+        float(fields["probability"]),
+        size,
+        {name: float(value) for name, value in dict(fields["shape"]).items()},
+        rotation,
+        translation,
+        fields["aspect"],
+        [Face(face["surface"], np.array(face["outline"], float).reshape(-1, 2)) for face in fields["faces"]],
+        [Reading(**reading) for reading in fields["runners_up"]],
+        list(fields["unseen"]),
+        int(fields["object"]),
     )

@@ -1,128 +1,153 @@
-"""The evidence that a solid is fitted to, and which points of the unit volume answer to each piece of it."""
+"""Which points of the unit volume answer to each piece of a target's evidence. There are s starts for each target."""
 
 from functools import cache
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.crf.features import read_cues
-from volparts.cues import Cues, sample
-from volparts.faces import Hypotheses
-from volparts.geometry import Camera, Solids
-from volparts.geometry.contours import as_complex, from_segments, radius
-from volparts.geometry.mesh import edges, faces_camera, triangle_normals
+from volparts.geometry import Solids
+from volparts.geometry.contours import as_complex
+from volparts.geometry.mesh import Mesh, edges, triangle_normals
+from volparts.recover.target import CYCLE_POINTS, Targets, flatten
 from volparts.vocabulary import Volume
 
-RIM_POINTS, PATCHES, MOST_EDGES = 48, 96, 96
+RIM_POINTS, PATCHES, MOST_EDGES = 32, 48, 96
 # Neighbouring errors are far from independent, so each kind of evidence counts as this many measurements.
 CYCLE_WEIGHT, RIM_WEIGHT, NORMAL_WEIGHT = 40.0, 8.0, 8.0
 PASSED_WEIGHT = 0.03
 
 
-class Target(NamedTuple):
-    cycles: Complex[Tensor, "k points"]
-    weights: Float[Tensor, "k points"]
-    covered: Bool[Tensor, "k points"]  # the face goes on here, behind something or out of the picture
-    creased: Bool[Tensor, "k points"]
-    noise: float  # of the cycles, in pixels
-    strayed: Float[Tensor, "1 h w"]  # pixels to the part's own faces or the nearest boundary
-    strayed_trust: Float[Tensor, "1 h w"]
-    normals: Float[Tensor, "2 h w"]
-    normal_trust: Float[Tensor, "1 h w"]
-
-
 class Pairing(NamedTuple):
-    segments: Float[Tensor, "b c 2 3"]  # the edge nearest each cycle point
-    rim: Float[Tensor, "b r 3"]  # points of the silhouette
-    patches: Float[Tensor, "b n 3 3"]  # small triangles, whose normals are compared
-    weights: Float[Tensor, "b c+r+2n"]
+    nearest: Float[Tensor, "t s CYCLE_POINTS 3"]  # on the edge nearest each cycle point
+    across: Float[Tensor, "t s CYCLE_POINTS 2"]  # the direction in the picture in which it misses
+    rim: Float[Tensor, "t s RIM_POINTS 3"]  # on the silhouette
+    patches: Float[Tensor, "t s PATCHES 3"]  # where normals are compared
+    normals: Float[Tensor, "t s PATCHES 3"]
+    weights: Float[Tensor, "t s CYCLE_POINTS+RIM_POINTS+2*PATCHES"]
 
 
-def make_target(faces: Hypotheses, cues: Cues) -> Target:
-    readings, own = read_cues(faces, cues), faces.masks.any(0).numpy()
-    lengths = (faces.cycles - faces.cycles.roll(1, 1)).abs()
-    strength = 0.3 + 0.7 * (readings.boundary + readings.crease).clamp_max(1)
-    strayed = cv2.distanceTransform((~own & (cues.boundary < 0.45).numpy()).view(np.uint8), cv2.DIST_L2, 3)
-    core = torch.from_numpy(cv2.erode(own.view(np.uint8), np.ones((3, 3), np.uint8)))
-    sureness = cues.normals.norm(dim=0, keepdim=True)
-    return Target(
-        faces.cycles,
-        CYCLE_WEIGHT * lengths / lengths.sum() * strength,
-        (readings.hidden > 0.4) | (readings.framed > 0),
-        readings.crease > 2 * readings.boundary + 0.1,
-        0.5 + 0.015 * float(radius(faces.cycles.flatten())),
-        torch.from_numpy(strayed)[None],
-        1 - 0.8 * cues.foreground[None],
-        cues.normals[:2] / sureness.clamp_min(0.5),
-        core * sureness.clamp_max(1) ** 2,
-    )
+class Skeleton(NamedTuple):
+    mesh: Mesh
+    # Each edge twice, once as each of its triangles runs along it.
+    ends: Int[Tensor, "e 2"]
+    own: Int[Tensor, " e"]
+    other: Int[Tensor, " e"]
+    patches: Float[Tensor, "2*PATCHES 3"]  # spread evenly over the mesh
+    normals: Float[Tensor, "2*PATCHES 3"]
 
 
-def pair(volume: Volume, solids: Solids, surfaces: Int[Tensor, "b k"], target: Target, camera: Camera) -> Pairing:
-    """`surfaces` says which of its surfaces each solid shows in each of the target's cycles."""
-    mesh, (ends, sides, patches) = volume.mesh, _skeleton(volume)
-    vertices = solids.place(mesh.vertices)
-    lines = as_complex(camera.project(vertices))[:, ends]
-    front = faces_camera(vertices[:, mesh.triangles])[:, sides]
-    on_silhouette = front[..., 0] != front[..., 1]
-    in_face = front[:, None] & (mesh.surfaces[sides] == surfaces[..., None, None])
-    segments = mesh.vertices[ends[_nearest_edges(lines, in_face[..., 0] != in_face[..., 1], on_silhouette, target)]]
+def pair(volume: Volume, solids: Solids, surfaces: Int[Tensor, "t s CYCLE_POINTS"], targets: Targets) -> Pairing:
+    """`surfaces` says which of its surfaces each solid shows at each cycle point."""
+    skeleton = _skeleton(volume, surfaces.device)
+    mesh, flat = skeleton.mesh, flatten(solids.place(skeleton.mesh.vertices))
+    edge, usable, on_silhouette = _outline(skeleton, flat)
+    start, end = as_complex(flat).gather(2, skeleton.ends[edge].flatten(2)).unflatten(2, (-1, 2)).unbind(3)
+    segments = mesh.vertices[skeleton.ends[edge]]
 
-    rim = _spread_along(mesh.vertices[ends], (lines[..., 1] - lines[..., 0]).abs() * on_silhouette)
-    rim_weights = (
-        RIM_WEIGHT / RIM_POINTS * sample(target.strayed_trust, as_complex(camera.project(solids.place(rim))))[0]
-    )
+    # A cycle follows its own face. Where a crease went unseen, it follows the silhouette of the next face.
+    stranger = torch.where(targets.creased, 1, targets.noise[:, None] ** 2)[:, None, :, None]
+    handicap = torch.where(on_silhouette[:, :, None], stranger, 1e3)
+    handicap *= mesh.surfaces[skeleton.own[edge]][:, :, None] != surfaces[..., None]
+    chosen, along, across, within = _nearest_edges(targets.points, start, end, handicap + 1e6 * ~usable[:, :, None])
+    rim = _along(segments, *_spread((end - start).abs() * on_silhouette))
+    rim_weights = RIM_WEIGHT / RIM_POINTS * targets.read(targets.trust[:, :1], solids.place(rim))[0]
 
-    placed = solids.place(patches.flatten(0, 1)).unflatten(1, (-1, 3))
-    frontal = -functional.cosine_similarity(triangle_normals(placed), placed[:, :, 0], dim=-1).clamp_max(0)
-    trust = sample(target.normal_trust, as_complex(camera.project(placed.mean(2))))[0] * frontal
-    trust = NORMAL_WEIGHT / 2 * trust / trust.sum(1, keepdim=True).clamp_min(3)
+    placed, normals = solids.place(skeleton.patches), solids.turn_normals(skeleton.patches, skeleton.normals)
+    frontal = -(normals * functional.normalize(placed, dim=-1)).sum(-1).clamp_max(0)
+    trust, patch = (targets.read(targets.trust[:, 1:], placed)[0] * frontal).topk(PATCHES, sorted=False)
+    trust = NORMAL_WEIGHT / 2 * trust / trust.sum(2, keepdim=True).clamp_min(3)
     # One-sided: a solid must reach a covered stretch of a cycle, but may go past it almost for free.
-    passed = target.covered.flatten() & _within_silhouette(volume, solids, target.cycles.flatten(), camera)
+    passed = torch.where(targets.covered[:, None] & within, PASSED_WEIGHT, 1)
     weights = torch.cat(
-        [target.weights.flatten() * torch.where(passed, PASSED_WEIGHT, 1), rim_weights, trust, trust], 1
+        [CYCLE_WEIGHT / CYCLE_POINTS * targets.strength[:, None] * passed, rim_weights, trust, trust], 2
     )
-    return Pairing(segments, rim, patches.expand(len(rim), -1, -1, -1), weights)
+    return Pairing(
+        _along(segments, chosen, along), across, rim, skeleton.patches[patch], skeleton.normals[patch], weights
+    )
 
 
 @cache
-def _skeleton(volume: Volume) -> tuple[Int[Tensor, "e 2"], Int[Tensor, "e 2"], Float[Tensor, "n 3 3"]]:
-    """The unit mesh's edges, the triangles beside them, and patches spread evenly over it."""
-    corners = volume.mesh.vertices[volume.mesh.triangles]
+def _skeleton(volume: Volume, device: torch.device) -> Skeleton:
+    mesh, count = volume.mesh, 2 * PATCHES
+    ends, sides = edges(mesh.triangles)
+    # An edge within a plane is never part of an outline.
+    corners = mesh.vertices[mesh.triangles]
+    normals = functional.normalize(triangle_normals(corners), dim=1)
+    folded = (normals[sides[:, 0]] - normals[sides[:, 1]]).norm(dim=1) > 1e-4
+    folded |= (volume.bend[1] > 0) & (mesh.surfaces[sides[:, 0]] < volume.sides)
+    ends, sides = ends[folded], sides[folded]
+    first = mesh.triangles[sides[:, 0]]
+    forwards = ((first == ends[:, :1]) & (first.roll(-1, 1) == ends[:, 1:])).any(1, keepdim=True)
+    ends = torch.where(forwards, ends, ends.flip(1))
+
     areas = triangle_normals(corners).norm(dim=1).cumsum(0)
-    corners = corners[torch.searchsorted(areas, (torch.arange(PATCHES) + 0.5) / PATCHES * areas[-1])]
-    centres = torch.from_numpy(np.random.default_rng(0).dirichlet([2, 2, 2], PATCHES)).float()[:, None] @ corners
-    return *edges(volume.mesh.triangles), centres + 0.3 * (corners - corners.mean(1, keepdim=True))
+    sampled = torch.searchsorted(areas, (torch.arange(count) + 0.5) / count * areas[-1])
+    patches = torch.from_numpy(np.random.default_rng(0).dirichlet([2, 2, 2], count)).float()[:, None] @ corners[sampled]
+    fields = (
+        torch.cat([ends, ends.flip(1)]),
+        sides.T.flatten(),
+        sides.flip(1).T.flatten(),
+        patches[:, 0],
+        normals[sampled],
+    )
+    return Skeleton(mesh.to(device), *(field.to(device) for field in fields))
+
+
+def _outline(
+    skeleton: Skeleton, flat: Float[Tensor, "t s v 2"]
+) -> tuple[Int[Tensor, "t s e"], Bool[Tensor, "t s e"], Bool[Tensor, "t s e"]]:
+    """The edges that bound a visible face, padded to one number; which are not padding; which are silhouette."""
+    mesh, own, other = skeleton.mesh, skeleton.own, skeleton.other
+    # With the starts last, picking a vertex or a triangle copies whole rows.
+    x, y = flat.flatten(0, 1).permute(2, 1, 0).contiguous()
+    (xa, xb, xc), (ya, yb, yc) = (axis.index_select(0, mesh.triangles.T.flatten()).chunk(3) for axis in (x, y))
+    front = (xb - xa) * (yc - ya) < (yb - ya) * (xc - xa)
+    near, far = front.index_select(0, own), front.index_select(0, other)
+    bounding = near & (~far | (mesh.surfaces[own] != mesh.surfaces[other])[:, None])
+    reached = bounding.T.cumsum(1, dtype=torch.int16).contiguous()
+    wanted = torch.arange(int(reached[:, -1].max().clamp(1, MOST_EDGES))).to(reached).repeat(len(reached), 1)
+    edge = torch.searchsorted(reached, wanted, right=True).clamp_max(len(own) - 1)
+    usable = wanted < reached[:, -1:]
+    edge, usable, on_silhouette = (
+        v.unflatten(0, flat.shape[:2]) for v in (edge, usable, usable & ~far.T.gather(1, edge))
+    )
+    return edge, usable, on_silhouette
 
 
 def _nearest_edges(
-    lines: Complex[Tensor, "b e 2"], on_face: Bool[Tensor, "b k e"], on_silhouette: Bool[Tensor, "b e"], target: Target
-) -> Int[Tensor, "b k*points"]:
-    """A cycle follows its own face. Where a crease went unseen, it follows the silhouette of the next face."""
-    usable, chosen = (on_face | on_silhouette[:, None]).byte().topk(min(MOST_EDGES, lines.shape[1]))
-    start, end = lines[torch.arange(len(lines))[:, None, None], chosen][:, :, None].unbind(-1)
-    misses = from_segments(target.cycles[..., None], start, end)
-    foreign = ~on_face.gather(2, chosen)[:, :, None]
-    handicap = foreign * torch.where(target.creased, 1e4, target.noise**2)[..., None] + 1e6 * (1 - usable[:, :, None])
-    return chosen.gather(2, (misses.real**2 + misses.imag**2 + handicap).argmin(3)).flatten(1)
+    points: Float[Tensor, "t n 2"],
+    start: Complex[Tensor, "t s e"],
+    end: Complex[Tensor, "t s e"],
+    handicap: Float[Tensor, "t s n e"],
+) -> tuple[Int[Tensor, "t s n"], Float[Tensor, "t s n"], Float[Tensor, "t s n 2"], Bool[Tensor, "t s n"]]:
+    """For each point: its edge, the place on it, the direction of the miss, and whether it lies on the face's side."""
+    length = (end - start).abs().clamp_min(1e-9)
+    tangent, lifted = (end - start) / length, functional.pad(points, (0, 1), value=1)[:, None]
+    middle = (start + end) / 2 * tangent.conj()
+    lengthwise = lifted @ torch.stack([tangent.real, tangent.imag, -middle.real], 2)
+    sideways = lifted @ torch.stack([-tangent.imag, tangent.real, -middle.imag], 2)
+    beyond = (lengthwise.abs() - length[:, :, None] / 2).clamp_min_(0)
+    chosen = handicap.addcmul_(beyond, beyond).addcmul_(sideways, sideways).min(3).indices
+
+    lengthwise, sideways, beyond = (v.gather(3, chosen[..., None])[..., 0] for v in (lengthwise, sideways, beyond))
+    miss = torch.complex(beyond * lengthwise.sign(), sideways + 1e-12).sgn() * tangent.gather(2, chosen)
+    return chosen, (lengthwise / length.gather(2, chosen) + 0.5).clamp(0, 1), torch.view_as_real(miss), sideways < 0
 
 
-def _within_silhouette(
-    volume: Volume, solids: Solids, pixels: Complex[Tensor, " n"], camera: Camera
-) -> Bool[Tensor, "b n"]:
-    depths = solids.translation[:, 2:] + torch.linspace(-0.5, 0.5, 24) * solids.size.norm(dim=1, keepdim=True)
-    points = camera.rays(torch.view_as_real(pixels))[:, None] * depths[:, None, :, None]
-    return volume.gauge(solids.unplace(points.flatten(1, 2))).unflatten(1, (len(pixels), -1)).amin(2) < 1.05
+def _spread(lengths: Float[Tensor, "t s e"]) -> tuple[Int[Tensor, "t s RIM_POINTS"], Float[Tensor, "t s RIM_POINTS"]]:
+    """Edges, and places on them, at equal steps."""
+    reached = lengths.cumsum(2)
+    wanted = (torch.arange(RIM_POINTS).to(reached) + 0.5) / RIM_POINTS * reached[..., -1:]
+    edge = torch.searchsorted(reached, wanted).clamp_max(lengths.shape[2] - 1)
+    return edge, 1 - (reached.gather(2, edge) - wanted) / (lengths.gather(2, edge) + 1e-9)
 
 
-def _spread_along(segments: Float[Tensor, "e 2 3"], lengths: Float[Tensor, "b e"]) -> Float[Tensor, "b r 3"]:
-    reached = lengths.cumsum(1)
-    wanted = (torch.arange(RIM_POINTS) + 0.5) / RIM_POINTS * reached[:, -1:]
-    edge = torch.searchsorted(reached, wanted).clamp_max(len(segments) - 1)
-    back = (reached.gather(1, edge) - wanted) / (lengths.gather(1, edge) + 1e-9)
-    return torch.lerp(segments[edge, 1], segments[edge, 0], back[..., None])
+def _along(
+    segments: Float[Tensor, "t s e 2 3"], edge: Int[Tensor, "t s n"], place: Float[Tensor, "t s n"]
+) -> Float[Tensor, "t s n 3"]:
+    start, end = segments.gather(2, edge[..., None, None].expand(-1, -1, -1, 2, 3)).unbind(3)
+    return torch.lerp(start, end, place[..., None])

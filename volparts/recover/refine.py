@@ -12,117 +12,135 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.cues import sample
-from volparts.geometry import Camera, Solids
-from volparts.geometry.contours import as_complex, from_segments
-from volparts.geometry.mesh import triangle_normals
-from volparts.recover.pairing import Pairing, Target, pair
+from volparts.geometry import Solids
+from volparts.recover.pairing import PATCHES, RIM_POINTS, Pairing, pair
+from volparts.recover.target import CYCLE_POINTS, Targets, flatten
 from volparts.vocabulary import Volume
 
 PARAMETERS = 10
 NORMAL_NOISE = 0.15
 DAMPING, RELATIVE_DAMPING = 10.0, 0.0005
+FINALISTS = 2  # starts that go on after the first third of the steps
+REST_WEIGHT, REST_NOISE = 1.0, 0.2
 
 
 def refine(
-    volume: Volume,
-    solids: Solids,
-    surfaces: Int[Tensor, "b k"],
-    target: Target,
-    camera: Camera,
-    steps: int,
-) -> tuple[Solids, Float[Tensor, " b"]]:
-    """Refine every start at once. Returns the solids and their final costs."""
-    best, lowest = solids, torch.full((len(surfaces),), torch.inf)
+    volume: Volume, solids: Solids, surfaces: Int[Tensor, "t s CYCLE_POINTS"], targets: Targets, steps: int
+) -> tuple[Solids, Int[Tensor, " t"], Float[Tensor, " t"]]:
+    """Refine all starts [t s] of all targets at once. Returns each target's best solid, its start, and its cost."""
+    rows = torch.arange(len(surfaces), device=surfaces.device)
+    start = torch.arange(surfaces.shape[1]).to(rows).expand(len(rows), -1)
+    best, best_start, lowest = solids.select((rows, 0)), start[:, 0], torch.full_like(targets.noise, torch.inf)
     for step in range(steps + 1):
-        pairing = pair(volume, solids, surfaces, target, camera)
-        residuals, jacobian = _linearise(volume, solids, pairing, target, camera)
-        prior, prior_jacobian = _prior(volume, solids)
-        costs = (pairing.weights * residuals.square().log1p()).sum(1) + prior.square().sum(1)
-        better = costs < lowest
-        best = Solids(
-            *(torch.where(better.view(-1, *[1] * (a.ndim - 1)), a, b) for a, b in zip(solids, best, strict=True))
+        pairing = pair(volume, solids, surfaces, targets)
+        residuals, jacobian, weights = (
+            torch.cat(pieces, 2)
+            for pieces in zip(_evidence(volume, solids, pairing, targets), _rest(volume, solids, targets), strict=True)
         )
-        lowest = torch.where(better, costs, lowest)
+        prior, prior_jacobian = _prior(volume, solids)
+        costs = ((weights * residuals.square().log1p()).sum(2) + prior.square().sum(2)).nan_to_num(torch.inf)
+        cost, leader = costs.min(1)
+        better = cost < lowest
+        best = Solids.cat([best, solids.select((rows, leader))]).select(rows + better * len(rows))
+        best_start, lowest = torch.where(better, start[rows, leader], best_start), torch.minimum(cost, lowest)
 
         # The loss starts wide, so that a poor start is drawn in, and narrows to ignore what does not belong.
         width = max(4 * (1 - 2 * step / steps), 1)
-        weighted = jacobian * (pairing.weights / (1 + (residuals / width) ** 2))[..., None]
-        curvature = weighted.mT @ jacobian + prior_jacobian.mT @ prior_jacobian
-        slope = weighted.mT @ residuals[..., None] + prior_jacobian.mT @ prior[..., None]
-        damping = torch.diag_embed(RELATIVE_DAMPING * curvature.diagonal(dim1=1, dim2=2) + DAMPING)
-        change = -torch.linalg.solve(curvature + damping, slope)[..., 0].nan_to_num()
-        change = change * (0.3 / change.abs().amax(1, keepdim=True)).clamp_max(1)
-        solids = _stepped(volume, solids, change)
-    return best, lowest
+        weighted = jacobian * (weights / (1 + (residuals / width) ** 2))[..., None]
+        curvature = weighted.mT @ jacobian + prior_jacobian.T @ prior_jacobian
+        slope = (residuals[:, :, None] @ weighted)[:, :, 0] + prior @ prior_jacobian
+        damping = torch.diag_embed(RELATIVE_DAMPING * curvature.diagonal(dim1=2, dim2=3) + DAMPING)
+        change = -torch.linalg.solve_ex(curvature + damping, slope[..., None]).result[..., 0].nan_to_num()
+        solids = _stepped(volume, solids, change * (0.3 / change.abs().amax(2, keepdim=True)).clamp_max(1))
+        if step == steps // 3:
+            kept = rows[:, None], costs.argsort(1)[:, :FINALISTS]
+            solids, surfaces, start = solids.select(kept), surfaces[kept], start[kept]
+    return best, best_start, lowest
 
 
-def _linearise(
-    volume: Volume, solids: Solids, pairing: Pairing, target: Target, camera: Camera
-) -> tuple[Float[Tensor, "b m"], Float[Tensor, "b m parameters"]]:
-    """Residuals in units of their noise. Each has its own copy of the step, so one backward pass gives the Jacobian."""
-    # Every residual gets three points, so that all are placed together.
-    blocks = [pairing.segments[:, :, [0, 1, 1]], pairing.rim[:, :, None].expand(-1, -1, 3, -1), *2 * [pairing.patches]]
-    unit = torch.cat(blocks, 1)
+Terms = tuple[Float[Tensor, "t s m"], Float[Tensor, "t s m PARAMETERS"], Float[Tensor, "t s m"]]
+
+
+def _evidence(volume: Volume, solids: Solids, pairing: Pairing, targets: Targets) -> Terms:
+    """Residuals in units of their noise, their Jacobian, and their weights.
+
+    Each residual has its own copy of the step, so one backward pass gives the whole Jacobian.
+    """
+    unit = torch.cat([pairing.nearest, pairing.rim, pairing.patches, pairing.patches], 2)[..., None, :]
+    sizes, patches = [CYCLE_POINTS, RIM_POINTS, PATCHES, PATCHES], (..., slice(-2 * PATCHES, None), slice(None))
     with torch.enable_grad():
-        change = torch.zeros(*unit.shape[:2], PARAMETERS, requires_grad=True)
-        shapes = _reshaped(volume, solids.select((slice(None), None)), change)
-        turned = (shapes.deform(unit).flatten(1, 2) @ solids.rotation.mT).view(unit.shape)
-        points = turned + torch.linalg.cross(change[:, :, None, 5:8], turned) + shapes.translation[:, :, None]
-        segments, rim, *patches = points.split([block.shape[1] for block in blocks], 1)
+        reshape, spin, shift = (unit.new_zeros(*unit.shape[:3], width, requires_grad=True) for width in (5, 3, 3))
+        shapes = _reshaped(volume, solids.select((slice(None), slice(None), None)), reshape)
+        turned = shapes.deform(unit)[..., 0, :] @ solids.rotation.mT
+        points = turned + torch.linalg.cross(spin, turned) + shapes.translation + shift
+        nearest, rim, *spots = points.split(sizes, 2)
 
-        start, end, _ = as_complex(camera.project(segments)).unbind(2)
-        misses = from_segments(target.cycles.flatten(), start, end)
-        across = (misses + 1e-6j * (end - start)).detach().sgn()  # defined even for a perfect hit
-        residuals = [
-            (misses * across.conj()).real / target.noise,
-            sample(target.strayed, as_complex(camera.project(rim[:, :, 0])))[0] / (2 * target.noise),
-        ]
-        for axis, corners in enumerate(patches):
-            observed = sample(target.normals[axis, None], as_complex(camera.project(corners.mean(2))))[0]
-            residuals.append(
-                (functional.normalize(triangle_normals(corners), dim=-1)[..., axis] - observed) / NORMAL_NOISE
-            )
-        stacked = torch.cat(residuals, 1)
-        return stacked.detach(), torch.autograd.grad(stacked.sum(), change)[0].nan_to_num()
+        shapes = _reshaped(volume, solids.select((slice(None), slice(None), None)), reshape[patches])
+        normals = shapes.deform_normals(unit[:, :, -2 * PATCHES :], pairing.normals.repeat(1, 1, 2, 1)[..., None, :])
+        normals = normals[..., 0, :] @ solids.rotation.mT
+        normals = (normals + torch.linalg.cross(spin[patches], normals)).chunk(2, 2)
+        residuals = torch.cat(
+            [
+                ((flatten(nearest) - targets.points[:, None]) * pairing.across).sum(3) / targets.noise[:, None, None],
+                targets.read(targets.maps[:, :1], rim)[0] / 2,
+                *(
+                    (normals[axis][..., axis] - targets.read(targets.maps[:, 1 + axis, None], spots[axis])[0])
+                    / NORMAL_NOISE
+                    for axis in (0, 1)
+                ),
+            ],
+            2,
+        )
+        by_shape, by_spin, by_shift = torch.autograd.grad(residuals.sum(), (reshape, spin, shift))
+    by_shift = by_shift[..., :2] * solids.size.norm(dim=2)[..., None, None]
+    return residuals.detach(), torch.cat([by_shape, by_spin, by_shift], 3).nan_to_num(), pairing.weights
 
 
-def _prior(volume: Volume, solids: Solids) -> tuple[Float[Tensor, "b 5"], Float[Tensor, "b 5 parameters"]]:
+def _rest(volume: Volume, solids: Solids, targets: Targets) -> Terms:
+    """A bent volume's outline says little of its tilt, but it usually lies with its bend flat on the ground."""
+    flatness, axis = targets.ground.norm(dim=1)[:, None, None], solids.rotation[..., 1]
+    up = (targets.ground[:, None] / flatness.clamp_min(1e-6)).expand_as(axis)
+    # The derivative of (axis x up) by a small rotation.
+    jacobian = axis[..., None] * up[..., None, :] - torch.diag_embed((axis * up).sum(2, keepdim=True).expand_as(axis))
+    weights = REST_WEIGHT * (volume.bend[1] > 0) * flatness.clamp_max(1).expand_as(axis) ** 4
+    return torch.linalg.cross(axis, up) / REST_NOISE, functional.pad(jacobian, (5, 2)) / REST_NOISE, weights
+
+
+def _prior(volume: Volume, solids: Solids) -> tuple[Float[Tensor, "t s 5"], Float[Tensor, "5 PARAMETERS"]]:
     """What the view does not show stays near the middle of the vocabulary's ranges."""
-    low, high = volume.limits
-    offsets = torch.cat([solids.size.log(), solids.taper[:, None], solids.bend[:, None]], 1) - (low + high) / 2
-    # Only proportions count, so the overall scale is taken out.
-    projection = torch.block_diag(torch.eye(3) - 1 / 3, torch.eye(2))
-    spread = torch.cat([(high - low)[:3].amax().expand(3), (high - low)[3:]]) / 3 + 0.02
-    matrix = projection / spread[:, None]
-    jacobian = functional.pad(matrix @ _free(volume), (0, PARAMETERS - 5))
-    return offsets @ matrix.T, jacobian.expand(len(offsets), -1, -1)
+    middle, matrix, free = _shape_space(volume, solids.size.device)
+    offsets = torch.cat([solids.size.log(), solids.taper[..., None], solids.bend[..., None]], -1) - middle
+    return offsets @ matrix.T, functional.pad(matrix @ free, (0, PARAMETERS - 5))
 
 
 @cache
-def _free(volume: Volume) -> Float[Tensor, "5 5"]:
-    """From a step's first five numbers to the changes of shape that the volume allows."""
+def _shape_space(
+    volume: Volume, device: torch.device
+) -> tuple[Float[Tensor, " 5"], Float[Tensor, "5 5"], Float[Tensor, "5 5"]]:
+    """The middle shape; the map from offsets to spreads; and that from a step to the changes that the volume allows."""
+    low, high = volume.limits
+    spread = torch.cat([(high - low)[:3].amax().expand(3), (high - low)[3:]]) / 3 + 0.02
+    proportions = torch.block_diag(torch.eye(3) - 1 / 3, torch.eye(2))  # the overall scale does not count
     free = torch.diag(torch.tensor([1.0, 1, 1, volume.taper[1] > volume.taper[0], volume.bend[1] > volume.bend[0]]))
-    return free[[0, 0 if volume.tied else 1, 2, 3, 4]]
+    free = free[[0, 0 if volume.tied else 1, 2, 3, 4]]
+    return ((low + high) / 2).to(device), (proportions / spread[:, None]).to(device), free.to(device)
 
 
-def _reshaped(volume: Volume, solids: Solids, change: Float[Tensor, "*b parameters"]) -> Solids:
-    """All of a step but its rotation."""
-    shape = change[..., :5] @ _free(volume).T
-    shift = functional.pad(change[..., 8:], (0, 1)) * solids.size.norm(dim=-1, keepdim=True)
-    return Solids(
-        solids.size * shape[..., :3].exp(),
-        solids.taper + shape[..., 3],
-        solids.bend + shape[..., 4],
-        solids.rotation,
-        solids.translation + shift,
+def _reshaped(volume: Volume, solids: Solids, change: Float[Tensor, "*b 5"]) -> Solids:
+    size, taper, bend = (change @ _shape_space(volume, change.device)[2].T).split([3, 1, 1], -1)
+    return solids._replace(
+        size=solids.size * size.exp(),
+        taper=solids.taper + taper[..., 0] if volume.taper[1] else solids.taper,
+        bend=solids.bend + bend[..., 0] if volume.bend[1] else solids.bend,
     )
 
 
-def _stepped(volume: Volume, solids: Solids, change: Float[Tensor, "b parameters"]) -> Solids:
-    moved = _reshaped(volume, solids, change)
-    return moved._replace(
-        taper=moved.taper.clamp(*volume.taper),
-        bend=moved.bend.clamp(*volume.bend),
-        rotation=roma.rotvec_to_rotmat(change[:, 5:8]) @ solids.rotation,
+def _stepped(volume: Volume, solids: Solids, change: Float[Tensor, "*b PARAMETERS"]) -> Solids:
+    size, taper, bend, rotation, translation = _reshaped(volume, solids, change[..., :5])
+    return Solids(
+        size,
+        taper.clamp(*volume.taper),
+        bend.clamp(*volume.bend),
+        roma.rotvec_to_rotmat(change[..., 5:8]) @ rotation,
+        translation + functional.pad(change[..., 8:], (0, 1)) * solids.size.norm(dim=-1, keepdim=True),
     )

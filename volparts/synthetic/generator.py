@@ -1,6 +1,6 @@
 """One scene from one seed: its picture and everything that is true of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ class PartPixels:
     volume: Volume
     surfaces: Int[np.ndarray, "h w"]  # the surface at each pixel if nothing hid the part, or -1
     visible: Bool[np.ndarray, "h w"]
+    named: bool = field(default=True, kw_only=True)  # else `surfaces` only numbers the faces that someone drew
 
 
 @dataclass

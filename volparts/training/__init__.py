@@ -1,1 +1,1 @@
-"""Training the cue network and the CRF on rendered scenes. The only package that imports Lightning."""
+"""Training the cue network, the part CRF and the surface labeller. The only package that imports Lightning."""

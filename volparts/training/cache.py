@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import random
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -26,9 +27,18 @@ def cache_folder(root: Path, name: str, code: tuple[str, ...], **settings: Any) 
     digest = hashlib.sha256(json.dumps(settings, default=str).encode())
     package = Path(volparts.__file__).parent
     for module in code:
-        for path in sorted([*package.glob(f"{module}.py"), *package.glob(f"{module}/*.py")]):
+        for path in sorted(package.glob(f"{module}/*.py")) or [package / f"{module}.py"]:
             digest.update(path.read_bytes())
     return root / f"{name}-{digest.hexdigest()[:16]}"
+
+
+def read_record(path: Path) -> Record:
+    return safetensors.torch.load(path.read_bytes())
+
+
+def write_record(path: Path, record: Record) -> None:
+    tensors = {name: value.detach().cpu().contiguous().clone() for name, value in record.items()}
+    write_atomically(path, safetensors.torch.save(tensors))
 
 
 class Records(Dataset[Record]):
@@ -41,26 +51,26 @@ class Records(Dataset[Record]):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Record:
-        path = self.paths[index]
-        if not path.exists():
-            record = {name: value.detach().cpu().contiguous().clone() for name, value in self.make(index).items()}
-            write_atomically(path, safetensors.torch.save(record))
-        return safetensors.torch.load(path.read_bytes())
+        if not self.paths[index].exists():
+            write_record(self.paths[index], self.make(index))
+        return read_record(self.paths[index])
 
-    def prepare(self, description: str, workers: int) -> "Records":
+    def prepare(self, description: str, workers: int) -> list[Path]:
+        """Makes those that are missing, and returns all their files."""
         missing = [index for index, path in enumerate(self.paths) if not path.exists()]
+        random.SystemRandom().shuffle(missing)  # so that jobs which share the cache share the work too
         workers = min(workers, len(missing) // 16)
         loader = DataLoader(
-            _Parcel(self) if workers else self,
+            _Parcel(self) if workers > 1 else self,
             sampler=missing,
-            num_workers=workers,
+            num_workers=workers if workers > 1 else 0,
             collate_fn=len,
-            multiprocessing_context="spawn" if workers else None,
+            multiprocessing_context=torch.multiprocessing.get_context("spawn") if workers > 1 else None,
             generator=torch.Generator(),  # leaves the global one as it would be with a full cache
         )
         for _ in progress(loader, description):
             pass
-        return self
+        return self.paths
 
 
 class _Parcel(Dataset[Record]):

@@ -3,18 +3,27 @@
 from dataclasses import dataclass
 
 import torch
-from PIL import Image
 
-from volparts.evaluation.metrics import SAME_BOX, box_iou, projected_box
-from volparts.geometry import Camera
-from volparts.io.photos import Photo
+from volparts.evaluation import Rendered
+from volparts.evaluation.matching import SAME_BOX, match, projected_box
 from volparts.model import Model
 from volparts.recover.verdict import UNCORRECTED, log_probabilities, verdict_features
-from volparts.synthetic import render_scene
-from volparts.training.cache import Record, Records
+from volparts.training.cache import Record, Records, read_record
+from volparts.training.run import Run
 
-SIZE = (512, 384)  # larger than the working picture, so that a closer look has something to find
 RIDGE = 1.0  # towards the CRF's own probabilities, which a tiny run should keep
+
+
+def calibrate(run: Run, model: Model) -> tuple[float, ...]:
+    if not model.checkpoint.settings.refinement_steps:
+        return UNCORRECTED
+    # These follow from this run's own weights, so they stay in its folder.
+    places = Records(
+        run.output / "training" / "calibration", run.config["crf"]["calibration_scenes"], JudgedPlaces(model)
+    )
+    return fit_verdict(
+        [*map(read_record, places.prepare("Fitting parts to calibrate their probabilities", run.workers))]
+    )
 
 
 @dataclass
@@ -23,27 +32,21 @@ class JudgedPlaces:
 
     def __call__(self, index: int) -> Record:
         vocabulary = self.model.checkpoint.shapes.labels.vocabulary
-        scene = render_scene(vocabulary, "validation", index, seed=1, size=SIZE)
-        camera = scene.camera if index % 2 else Camera.default(SIZE)
-        boxes = [(true.volume, projected_box(true.volume, true.solid, scene.camera)) for true in scene.parts]
+        truth = Rendered(camera_known=bool(index % 2), seed=1).scene(vocabulary, index, "validation")
+        (analysis,), wanted = self.model.analyse([truth.photo]), [(part.volumes, part.box) for part in truth.parts]
         record = {}
-        (analysis,) = self.model.analyse([Photo(Image.fromarray(scene.image), camera, None)])
-        for number, place in enumerate(place for look in analysis.looks for place in look.contenders):
-            found = [(vocabulary[c.part.volume], c.part.solid) for c in place]
+        for number, place in enumerate(place for look in analysis.survey.looks for place in look.contenders):
+            boxes = [projected_box(vocabulary[own.part.volume], own.part.solid, truth.photo.camera) for own in place]
             right = [
-                any(
-                    true is volume and box_iou(box, projected_box(volume, solid, camera)) >= SAME_BOX
-                    for true, box in boxes
-                )
-                for volume, solid in found
+                bool(match([own.part.volume], [box], wanted, SAME_BOX)) for own, box in zip(place, boxes, strict=True)
             ]
             record[str(number)] = torch.cat([verdict_features(place), torch.tensor(right)[:, None]], 1)
         return record
 
 
-def fit_verdict(records: Records) -> tuple[float, ...]:
+def fit_verdict(records: list[Record]) -> tuple[float, ...]:
     """Maximum likelihood of which contender, if any, is right in each place."""
-    places = [place for index in range(len(records)) for _, place in sorted(records[index].items())]
+    places = [place for record in records for _, place in sorted(record.items())]
     start = torch.tensor(UNCORRECTED)
     weights = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
@@ -52,9 +55,8 @@ def fit_verdict(records: Records) -> tuple[float, ...]:
         total = RIDGE * (weights - start).square().sum()
         for place in places:
             right = place[:, -1] > 0
-            total = total - log_probabilities(place[:, :-1], weights)[torch.cat([right, ~right.any()[None]])].logsumexp(
-                0
-            )
+            outcome = torch.cat([right, ~right.any()[None]])
+            total = total - log_probabilities(place[:, :-1], weights)[outcome].logsumexp(0)
         optimiser.zero_grad()
         total.backward()
         return total

@@ -1,42 +1,27 @@
 """The cue decoder's losses and optimisers."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-import lightning
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import Sampler
+from torch.utils.data import default_collate
 
 from volparts.cues.decoder import Decoder
 from volparts.devices import mixed_precision
-from volparts.synthetic.generator import SIZES
 from volparts.training.cache import Record
-from volparts.training.fitting import warm_then_cool
+from volparts.training.fitting import Task
 
 
-class SameSizeBatches(Sampler[list[int]]):
-    """Shuffled batches of pictures of one size. A scene's size follows from its index."""
-
-    def __init__(self, count: int, batch: int) -> None:
-        self.groups, self.batch = [torch.arange(first, count, len(SIZES)) for first in range(len(SIZES))], batch
-
-    def __len__(self) -> int:
-        return sum(len(group.split(self.batch)) for group in self.groups)
-
-    def __iter__(self) -> Iterator[list[int]]:
-        batches = [batch for group in self.groups for batch in group[torch.randperm(len(group))].split(self.batch)]
-        return (batches[index].tolist() for index in torch.randperm(len(batches)))
-
-
-class CueModule(lightning.LightningModule):
+class CueModule(Task):
     def __init__(self, decoder: Decoder, learning_rate: float) -> None:
         super().__init__()
         self.decoder, self.learning_rate = decoder, learning_rate
         self.automatic_optimization = False  # there are two optimisers
+
+    def collate(self, records: list[Record]) -> Record:
+        return default_collate(records)
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
         images, tokens = batch["image"] / 255, batch["tokens"]
@@ -59,19 +44,18 @@ class CueModule(lightning.LightningModule):
             "normals": 2 * volume_error + 0.5 * surface_error,
         }
 
-    def training_step(self, batch: Record) -> None:
-        loss = torch.stack(list(self.losses(batch).values())).sum()
+    def training_step(self, shared: tuple[Record, float]) -> None:
+        loss = shared[1] * torch.stack(list(self.losses(shared[0]).values())).sum()
         self.zero_grad()
         self.manual_backward(loss)
         torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
         for stepper in (*self.optimizers(), *self.lr_schedulers()):  # type: ignore[misc]
             stepper.step()
-        self.log("train_loss", loss, prog_bar=True)
+        self.record("train_loss", loss)
 
-    def validation_step(self, batch: Record) -> None:
-        self.log_dict(
-            {f"val_{name}": loss for name, loss in self.losses(batch).items()}, batch_size=len(batch["image"])
-        )
+    def validation_step(self, shared: tuple[Record, float], _: int) -> None:
+        for name, loss in self.losses(shared[0]).items():
+            self.record(f"val_{name}", shared[1] * loss)
 
     def configure_optimizers(self) -> Any:
         matrices = [weight for weight in self.parameters() if weight.ndim == 2]
@@ -80,8 +64,7 @@ class CueModule(lightning.LightningModule):
             torch.optim.Muon(matrices, self.learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(others, self.learning_rate, weight_decay=0),
         ]
-        factor = partial(warm_then_cool, steps=int(self.trainer.estimated_stepping_batches))
-        return optimisers, [torch.optim.lr_scheduler.LambdaLR(optimiser, factor) for optimiser in optimisers]
+        return optimisers, [self.schedule(optimiser)["scheduler"] for optimiser in optimisers]
 
 
 def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:

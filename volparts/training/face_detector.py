@@ -29,7 +29,7 @@ def _projected_faces(labels: Labels, sweeps: dict[str, Sweep]) -> tuple[Complex[
     contours, classes = [], []
     for name, sweep in sweeps.items():
         aspects = aspects_seen(labels.vocabulary[name], sweep.shares, sweep.adjacent)
-        contours.append(sweep.faces.contours[sweep.shares > 0])
+        contours.append(sweep.faces.contours[sweep.shares > 0].cpu())
         classes += [labels.index(aspect._replace(faces=(face,))) for aspect in aspects for face in aspect.visible]
     known = (torch.tensor(classes) >= 0).nonzero()[:, 0]
     known = known[torch.randperm(len(known))]

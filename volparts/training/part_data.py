@@ -1,7 +1,8 @@
-"""What the CRF learns from: the graphs that the face stage really makes of rendered scenes, with their truth."""
+"""What the CRF learns from: the graphs that the face stage really makes of the scenes, with their truth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +10,18 @@ import torch
 
 from volparts.crf import Circuit, Evidence
 from volparts.crf.features import Cliques
-from volparts.cues import Cues, FrontEnd, View
-from volparts.evaluation import true_faces
-from volparts.faces import describe, oversegment
-from volparts.geometry import Camera
+from volparts.evaluation.true_faces import is_clear, true_faces
+from volparts.faces import Hypotheses, describe, oversegment
 from volparts.io.checkpoints import Shapes
-from volparts.pipeline import build_field, find_faces
+from volparts.pipeline import build_fields, find_faces
 from volparts.settings import Settings
-from volparts.synthetic import PartPixels, render_scene
-from volparts.training.cache import Record, Records
-from volparts.training.truth import Truth, is_clear, match_truth
-from volparts.vocabulary import Vocabulary
+from volparts.surfaces import Labeller, with_surfaces
+from volparts.training.cache import Record, Records, read_record
+from volparts.training.part_scenes import Seen
+from volparts.training.truth import Truth, match_truth
 
 PIECES: tuple[Any, ...] = (Cliques, Cliques, Cliques, Circuit, Truth)  # of a stored graph
+ON_A_PART = 0.7  # the share of a hypothesis that must lie on listed parts, where others may be unlisted
 
 
 class Example(NamedTuple):
@@ -31,80 +31,60 @@ class Example(NamedTuple):
 
 
 @dataclass
-class SeenScenes:
-    """Rendered scenes with their cues. Kept apart from the graphs, so that changing T does not render them again."""
-
-    vocabulary: Vocabulary
-    stream: str
-    front_end: FrontEnd
-
-    def __call__(self, index: int) -> Record:
-        exact, camera_known = np.random.default_rng([index, 0]).random(2) < (0.15, 0.5)
-        scene = render_scene(self.vocabulary, self.stream, index, exact=exact)
-        camera = scene.camera if camera_known else Camera.default(scene.camera.size)
-        (cues,) = self.front_end([View(scene.image, camera)])
-        shape = (-1, *scene.depth.shape)
-        return {
-            "K": torch.from_numpy(camera.K),
-            "camera_known": torch.tensor(bool(camera_known)),
-            "maps": (torch.cat([torch.stack(cues[:4]), cues.normals]).clamp(-1, 1) * 127).round().to(torch.int8),
-            "superpixels": cues.superpixels.short(),
-            "volumes": torch.tensor([list(self.vocabulary).index(part.volume.name) for part in scene.parts]),
-            "surfaces": torch.from_numpy(np.array([part.surfaces for part in scene.parts], np.int8).reshape(shape)),
-            "visible": torch.from_numpy(np.array([part.visible for part in scene.parts], bool).reshape(shape)),
-        }
-
-
-@dataclass
 class Graphs:
     scenes: Records
     shapes: Shapes
     settings: Settings
+    labeller: Labeller | None
 
     @torch.no_grad()
     def __call__(self, index: int) -> Record:
-        record, volumes = self.scenes[index], list(self.shapes.labels.vocabulary.values())
-        maps, (height, width) = record["maps"] / 127, record["superpixels"].shape
-        cues = Cues(maps[0], maps[1], maps[2], maps[3], maps[4:], maps[4:], record["superpixels"].long())
-        camera = Camera(record["K"].numpy(), (width, height), (), "given" if record["camera_known"] else "default")
-        parts = [
-            PartPixels(volumes[volume], surfaces.numpy(), visible.numpy())
-            for volume, surfaces, visible in zip(record["volumes"], record["surfaces"], record["visible"], strict=True)
-        ]
-        # Some graphs are made of the true faces, so that the same weights serve when the faces are given.
-        if np.random.default_rng([index, 1]).random() < 0.1 and len(masks := true_faces(parts).masks):
-            faces = describe(masks, self.shapes.detector)
-        elif (found := find_faces(oversegment(cues), self.shapes, self.settings)) is not None:
-            faces = found
-        else:
-            return {"clear_parts": torch.tensor(sum(map(is_clear, parts)))}
-        field = build_field(faces, cues, camera, self.shapes, self.settings)
-        pieces: tuple[Any, ...] = (*field.evidence, field.circuit, match_truth(parts, faces, field, self.shapes.labels))
+        seen = Seen.unpack(self.scenes[index], self.shapes.labels.vocabulary)
+        if (faces := self._faces(seen, index)) is None:
+            return {"clear_parts": torch.tensor(sum(map(is_clear, seen.parts)))}
+        cues = with_surfaces(seen.view, seen.cues, self.labeller) if self.labeller else seen.cues
+        (field,) = build_fields([(faces, cues, seen.view.camera)], self.shapes, self.settings)
+        truth = match_truth(seen.parts, faces, field, self.shapes.labels, self.settings.largest_group)
+        pieces: tuple[Any, ...] = (*field.evidence, field.circuit, truth)
         return {f"{i}.{name}": value for i, piece in enumerate(pieces) for name, value in piece._asdict().items()}
 
+    def _faces(self, seen: Seen, index: int) -> Hypotheses | None:
+        # Some graphs are made of the true faces, so that the same weights serve when the faces are given.
+        if np.random.default_rng([index, 1]).random() < 0.1 and len(masks := true_faces(seen.parts).masks):
+            return describe(masks, self.shapes.detector)
+        faces = find_faces(oversegment(seen.cues), self.shapes, self.settings)
+        if faces is None or seen.complete:
+            return faces
+        listed = torch.from_numpy(np.any([np.zeros(faces.masks.shape[1:]), *(part.visible for part in seen.parts)], 0))
+        on_a_part = (faces.masks & listed).sum((1, 2)) >= ON_A_PART * faces.areas
+        return faces.select(on_a_part) if on_a_part.any() else None
 
-def read_examples(graphs: Records) -> tuple[list[Example], dict[str, float]]:
-    """The examples, and how often a clearly visible part has a good candidate before and after pruning."""
-    examples, survival = [], torch.zeros(3)
-    for index in range(len(graphs)):
-        record = graphs[index]
-        if "clear_parts" in record:  # no hypothesis, and so nothing to learn
+
+def usable(graphs: Sequence[Path]) -> tuple[list[Path], dict[str, float]]:
+    """Those with a hypothesis, and how often a clearly visible part has a good candidate before and after pruning."""
+    kept, survival = [], torch.zeros(3)
+    for path in graphs:
+        if "clear_parts" in (record := read_record(path)):
             survival[0] += record["clear_parts"]
-            continue
-        singles, pairs, triples, circuit, truth = (
-            kind(*(record[f"{i}.{name}"] for name in kind._fields)) for i, kind in enumerate(PIECES)
-        )
-        examples.append(Example(Evidence(singles, pairs, triples), circuit, truth))
-        survival += truth.survival
-    proposed, kept = (survival[1:] / survival[0].clamp_min(1)).tolist()
-    return examples, {"truth_proposed": proposed, "truth_survives_pruning": kept}
+        else:
+            kept.append(path)
+            survival += _example(record).truth.survival
+    proposed, survives = (survival[1:] / survival[0].clamp_min(1)).tolist()
+    return kept, {"truth_proposed": proposed, "truth_survives_pruning": survives}
 
 
-def collate(examples: Sequence[Example]) -> Example:
-    evidence, circuits, truths = zip(*examples, strict=True)
+def collate(records: Sequence[Record]) -> Example:
+    evidence, circuits, truths = zip(*map(_example, records), strict=True)
     offsets = np.cumsum([0, *(len(truth.optional) for truth in truths)])
     explains = [truth.explains + offset * (truth.explains >= 0) for truth, offset in zip(truths, offsets, strict=False)]
     truth = Truth(
         torch.cat(explains), torch.cat([t.optional for t in truths]), torch.stack([t.survival for t in truths]).sum(0)
     )
     return Example(Evidence.cat(evidence), Circuit.cat(circuits), truth)
+
+
+def _example(record: Record) -> Example:
+    *cliques, circuit, truth = (
+        kind(*(record[f"{i}.{name}"] for name in kind._fields)) for i, kind in enumerate(PIECES)
+    )
+    return Example(Evidence(*cliques), circuit, truth)

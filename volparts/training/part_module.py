@@ -1,38 +1,56 @@
-"""Exact maximum likelihood for the CRF's potentials."""
+"""Training the CRF's potentials: together by exact likelihood, or each by itself."""
 
-from functools import partial
 from typing import Any
 
-import lightning
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from volparts.crf import Labelings, Potentials
-from volparts.training.fitting import warm_then_cool
-from volparts.training.part_data import Example
+from volparts.crf.labelings import IMPOSSIBLE
+from volparts.training.cache import Record
+from volparts.training.fitting import Task
+from volparts.training.part_data import Example, collate
 
 
-class PartModule(lightning.LightningModule):
-    def __init__(self, potentials: Potentials, learning_rate: float) -> None:
+class PartModule(Task):
+    def __init__(self, potentials: Potentials, learning_rate: float, joint: bool) -> None:
         super().__init__()
-        self.potentials, self.learning_rate = potentials, learning_rate
+        self.potentials, self.learning_rate, self.joint = potentials, learning_rate, joint
 
-    def training_step(self, batch: Example) -> Tensor:
-        loss = self._loss(Labelings(batch.circuit, self.potentials(batch.evidence)), batch)
-        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch.circuit.roots))
-        return loss
+    def collate(self, records: list[Record]) -> Example:
+        return collate(records)
 
-    def validation_step(self, batch: Example) -> None:
-        labelings = Labelings(batch.circuit, self.potentials(batch.evidence))
-        right = [int(batch.truth.explains[candidate]) >= 0 for candidate in labelings.best()]
-        self.log("val_loss", self._loss(labelings, batch), prog_bar=True, batch_size=len(batch.circuit.roots))
-        self.log("val_precision", sum(right) / max(len(right), 1), batch_size=max(len(right), 1))
+    def training_step(self, shared: tuple[Example, float]) -> Tensor:
+        batch, share = shared
+        terms = self.potentials.terms(batch.evidence)
+        # Trained apart, the potentials leave only the selection penalty to the likelihood.
+        scores = self.potentials.combine(batch.evidence, terms if self.joint else [term.detach() for term in terms])
+        loss = _likelihood_loss(scores, batch) + (0 if self.joint else self._classifier_loss(terms, batch))
+        self.record("train_loss", share * loss)
+        return share * loss
+
+    def validation_step(self, shared: tuple[Example, float], _: int) -> None:
+        batch, share = shared
+        self.record("val_loss", share * _likelihood_loss(self.potentials(batch.evidence), batch))
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.AdamW(self.parameters(), self.learning_rate, weight_decay=0.1, fused=True)
-        factor = partial(warm_then_cool, steps=int(self.trainer.estimated_stepping_batches))
-        return [optimiser], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, factor), "interval": "step"}]
+        return [optimiser], [self.schedule(optimiser)]
 
-    @staticmethod
-    def _loss(labelings: Labelings, batch: Example) -> Tensor:
-        return -labelings.log_likelihood(batch.truth.explains, batch.truth.optional) / len(batch.circuit.roots)
+    def _classifier_loss(self, terms: list[Float[Tensor, "g labels"]], batch: Example) -> Float[Tensor, ""]:
+        """Each potential names its clique's label, or "none", whose score is 0."""
+        # A clique's right labels are those that add to the score of a right candidate.
+        probes = [torch.zeros_like(term, requires_grad=True) for term in terms]
+        total = self.potentials.combine(batch.evidence, probes)[batch.truth.explains >= 0].sum()
+        losses = []
+        for term, used in zip(terms, torch.autograd.grad(total, probes), strict=True):
+            right = torch.cat([used > 0, ~(used > 0).any(1, keepdim=True)], 1)
+            chances = torch.nn.functional.pad(term, (0, 1)).log_softmax(1)
+            losses.append(-chances.masked_fill(~right, IMPOSSIBLE).logsumexp(1).sum())
+        return torch.stack(losses).sum() / len(batch.circuit.roots)
+
+
+def _likelihood_loss(scores: Float[Tensor, "groups labels"], batch: Example) -> Float[Tensor, ""]:
+    likelihood = Labelings(batch.circuit, scores).log_likelihood(batch.truth.explains, batch.truth.optional)
+    return -likelihood / len(batch.circuit.roots)

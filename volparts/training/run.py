@@ -1,7 +1,6 @@
-"""The circumstances of one training run: its checked config, its folder and its device."""
+"""The circumstances of one training run: its config, its folder, its device and its place among the ranks."""
 
 import inspect
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,8 @@ from lightning import Trainer
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
 from volparts.io.formats import read_json, write_json
-from volparts.settings import check_number
-
-# These say where and how fast a run goes, and not what it makes. They may hold private paths.
-CIRCUMSTANCES = ("output", "cache", "workers", "device", "backbone", "checkpoint")
-COUNTS = {
-    "spaces": ("views", "entries", "components", "classifier_steps"),
-    "crf": ("scenes", "validation_scenes", "batch", "width"),
-}
+from volparts.ranks import Rank, launched_rank, usable_cores
+from volparts.settings import CIRCUMSTANCES
 
 
 @dataclass
@@ -29,38 +22,37 @@ class Run:
     cache: Path
     device: torch.device
     workers: int
+    rank: Rank
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Run":
-        for key, allowed in {"task": ("parts", "cues"), "cues": ("learned", "classic")}.items():
-            if config[key] not in allowed:
-                raise VolpartsError(f"{key} must be {' or '.join(allowed)}, not {config[key]}")
-        if (config["task"], config["cues"]) == ("cues", "classic"):
-            raise VolpartsError("classic cues have nothing to train: use task=parts")
-        for group, names in (COUNTS | {"cue_network": COUNTS["crf"]}).items():
-            for name in names:
-                check_number(f"{group}.{name}", config[group][name], 1, 10**7, whole=True)
         if unknown := set(config["trainer"]) - set(inspect.signature(Trainer).parameters):
             raise VolpartsError(f"trainer.{min(unknown)} is not an argument of Lightning's Trainer")
-        check_number("crf.calibration_scenes", config["crf"]["calibration_scenes"], 0, 10**7, whole=True)
-        check_number("seed", config["seed"], 0, 2**32 - 1, whole=True)
-        device = choose_device(config["device"])
-        workers = min(os.cpu_count() or 1, 8) if config["workers"] is None else config["workers"]
-        check_number("workers", workers, 0, 1024, whole=True)
+        rank = launched_rank()
+        workers = min(usable_cores() // rank.per_node, 8) if config["workers"] is None else config["workers"]
         output, cache = (Path(config[key]).expanduser() for key in ("output", "cache"))
-        return cls(config, output, cache, device, workers)
+        return cls(config, output, cache, choose_device(config["device"], rank.on_node), workers, rank)
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {key: value for key, value in self.config.items() if key not in CIRCUMSTANCES}
+        """The settings that shape the model. Of a file only the name is kept, because checkpoints are passed on."""
+        recipe = {key: value for key, value in self.config.items() if key not in (*CIRCUMSTANCES, "checkpoint")}
+        recipe["cue_network"] = recipe["cue_network"] | {"vocabulary": Path(recipe["cue_network"]["vocabulary"]).name}
+        names = {key: [set_name(path) for path in recipe[key]] for key in ("data", "test")}
+        return recipe | names | {"vocabulary": Path(recipe["vocabulary"]).name}
 
     def claim_output(self, inputs: dict[str, Any]) -> None:
         """A folder belongs to one run. Starting the same run there again resumes it; any other is refused."""
-        path, mine = self.output / "config.json", self.recipe | inputs
+        path, mine = self.output / "config.json", self.recipe | {"inputs": inputs}
         if path.exists():
             theirs = read_json(path)
             if changed := [key for key in mine if not isinstance(theirs, dict) or theirs.get(key) != mine[key]]:
                 raise VolpartsError(f"{self.output} holds a run that differs in `{changed[0]}`: choose another output")
-        elif (self.output / "model").exists():
-            raise VolpartsError(f"{self.output / 'model'} exists and would be overwritten: choose another output")
+        elif taken := [name for name in ("model", "cues", "training", "metrics.json") if (self.output / name).exists()]:
+            raise VolpartsError(f"{self.output / taken[0]} exists and would be overwritten: choose another output")
         write_json(path, mine)
+
+
+def set_name(manifest: str) -> str:
+    path = Path(manifest).expanduser().absolute()
+    return path.parent.name if path.stem == "manifest" else path.stem

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from volparts.aspects import Labels, visible_surfaces
-from volparts.evaluation.true_faces import mask_iou, true_faces
+from volparts.evaluation.true_faces import is_clear, mask_iou, true_faces
 from volparts.faces import Hypotheses
 from volparts.pipeline import Field
 from volparts.synthetic import PartPixels
@@ -18,7 +18,6 @@ SAME_FACE = 0.55  # IoU from which a hypothesis may stand for a true face
 SAME_SILHOUETTE = 0.8  # or, where creases went unseen, for a whole part
 # A candidate's quality is the share of its part that it covers, weighted by IoU.
 POOR, GOOD, NEARLY_AS_GOOD = 0.4, 0.6, 0.08
-SMALLEST_PART = 150  # pixels
 
 
 class Truth(NamedTuple):
@@ -27,18 +26,16 @@ class Truth(NamedTuple):
     survival: Float[Tensor, "3"]  # clear parts: how many, with a good candidate, and with one after pruning
 
 
-def is_clear(part: PartPixels) -> bool:
-    return bool(part.visible.sum() >= max(SMALLEST_PART, 0.5 * (part.surfaces >= 0).sum()))
-
-
-def match_truth(parts: Sequence[PartPixels], faces: Hypotheses, field: Field, labels: Labels) -> Truth:
+def match_truth(
+    parts: Sequence[PartPixels], faces: Hypotheses, field: Field, labels: Labels, largest: int = 3
+) -> Truth:
     members = field.graph.members()
     explains = torch.full((len(members), max(map(len, labels.by_order))), -1)
     blocked = torch.zeros(len(faces.scores), dtype=torch.bool)
     possible = _possible(field, labels)
     optional: list[bool] = []
     survival = torch.zeros(3)
-    for part, quality in zip(parts, _qualities(parts, faces, members, labels), strict=True):
+    for part, quality in zip(parts, _qualities(parts, faces, members, labels, largest), strict=True):
         clear = is_clear(part)
         before = quality.max()
         # The likelihood multiplies over parts, which is exact only if their candidates never conflict.
@@ -68,7 +65,7 @@ def _holds(members: list[list[int]], marked: Bool[Tensor, " n"]) -> Int[Tensor, 
 
 
 def _qualities(
-    parts: Sequence[PartPixels], faces: Hypotheses, members: list[list[int]], labels: Labels
+    parts: Sequence[PartPixels], faces: Hypotheses, members: list[list[int]], labels: Labels, largest: int
 ) -> Float[Tensor, "parts groups labels"]:
     qualities = torch.zeros(len(parts), len(members), max(map(len, labels.by_order)))
     truth = true_faces(parts)
@@ -76,18 +73,23 @@ def _qualities(
         return qualities
     ious, nearest = (values.tolist() for values in mask_iou(faces.masks, truth.masks).max(1))
     silhouettes = torch.stack([torch.from_numpy(part.visible) for part in parts])
-    shares = (truth.masks.sum((1, 2)) / silhouettes.sum((1, 2))[truth.part]).tolist()
+    # A part may show more faces than a candidate can hold, so the largest that fit count as the whole.
+    areas = truth.masks.sum((1, 2))
+    surplus = torch.stack([areas[truth.part == part].sort().values[:-largest].sum() for part in range(len(parts))])
+    shares = (areas / (silhouettes.sum((1, 2)) - surplus)[truth.part]).tolist()
     aspects = [tuple(visible_surfaces(p.surfaces, len(p.volume.surfaces)).nonzero()[0].tolist()) for p in parts]
 
     for face, part in (mask_iou(faces.masks, silhouettes) >= SAME_SILHOUETTE).nonzero().tolist():
-        volume = parts[part].volume.name
-        qualities[part, face, [i for i, label in enumerate(labels.of_order(1)) if label.volume == volume]] = GOOD + 0.02
+        qualities[part, face, labels.of_volume(parts[part].volume, 1)] = GOOD + 0.02
     for index, group in enumerate(members):
         matched = [nearest[face] for face in group]
         owners = set(truth.part[matched].tolist())
         if len(owners) == 1 and len(set(matched)) == len(group) and min(ious[face] for face in group) >= SAME_FACE:
             part = owners.pop()
-            right = labels.matching(parts[part].volume, aspects[part], tuple(truth.surface[matched].tolist()))
+            if parts[part].named:
+                right = labels.matching(parts[part].volume, aspects[part], tuple(truth.surface[matched].tolist()))
+            else:
+                right = labels.of_volume(parts[part].volume, len(group))
             quality = sum(ious[face] * shares[nearest[face]] for face in group)
             qualities[part, index, right] = qualities[part, index, right].clamp_min(quality)
     return qualities

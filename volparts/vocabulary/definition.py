@@ -10,22 +10,34 @@ from jaxtyping import Float
 from torch import Tensor
 
 from volparts.errors import VolpartsError
-from volparts.paths import CONFIGS
+from volparts.paths import vocabulary_file
 from volparts.vocabulary.volume import Range, Vocabulary, Volume
 
 FIELDS = ("section", "profile", "size", "taper", "bend", "surfaces", "weight")
+MOST_CORNERS = 12  # aspects multiply with them; a rounder section is a circle
 SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
 
 
 def load_vocabulary(name_or_path: str | Path) -> Vocabulary:
-    shipped = {path.stem: path for path in sorted((CONFIGS / "vocabularies").glob("*.yaml"))}
-    path = shipped.get(str(name_or_path), Path(name_or_path).expanduser())
-    if not path.is_file():
-        raise VolpartsError(f"vocabulary {name_or_path} is neither a file nor one of {', '.join(shipped)}")
+    path = vocabulary_file(name_or_path)
     try:
-        return parse_vocabulary(yaml.safe_load(path.read_bytes()))
+        return parse_vocabulary(yaml.load(path.read_bytes(), _UniqueKeys))
     except (yaml.YAMLError, VolpartsError) as error:
-        raise VolpartsError(f"{path}: {error}") from error
+        raise VolpartsError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """YAML would keep only the last of two volumes with one name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise VolpartsError(f"{repeated[0]} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def definitions_of(vocabulary: Vocabulary) -> dict[str, Any]:
+    return {name: volume.definition for name, volume in vocabulary.items()}
 
 
 def parse_vocabulary(definitions: Any) -> Vocabulary:
@@ -77,12 +89,14 @@ def _range(field: str, value: Any, lowest: float, highest: float) -> Range:
 def _section(field: str, value: Any) -> Float[Tensor, "n 2"] | None:
     if value == "circle":
         return None
-    problem = f"{field} must be circle, square or the corners of a convex polygon, anticlockwise round (0, 0)"
+    problem = (
+        f"{field} must be circle, square or 3 to {MOST_CORNERS} corners of a convex polygon, anticlockwise round (0, 0)"
+    )
     try:
         corners = torch.tensor(SQUARE if value == "square" else [[float(x), float(y)] for x, y in value]).float()
     except (TypeError, ValueError) as error:
         raise VolpartsError(problem) from error
-    if len(corners) < 3:
+    if not 3 <= len(corners) <= MOST_CORNERS:
         raise VolpartsError(problem)
     points = torch.view_as_complex(corners)
     sides = points.roll(-1) - points

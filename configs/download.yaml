@@ -1,0 +1,5 @@
+defaults:
+  - shared/model
+  - _self_
+  - hydra: quiet
+

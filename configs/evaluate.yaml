@@ -1,0 +1,21 @@
+defaults:
+  - shared/model
+  - shared/photos
+  - _self_
+  - hydra: quiet
+
+output: outputs/evaluate
+oracle: false # give the CRF the true faces
+worst: 12 # cases to draw
+
+# For `volparts evaluate rendered`.
+scenes: 200
+rendered:
+  layout: null # single, group, crowd, stack or empty; null mixes them as training does
+  exact: false # ideal volumes, wholly in view
+  width: 512
+  height: 384
+  objects: null # [least,most] in a group or a crowd
+  fill: null # the share of the frame that the objects span
+  camera_known: true
+  seed: 0

@@ -1,0 +1,7 @@
+defaults:
+  - shared/model
+  - shared/photos
+  - _self_
+  - hydra: quiet
+
+output: outputs/shapes.index

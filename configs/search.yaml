@@ -1,0 +1,10 @@
+defaults:
+  - shared/model
+  - shared/photos
+  - _self_
+  - hydra: quiet
+
+index: outputs/shapes.index
+output: outputs/search
+top: 10
+object: null # which of the photo's objects to look for; null is the one with the most parts

@@ -1,0 +1,9 @@
+defaults:
+  - shared/model
+  - shared/photos
+  - _self_
+  - hydra: quiet
+
+output: outputs/surfaces
+overlay: true
+shard: null # i/n does share i of n, counted from 0; null follows torchrun or srun

@@ -1,0 +1,6 @@
+defaults:
+  - shared/model
+  - _self_
+  - hydra: quiet
+
+output: outputs/vocabulary.png

@@ -1,0 +1,82 @@
+"""`-m`: one job for each combination of values, under any of Hydra's launchers.
+
+Jobs may run on other machines, so their states are files: each that has not succeeded has one in `output/.jobs`.
+"""
+
+import hashlib
+import re
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import hydra
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from volparts.cli.arguments import PATH_KEYS, compose_config, plain, quoted
+from volparts.errors import VolpartsError
+from volparts.io.files import write_atomically
+from volparts.paths import CONFIGS, JOBS
+from volparts.settings import CIRCUMSTANCES
+
+LONGEST_NAME = 160
+
+
+def run_sweep(command: str, overrides: list[str], job: Callable[[dict[str, Any]], int]) -> int:
+    """Each job writes to a folder under `output` that is named after its settings."""
+    try:
+        (jobs,) = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)
+    except HydraException as error:
+        raise VolpartsError(str(error).splitlines()[0]) from error
+    output = Path(compose_config(command, jobs[0])["output"] or ".").expanduser()
+    states = [output / JOBS / job_name(own) for own in jobs]
+    for state in states:
+        write_atomically(state, b"has not started")
+
+    @hydra.main(str(CONFIGS), command, version_base="1.3")
+    def launch(config: DictConfig) -> None:
+        _attempt(job, plain(config), output, job_name(HydraConfig.get().overrides.task))
+
+    sys.argv[1:] = ["--multirun", *overrides, f"hydra.sweep.dir={quoted(str(output))}"]  # where Hydra looks for them
+    launch()
+    failed = [state for state in states if state.exists()]
+    for state in failed:
+        print(f"{state.name}: {state.read_text('utf-8')}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _attempt(job: Callable[[dict[str, Any]], int], config: dict[str, Any], output: Path, name: str) -> None:
+    state = output / JOBS / name
+    write_atomically(state, b"was stopped, or is still running")
+    try:
+        if job(config | {"output": str(output / name)}):
+            raise VolpartsError("some of its inputs failed")
+        state.unlink()
+    except Exception as error:  # whatever one job does, the rest go on
+        if not isinstance(error, VolpartsError):
+            traceback.print_exc()
+        write_atomically(
+            state, f"failed: {' '.join(str(error).split()) or type(error).__name__}".encode(errors="replace")
+        )
+
+
+def job_name(overrides: Sequence[str]) -> str:
+    pieces = []
+    for key, value in sorted(override.lstrip("+").split("=", 1) for override in overrides):
+        if key not in CIRCUMSTANCES and not key.startswith("hydra"):
+            value = re.sub(r"['\[\]]", "", value)
+            if key in PATH_KEYS and re.search(r"[/\\]", value):
+                value = f"{Path(value).name}-{_digest(value)}"
+            pieces.append(f"{key}={quote(value, safe='')}")
+    name = ",".join(pieces) or "default"
+    return name if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]}-{_digest(name)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

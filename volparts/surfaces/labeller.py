@@ -1,0 +1,75 @@
+"""The paper's CRF over superpixels, and its use on a photo."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Float, Int, UInt8
+from PIL import Image
+from torch import Tensor, nn
+
+from volparts.cues import Cues, FrontEnd, View, working_view
+from volparts.geometry import Camera
+from volparts.standardise import Standardise
+from volparts.surfaces.curvature import NAMES
+from volparts.surfaces.features import FEATURES, cue_features, paper_features
+from volparts.surfaces.patches import Patches
+from volparts.surfaces.propagation import PairwiseField
+
+LARGEST = 640  # a photo with a longer side is shrunk to this, so that a patch still covers enough surface to curve
+CUE_SIDES = 128, 304  # the least and the most for the cue network's picture
+
+
+class Labeller(nn.Module):
+    def __init__(self, description: dict[str, Any]) -> None:
+        """`description` holds `features` (paper or cues) and `pairwise`, among the settings that trained it."""
+        super().__init__()
+        self.description, self.standardise = description, Standardise(FEATURES)
+        self.linear = nn.Parameter(torch.zeros(FEATURES, len(NAMES)))
+        self.products = nn.Parameter(torch.zeros(FEATURES * (FEATURES + 1) // 2, len(NAMES)))  # 666 of them
+        self.bias, self.pairs = nn.Parameter(torch.zeros(len(NAMES))), nn.Parameter(torch.zeros(len(NAMES), len(NAMES)))
+        self.register_buffer("balance", torch.zeros(len(NAMES)))
+
+    def forward(self, features: Float[Tensor, "n 36"], edges: Int[Tensor, "e 2"]) -> PairwiseField:
+        values = 2 * (self.standardise(features) / 2).tanh()
+        rows, columns = torch.tril_indices(FEATURES, FEATURES, device=values.device)
+        unary = (values[:, rows] * values[:, columns]) @ self.products / 6 + values @ self.linear + self.bias
+        return PairwiseField(unary, (self.pairs + self.pairs.T) / 2 * self.description["pairwise"], edges)
+
+    @torch.no_grad()
+    def probabilities(self, features: Float[Tensor, "n 36"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
+        """Marginals, weighted towards the labels that were rare in training."""
+        return (self(features, edges).marginals().log() + self.balance).softmax(1)
+
+
+def patches_and_features(
+    photo: Image.Image, camera: Camera, front_end: FrontEnd, kind: str
+) -> tuple[Patches, Float[Tensor, "n 36"]]:
+    """The patches belong to the photo shrunk to LARGEST."""
+    zoom = min(LARGEST / max(photo.size), 1)
+    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
+    small = photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+    patches = Patches.of(np.asarray(small))
+    if kind == "paper":
+        return patches, torch.from_numpy(paper_features(np.asarray(small), patches)).float()
+    # Labels belong to the photo's own pixels, so lens distortion is left in.
+    view = working_view(small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), *CUE_SIDES))
+    return patches, torch.from_numpy(cue_features(view, front_end([view])[0], patches)).float()
+
+
+def label_photo(
+    photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller
+) -> UInt8[np.ndarray, "h w"]:
+    patches, features = patches_and_features(photo, camera, front_end, labeller.description["features"])
+    labels = labeller.probabilities(features, torch.from_numpy(patches.edges())).argmax(1).byte().numpy()
+    return np.asarray(cv2.resize(labels[patches.picture], photo.size, interpolation=cv2.INTER_NEAREST_EXACT))
+
+
+def with_surfaces(view: View, cues: Cues, labeller: Labeller) -> Cues:
+    """The cues of a working picture, with the probabilities of its surface labels."""
+    patches = Patches.of(view.image)
+    by_paper = labeller.description["features"] == "paper"
+    features = paper_features(view.image, patches) if by_paper else cue_features(view, cues, patches)
+    probabilities = labeller.probabilities(torch.from_numpy(features).float(), torch.from_numpy(patches.edges()))
+    return cues._replace(surfaces=probabilities.T[:, torch.from_numpy(patches.picture.astype(int))])

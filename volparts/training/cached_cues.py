@@ -1,0 +1,39 @@
+"""Cues on disk, so that the runs of a sweep pass each picture through the cue network only once."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from volparts.cues import Cues, FrontEnd, View
+from volparts.training.cache import Record, read_record, write_record
+
+
+def pack_cues(cues: Cues, dtype: torch.dtype) -> Record:
+    maps = torch.cat([torch.stack(cues[:4]), cues.normals, cues.surface_normals]).clamp(-1, 1)
+    return {"maps": (maps * torch.iinfo(dtype).max).round().to(dtype), "superpixels": cues.superpixels.int()}
+
+
+def unpack_cues(record: Record) -> Cues:
+    maps = record["maps"] / torch.iinfo(record["maps"].dtype).max
+    return Cues(maps[0], maps[1], maps[2], maps[3], maps[4:7], maps[7:], record["superpixels"].long())
+
+
+@dataclass
+class CachedCues:
+    front_end: FrontEnd
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self.knows_objects = self.front_end.knows_objects
+
+    def __call__(self, views: Sequence[View]) -> list[Cues]:
+        return [self._cues(view) for view in views]
+
+    def _cues(self, view: View) -> Cues:
+        digest = hashlib.sha256(view.image.tobytes() + view.camera.K.tobytes() + str(view.camera.size).encode())
+        if not (path := self.folder / f"{digest.hexdigest()[:24]}.safetensors").exists():
+            write_record(path, pack_cues(self.front_end([view])[0], torch.int16))
+        return unpack_cues(read_record(path))

@@ -1,0 +1,108 @@
+"""Training the surface labeller by conditional likelihood, and measuring it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from volparts.crf.labelings import IMPOSSIBLE
+from volparts.errors import VolpartsError
+from volparts.io import manifests
+from volparts.surfaces import NAMES, UNLABELLED, Labeller
+from volparts.training.cache import Record, Records, cache_folder, read_record
+from volparts.training.fitting import Batches, Task, fit
+from volparts.training.front import Front
+from volparts.training.run import Run
+from volparts.training.shapes import RENDERING
+from volparts.training.sources import RENDERED, records_digest
+from volparts.training.surface_data import Graph, MeasuredSurfaces, RenderedSurfaces
+from volparts.vocabulary import Vocabulary, definitions_of
+
+CODE = (*RENDERING, "synthetic", "surfaces", "io/photos", "io/depth", "io/selections", "training/surface_data")
+COMMON = 0.02  # the share of the patches from which a label counts in the mean recall
+
+
+class SurfaceModule(Task):
+    def __init__(self, labeller: Labeller, patches: int, pictures: int) -> None:
+        super().__init__()
+        self.labeller, self.patches, self.pictures = labeller, patches, pictures
+
+    def collate(self, records: list[Record]) -> tuple[Graph, int]:
+        return Graph.cat(records), len(records)
+
+    def training_step(self, shared: tuple[tuple[Graph, int], float]) -> Tensor:
+        squares = self.labeller.products.square().sum() + self.labeller.linear.square().sum() / 10
+        loss = shared[1] * self._loss(*shared[0]) + self.labeller.description["ridge"] * squares / self.patches
+        self.record("train_loss", loss)
+        return loss
+
+    def validation_step(self, shared: tuple[tuple[Graph, int], float], _: int) -> None:
+        self.record("val_loss", shared[1] * self._loss(*shared[0]))
+
+    def configure_optimizers(self) -> Any:
+        optimiser = torch.optim.Adam(self.parameters(), self.labeller.description["learning_rate"])
+        return [optimiser], [self.schedule(optimiser)]
+
+    def _loss(self, graph: Graph, pictures: int) -> Float[Tensor, ""]:
+        """For each labelled patch. The unlabelled ones are summed out."""
+        free, labels = self.labeller(graph.features, graph.edges), graph.labels[:, None]
+        wrong = (labels != UNLABELLED) & (labels != torch.arange(len(NAMES), device=labels.device))
+        clamped = replace(free, unary=free.unary.masked_fill(wrong, IMPOSSIBLE))
+        return (free.log_partition() - clamped.log_partition()) * self.pictures / (pictures * self.patches)
+
+
+def train_surfaces(
+    run: Run, vocabulary: Vocabulary, front: Front, photos: Sequence[list[manifests.Record]]
+) -> tuple[Labeller, dict[str, Any]]:
+    config, kind, splits = run.config["surfaces"], run.config["surfaces"]["features"], []
+    seen_with = {"features": kind, "cues": front.key if kind == "cues" else None}
+    for stream, key, records in zip(("parts", "validation"), ("scenes", "validation_scenes"), photos, strict=True):
+        folder = cache_folder(
+            run.cache, "surfaces", CODE, stream=stream, volumes=definitions_of(vocabulary), **seen_with
+        )
+        # Where there are photos to validate on, rendered scenes would only dilute the figures.
+        count = config[key] * (RENDERED in run.config["data"] and not (stream == "validation" and records))
+        rendered = Records(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, kind))
+        folder = cache_folder(run.cache, "surfaces", CODE, photos=records_digest(records), **seen_with)
+        measured = Records(
+            folder, len(records) * (2 if stream == "parts" else 1), MeasuredSurfaces(records, front.cached, kind)
+        )
+        splits.append(
+            [path for own in (measured, rendered) for path in own.prepare(f"Labelling patches ({stream})", run.workers)]
+        )
+    training, validation = (Graph.cat([read_record(path) for path in paths]) for paths in splits)
+    labelled = training.labels != UNLABELLED
+    if not labelled.any() or (validation.labels == UNLABELLED).all():
+        raise VolpartsError("no patch got a label from its depth: check depth_scale, K and the masks")
+
+    lightning.seed_everything(run.config["seed"], verbose=False)
+    labeller = Labeller(config | {"data": run.recipe["data"], "seed": run.config["seed"]})
+    labeller.standardise(training.features[labelled])
+    shares = (training.labels[labelled].bincount(minlength=len(NAMES)) + 1) / labelled.sum()
+    labeller.balance, labeller.bias.data = -config["balance"] * shares.log(), shares.log()
+    batches = [Batches([paths], config["batch"], run.config["seed"]) for paths in splits]
+    metrics = fit(
+        run, "surfaces", SurfaceModule(labeller, int(labelled.sum()), len(splits[0])), batches, config["epochs"]
+    )
+    labeller = labeller.cpu().eval()
+    return labeller, {"validation": metrics, "surfaces": measure(labeller, validation)}
+
+
+def measure(labeller: Labeller, graph: Graph) -> dict[str, Any]:
+    labelled, count = graph.labels != UNLABELLED, len(NAMES)
+    found = labeller.probabilities(graph.features, graph.edges).argmax(1)[labelled]
+    confusion = (graph.labels[labelled] * count + found).bincount(minlength=count**2).view(count, count).numpy()
+    shares, recalls = confusion.sum(1) / confusion.sum(), confusion.diagonal() / confusion.sum(1).clip(1)
+    return {
+        "patches": int(confusion.sum()),
+        "accuracy": float(np.trace(confusion) / confusion.sum()),
+        "majority_baseline": shares.max(),
+        "mean_recall": recalls[shares >= COMMON].mean(),
+        "shares": dict(zip(NAMES, shares, strict=True)),
+        "recalls": dict(zip(NAMES, recalls, strict=True)),
+    }
