@@ -3,7 +3,6 @@
 import argparse
 import io
 from collections import Counter
-from pathlib import Path
 
 import torch
 from PIL import Image, ImageOps
@@ -39,8 +38,8 @@ def main() -> None:
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
     model, count = volparts.load(), Counter()
     changes = {"mirrored": ImageOps.mirror, "halved": lambda image: image.reduce(2), "JPEG at quality 70": resaved}
-    for source in progress(list_inputs(parser.parse_args().inputs, Path("unused")), "Photos"):
-        image = open_photo(source.path).image
+    for source in progress(list_inputs(parser.parse_args().inputs), "Photos"):
+        image = open_photo(source.record.path).image
         camera = volparts.Camera.default(image.size)
         before = boxes(model(image, camera))
         for name, change in changes.items():

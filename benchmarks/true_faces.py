@@ -6,12 +6,11 @@ from collections import defaultdict
 
 import numpy as np
 import torch
+from PIL import Image
 
 import volparts
-from volparts.cues import View
-from volparts.evaluation import true_faces, volume_iou
-from volparts.faces import describe
-from volparts.pipeline import interpret
+from volparts.evaluation import Annotated, judge, true_faces, volume_iou
+from volparts.io.photos import Photo
 from volparts.progress import progress
 from volparts.synthetic import TruePart, render_scene
 
@@ -36,9 +35,9 @@ def main() -> None:
     rows = defaultdict(list)
     for index in progress(range(options.scenes), "Scenes"):
         scene = render_scene(shapes.labels.vocabulary, "test", index, layout="single", exact=True)
-        view, (true,), masks = View(scene.image, scene.camera), scene.parts, true_faces(scene.parts).masks
-        faces = describe(masks, shapes.detector)
-        found = interpret(view, model.front_end([view])[0], scene.camera, model.checkpoint, faces).scene
+        (true,), masks = scene.parts, true_faces(scene.parts).masks
+        photo = Photo(Image.fromarray(scene.image), scene.camera, None)
+        found = judge(model, [Annotated(photo, [], False, shapes.labels.vocabulary, scene.parts)], oracle=True)[0].scene
         right = [part.volume for part in found.parts] == [true.volume.name]
         overlap = volume_iou(true.volume, found.parts[0].solid, true.volume, true.solid) if right else 0.0
         for name in ["~degenerate views"] if is_degenerate(true, len(masks)) else [true.volume.name, "~all volumes"]:

@@ -76,12 +76,13 @@ cue_network:
 surfaces:
   features: cues # or paper
   pairwise: true
+  poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
   scenes: 1000
   validation_scenes: 100
   epochs: 20
   batch: 8
   learning_rate: 0.02
-  ridge: 20.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
+  ridge: 50.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
 
 # Passed to Lightning's Trainer. Any other of its arguments can be set too.

@@ -40,18 +40,23 @@ def draw_lines(
 def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], colour: Colour, size: int) -> None:
     """Text on a dark plate whose lower left is at `corner`, moved if need be to stay in the picture."""
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(size)
+    text = " ".join(text.split())
     width, height = draw.textlength(text, font) + size / 2, 1.35 * size
     left, top = max(min(corner[0], image.width - width), 0), max(min(corner[1], image.height) - height, 0)
     draw.rectangle((left, top, left + width, top + height), (25, 25, 25))
     draw.text((left + size / 4, top + size / 12), text, colour, font)
 
 
+def overlay_size(size: tuple[int, int]) -> tuple[int, int]:
+    zoom = np.clip(max(size), SMALLEST, LARGEST) / max(size)
+    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+
+
 def draw_overlay(photo: Image.Image, scene: Scene) -> Image.Image:
-    zoom = np.clip(max(photo.size), SMALLEST, LARGEST) / max(photo.size)
-    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
-    camera, canvas = scene.camera.resized(size), np.array(photo.convert("RGB").resize(size))
+    size = overlay_size(photo.size)
+    camera, canvas = scene.camera.resized(size), np.array(photo.resize(size, reducing_gap=2).convert("RGB"))
     width, captions = round(max(size) / 400), []
-    for part in reversed(scene.parts):
+    for part in reversed(scene.parts + scene.unscaled_parts):
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
         colour = colour_of(part.volume)
         draw_lines(canvas, lines[~strong], colour, max(width // 2, 1))

@@ -26,7 +26,10 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
-    document = read_json(path)
+    return check_format(read_json(path), path, kind, newest)
+
+
+def check_format(document: Any, path: Path, kind: str, newest: int) -> dict[str, Any]:
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise VolpartsError(f"{path} is not a volparts {kind}: it has no format number")
     if document["format"] > newest:
@@ -50,9 +53,9 @@ def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     write_atomically(path, content.getvalue().encode("utf-8-sig", "backslashreplace"))
 
 
-def write_picture(path: Path, picture: Image.Image) -> None:
+def write_picture(path: Path, picture: Image.Image, **options: Any) -> None:
     content = io.BytesIO()
-    picture.save(content, Image.registered_extensions()[path.suffix.lower()], quality=90)
+    picture.save(content, Image.registered_extensions()[path.suffix.lower()], quality=90, **options)
     write_atomically(path, content.getvalue())
 
 

@@ -4,15 +4,19 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
 from volparts.errors import VolpartsError
 from volparts.io.files import path_digest
 from volparts.io.formats import read_json
+from volparts.io.manifests import Record, read_manifest
 
-OVERLAY, STAGES = ".overlay.jpg", ".stages.jpg"
+RESULT, OVERLAY, STAGES = ".json", ".overlay.jpg", ".stages.jpg"
+SURFACES, SURFACES_OVERLAY, MATCHES = ".surfaces.png", ".surfaces.jpg", ".matches.jpg"
+PICTURES = (OVERLAY, STAGES, SURFACES, SURFACES_OVERLAY, MATCHES)  # that volparts writes
+EXPORTS = ("glb", "obj", "mjcf", "urdf")
 PHOTO_SUFFIXES = {".heic", ".heif"} | {
     suffix
     for suffix, kind in Image.registered_extensions().items()
@@ -21,60 +25,86 @@ PHOTO_SUFFIXES = {".heic", ".heif"} | {
 
 
 class Input(NamedTuple):
-    path: Path
+    record: Record
     name: Path  # of its outputs under the output folder, before their suffixes
-    K: Any = None  # from a manifest
+
+    def file(self, output: str | Path, suffix: str) -> Path:
+        return Path(output).expanduser() / f"{self.name}{suffix}"
 
 
-def list_inputs(arguments: Sequence[str], output: Path) -> list[Input]:
+def list_inputs(arguments: Sequence[str], output: Path | None = None, results: bool = False) -> list[Input]:
+    """With `results`, result files are inputs too."""
     photos: dict[str, Input] = {}
     for argument in arguments:
         path = Path(argument).expanduser()
         matches = [] if os.path.exists(path) else sorted(glob.glob(str(path), recursive=True))
-        for match in [Path(match) for match in matches if not match.endswith((OVERLAY, STAGES))] or [path]:
-            for photo in _expand(match):
-                photos.setdefault(path_digest(photo.path), photo)
+        for match in [Path(match) for match in matches if not match.endswith(PICTURES)] or [path]:
+            for photo in _expand(match, output, results):
+                photos.setdefault(path_digest(photo.record.path), photo)
+    if not photos:
+        raise VolpartsError(f"there are no photos in {', '.join(arguments)}")
+    return list(photos.values())
 
-    named, taken = [], set()
-    for digest, photo in photos.items():
-        if str(photo.name).casefold() in taken or _belongs_to_another(output / f"{photo.name}.json", digest):
+
+def name_outputs(inputs: Sequence[Input], output: Path, mark: str, also_read: Sequence[str | None] = ()) -> list[Input]:
+    """A photo whose files would replace an input or another photo's goes into a folder named after its path.
+
+    `mark` is the suffix of the output that records whose it is.
+    """
+    read = [path for own in inputs for path in (own.record.path, own.record.depth, own.record.mask)]
+    protected, taken, named = {path_digest(path) for path in [*read, *also_read] if path}, set(), []
+    for photo in inputs:
+        digest = path_digest(photo.record.path)
+        clash = any(path_digest(file) in protected for own in PICTURES if (file := photo.file(output, own)).exists())
+        if (
+            clash
+            or str(photo.name).casefold() in taken
+            or notes_of(photo.file(output, mark)).get("path_digest", digest) != digest
+        ):
             photo = photo._replace(name=Path(digest, photo.name))
         taken.add(str(photo.name).casefold())
         named.append(photo)
     return named
 
 
-def _expand(path: Path) -> Iterator[Input]:
-    if os.path.isdir(path):
-        for file in sorted(path.rglob("*")):
-            name = file.relative_to(path)
-            hidden = any(piece.startswith(".") for piece in name.parts)
-            if (
-                file.suffix.lower() in PHOTO_SUFFIXES
-                and file.is_file()
-                and not hidden
-                and not file.name.endswith((OVERLAY, STAGES))
-            ):
-                yield Input(file, name)
-    elif path.suffix.lower() == ".json":
-        yield from _manifest(path)
-    else:
-        yield Input(path, Path(path.name))
-
-
-def _manifest(path: Path) -> Iterator[Input]:
-    records = read_json(path)
-    if not isinstance(records, list):
-        raise VolpartsError(f"{path}: a manifest is a JSON list with one record for each photo")
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict) or not isinstance(record.get("file"), str):
-            raise VolpartsError(f"{path}: record {number} needs a `file`")
-        yield Input(path.parent / record["file"], Path(Path(record["file"]).name), record.get("K"))
-
-
-def _belongs_to_another(result: Path, digest: str) -> bool:
-    """Whether writing here would replace a file that is not this photo's own earlier result."""
+def notes_of(path: Path) -> dict[str, str | None]:
+    """The `path_digest` and `made_from` that an output records. They are None in a file that volparts did not write."""
+    if not os.path.exists(path):
+        return {}
     try:
-        return os.path.exists(result) and read_json(result)["image"]["path_digest"] != digest
-    except (VolpartsError, KeyError, TypeError):
-        return True
+        if path.suffix == RESULT:
+            document = read_json(path)
+            return {"path_digest": document["image"]["path_digest"], "made_from": document["made_from"]}
+        with Image.open(path) as picture:
+            return {key: picture.info[key] for key in ("path_digest", "made_from")}
+    except (VolpartsError, OSError, KeyError, TypeError):
+        return {"path_digest": None, "made_from": None}
+
+
+def _expand(path: Path, output: Path | None, results: bool) -> Iterator[Input]:
+    if os.path.isdir(path):
+        yield from (Input(Record(file), file.relative_to(path)) for file in _walk(path, output, results))
+    elif path.suffix.lower() == ".json" and not (results and _is_result(path)):
+        yield from (Input(record, Path(record.path.name)) for record in read_manifest(path))
+    else:
+        yield Input(Record(path), Path(path.name))
+
+
+def _walk(root: Path, output: Path | None, results: bool) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise VolpartsError(f"{error.filename}: {error.strerror}")
+
+    seen = {os.path.realpath(path) for path in (root, output) if path}
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        places = {os.path.realpath(Path(folder, name)): name for name in sorted(subfolders) if not name.startswith(".")}
+        subfolders[:] = [name for place, name in places.items() if place not in seen]
+        seen |= set(places)
+        for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            photo = file.suffix.lower() in PHOTO_SUFFIXES and not file.name.endswith(PICTURES)
+            if file.is_file() and (photo or (results and file.suffix == RESULT and _is_result(file))):
+                yield file
+
+
+def _is_result(path: Path) -> bool:
+    document = read_json(path)
+    return isinstance(document, dict) and "image" in document and "parts" in document

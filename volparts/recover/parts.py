@@ -1,11 +1,11 @@
 """Shape and pose for the CRF's choices: looked up in their labels' ASV spaces, then refined, all photos together."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,16 +15,18 @@ from volparts.cues import Cues
 from volparts.faces import Hypotheses
 from volparts.geometry import Camera, Solids
 from volparts.recover.choice import Choice
+from volparts.recover.ground import confirm_ground
 from volparts.recover.refine import refine
 from volparts.recover.target import Targets, make_target
 from volparts.recover.verdict import Contender
 from volparts.scene import Face, Part
 from volparts.settings import Settings
-from volparts.vocabulary import symmetry_of
+from volparts.vocabulary import Volume, symmetry_of
 
 STARTS = 6
 CONTENDER = 0.01  # a less probable volume is not worth fitting
 END_ON = 0.97  # the cosine from which an axis points at the camera
+Key = TypeVar("Key")
 
 
 class Place(NamedTuple):
@@ -36,55 +38,91 @@ class Place(NamedTuple):
 
 
 class _Job(NamedTuple):
-    place: int
+    place: Place
     choice: Choice
     views: FaceViews
     target: Targets
     area: float
 
 
+class _Start(NamedTuple):
+    solids: Solids  # [1 STARTS]
+    surfaces: Int[Tensor, "STARTS 3"]
+
+
 def recover(places: Sequence[Place], labels: Labels, spaces: list[Spaces], settings: Settings) -> list[list[Contender]]:
-    """Each place's likely volumes, fitted."""
-    jobs = [job for number, place in enumerate(places) for job in _jobs(number, place)]
-    starts: dict[int, tuple[Solids, Tensor]] = {}
-    for indices in _grouped(job.choice.label for job in jobs):
-        label = jobs[indices[0]].choice.label
+    """Each place's likely volumes, fitted, the most probable first."""
+    jobs = [job for place in places for job in _jobs(place)]
+    starts: dict[int, _Start] = {}
+    for label, indices in _grouped(job.choice.label for job in jobs).items():
         query = signatures(FaceViews.cat([jobs[index].views for index in indices]), settings.T)
         solids, surfaces = spaces[len(label.faces) - 1].look_up(labels.index(label), query, STARTS)
         surfaces = functional.pad(surfaces, (0, 3 - len(label.faces)))
-        starts |= {index: (solids.select(slice(row, row + 1)), surfaces[row]) for row, index in enumerate(indices)}
+        starts |= {
+            index: _Start(solids.select(slice(row, row + 1)), surfaces[row]) for row, index in enumerate(indices)
+        }
 
-    contenders: list[list[Contender]] = [[] for _ in places]
-    for indices in _grouped(job.choice.label.volume for job in jobs):
-        volume = labels.vocabulary[jobs[indices[0]].choice.label.volume]
-        solids, surfaces = Solids.cat([starts[i][0] for i in indices]), torch.stack([starts[i][1] for i in indices])
-        best, start, costs = solids.select((slice(None), 0)), torch.zeros(len(indices), dtype=torch.long), None
-        if settings.refinement_steps:
-            targets = Targets.cat([jobs[index].target for index in indices], surfaces.device)
-            at_points = surfaces.gather(2, targets.face[:, None].expand(-1, STARTS, -1))
-            best, start, costs = refine(volume, solids, at_points, targets, settings.refinement_steps)
-        best, shown = best.to(torch.device("cpu")), surfaces.cpu()[torch.arange(len(indices)), start.cpu()]
-        for row, cost in enumerate([0.0] * len(indices) if costs is None else costs.tolist()):
-            number, choice, _, target, area = jobs[indices[row]]
-            part = _part(places[number], choice, labels, best.select(row), shown[row])
-            known = places[number].camera.source != "default"
-            contenders[number].append(Contender(choice, part, cost, area, float(target.covered.float().mean()), known))
-    return [sorted(place, key=lambda contender: -contender.choice.probability) for place in contenders]
+    fitted: dict[int, Contender] = {}
+    axes: dict[Camera, list[Tensor]] = defaultdict(list)  # of the straight parts in each look
+    by_volume = _grouped(labels.vocabulary[job.choice.label.volume] for job in jobs)
+    for volume in sorted(by_volume, key=lambda volume: volume.bend[1]):  # the bent ones need those axes
+        own = [jobs[index] for index in by_volume[volume]]
+        own = [_grounded(job, axes[job.place.camera]) for job in own] if volume.bend[1] else own
+        contenders = _fit(
+            volume, own, [starts[index] for index in by_volume[volume]], labels, settings.refinement_steps
+        )
+        fitted |= zip(by_volume[volume], contenders, strict=True)
+        for job, contender in zip(own, contenders, strict=True):
+            if not volume.rounded and not volume.bend[1] and job.choice.probability > 0.5:
+                axes[job.place.camera].append(contender.part.solid.rotation.T[2 * symmetry_of(volume).axial :])
+
+    by_place = _grouped(id(job.place) for job in jobs).values()
+    return [sorted((fitted[index] for index in own), key=lambda c: -c.choice.probability) for own in by_place]
 
 
-def _jobs(number: int, place: Place) -> Iterable[_Job]:
+def _grounded(job: _Job, axes: list[Float[Tensor, "n 3"]]) -> _Job:
+    ground = confirm_ground(job.target.ground[0], torch.cat([torch.zeros(0, 3), *axes]))
+    return job._replace(target=job.target._replace(ground=ground[None]))
+
+
+def _fit(volume: Volume, jobs: list[_Job], starts: list[_Start], labels: Labels, steps: int) -> list[Contender]:
+    solids, surfaces = Solids.cat([own.solids for own in starts]), torch.stack([own.surfaces for own in starts])
+    best, start, costs = (
+        solids.select((slice(None), 0)),
+        torch.zeros(len(jobs), dtype=torch.long),
+        torch.zeros(len(jobs)),
+    )
+    if steps:
+        targets = Targets.cat([job.target for job in jobs], surfaces.device)
+        at_points = surfaces.gather(2, targets.face[:, None].expand(-1, STARTS, -1))
+        best, start, costs = refine(volume, solids, at_points, targets, steps)
+    best, shown = best.to(torch.device("cpu")), surfaces.cpu()[torch.arange(len(jobs)), start.cpu()]
+    return [
+        Contender(
+            choice,
+            _part(place, choice, labels, best.select(row), shown[row]),
+            cost,
+            area,
+            float(target.covered.float().mean()),
+            place.camera.source != "default",
+        )
+        for row, ((place, choice, _, target, area), cost) in enumerate(zip(jobs, costs.tolist(), strict=True))
+    ]
+
+
+def _jobs(place: Place) -> Iterator[_Job]:
     likely = [choice for choice in place.choices if choice is place.choices[0] or choice.probability >= CONTENDER]
-    for indices in _grouped(tuple(choice.faces) for choice in likely):  # rival volumes usually share their faces
-        faces = place.faces.select(likely[indices[0]].faces)
+    for group, indices in _grouped(tuple(choice.faces) for choice in likely).items():  # rivals usually share faces
+        faces = place.faces.select(list(group))
         views, target = faces.views(place.cues, place.camera), make_target(faces, place.cues, place.camera)
-        yield from (_Job(number, likely[i], views.select(None), target, float(faces.areas.sum())) for i in indices)
+        yield from (_Job(place, likely[i], views.select(None), target, float(faces.areas.sum())) for i in indices)
 
 
-def _grouped(keys: Iterable[Hashable]) -> Iterable[list[int]]:
+def _grouped(keys: Iterable[Key]) -> dict[Key, list[int]]:
     groups = defaultdict(list)
     for index, key in enumerate(keys):
         groups[key].append(index)
-    return groups.values()
+    return groups
 
 
 def _part(place: Place, choice: Choice, labels: Labels, solid: Solids, surfaces: Int[Tensor, " 3"]) -> Part:

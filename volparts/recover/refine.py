@@ -21,7 +21,7 @@ PARAMETERS = 10
 NORMAL_NOISE = 0.15
 DAMPING, RELATIVE_DAMPING = 10.0, 0.0005
 FINALISTS = 2  # starts that go on after the first third of the steps
-REST_WEIGHT, REST_NOISE = 1.0, 0.2
+REST_WEIGHT, REST_NOISE = 3.0, 0.15
 
 
 def refine(

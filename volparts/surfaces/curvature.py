@@ -12,7 +12,8 @@ UNLABELLED = -1
 FLAT = 0.1  # a principal curvature is zero if its size times the patch's radius is less
 FILLED = 0.9  # the share of a patch that must have a reading
 STEP = 0.5  # between neighbouring pixels, in radii of the patch
-POOR_FIT = 0.1  # RMS, in radii of the patch
+# A patch at the limit of flatness bulges by this many radii. A fit with more RMS error cannot tell flat from curved.
+POOR_FIT = FLAT / 2
 FEWEST_PIXELS = 50
 
 
@@ -32,7 +33,9 @@ def principal(xx: np.ndarray, xy: np.ndarray, yy: np.ndarray) -> tuple[np.ndarra
     return mean - spread, mean + spread
 
 
-def true_labels(patches: Patches, depth: Float[np.ndarray, "h w"], camera: Camera) -> Int[np.ndarray, " n"]:
+def true_labels(
+    patches: Patches, depth: Float[np.ndarray, "h w"], camera: Camera, poor_fit: float = POOR_FIT
+) -> Int[np.ndarray, " n"]:
     """Patches with holes, depth steps or poor fits are left unlabelled."""
     points = camera.pixel_rays().numpy().astype(float) * depth[..., None]
     labels = np.full(patches.count, UNLABELLED)
@@ -43,11 +46,11 @@ def true_labels(patches: Patches, depth: Float[np.ndarray, "h w"], camera: Camer
         if own.sum() >= max(FILLED * patches.areas[index], FEWEST_PIXELS):
             depths = np.where(own, depth[box], np.nan)
             step = max(np.nan_to_num(np.abs(np.diff(depths, axis=axis))).max(initial=0) for axis in (0, 1))
-            labels[index] = _fitted_label(points[box][own], step)
+            labels[index] = _fitted_label(points[box][own], step, poor_fit)
     return labels
 
 
-def _fitted_label(points: Float[np.ndarray, "m 3"], step: float) -> int:
+def _fitted_label(points: Float[np.ndarray, "m 3"], step: float, poor_fit: float) -> int:
     centre = points.mean(0)
     axes = np.linalg.eigh(np.cov(points.T))[1][:, ::-1]
     axes = axes * np.sign(axes[:, 2] @ centre)  # heights run away from the camera, so a bulge curves up
@@ -56,6 +59,6 @@ def _fitted_label(points: Float[np.ndarray, "m 3"], step: float) -> int:
     u, v, height = (local / radius).T
     terms = np.stack([u * u / 2, u * v, v * v / 2, u, v, np.ones_like(u)], 1)
     fit = np.linalg.lstsq(terms, height, rcond=None)[0]
-    if step > STEP * radius or np.std(terms @ fit - height) > POOR_FIT:
+    if step > STEP * radius or np.std(terms @ fit - height) > poor_fit:
         return UNLABELLED
     return int(label_of(*principal(*fit[:3]), FLAT))

@@ -48,12 +48,11 @@ class RenderedSurfaces:
     stream: str
     front_end: FrontEnd
     kind: str
+    poor_fit: float
 
     def __call__(self, index: int) -> Record:
         scene = render_scene(self.vocabulary, self.stream, index, seed=2, size=SIZES[index % len(SIZES)])
-        return _graph(
-            Image.fromarray(scene.image), scene.camera, scene.depth, scene.depth > 0, self.front_end, self.kind
-        )
+        return _graph(Image.fromarray(scene.image), scene.camera, scene.depth, scene.depth > 0, self)
 
 
 @dataclass
@@ -63,6 +62,7 @@ class MeasuredSurfaces:
     records: Sequence[manifests.Record]
     front_end: FrontEnd
     kind: str
+    poor_fit: float
 
     def __call__(self, index: int) -> Record:
         record = self.records[index % len(self.records)]
@@ -75,7 +75,7 @@ class MeasuredSurfaces:
             K = camera.K.copy()
             K[0, 1:] = -K[0, 1], image.width - 1 - K[0, 2]
             image, camera, depth, mask = ImageOps.mirror(image), Camera(K, image.size), depth[:, ::-1], mask[:, ::-1]
-        return _graph(image, camera, depth, mask, self.front_end, self.kind)
+        return _graph(image, camera, depth, mask, self)
 
 
 def _graph(
@@ -83,11 +83,10 @@ def _graph(
     camera: Camera,
     depth: Float[np.ndarray, "h w"],
     mask: Bool[np.ndarray, "h w"],
-    front_end: FrontEnd,
-    kind: str,
+    source: RenderedSurfaces | MeasuredSurfaces,
 ) -> Record:
-    patches, features = patches_and_features(image, camera, front_end, kind)
+    patches, features = patches_and_features(image, camera, source.front_end, source.kind)
     height, width = patches.picture.shape
     depth = cv2.resize(depth * mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-    labels = true_labels(patches, depth, camera.resized((width, height)))
+    labels = true_labels(patches, depth, camera.resized((width, height)), source.poor_fit)
     return Graph(features, torch.from_numpy(patches.edges()), torch.from_numpy(labels))._asdict()

@@ -37,6 +37,7 @@ COUNTS = {
 }
 NUMBERS = {
     "surfaces.ridge": (0, MANY),
+    "surfaces.poor_fit": (0, 1),
     "surfaces.balance": (0, 1),
     **{f"{task}.learning_rate": (1e-9, 1) for task in ("crf", "cue_network", "surfaces")},
 }

@@ -1,0 +1,168 @@
+"""Worker processes that each take a batch of photos all the way, from the files to the results.
+
+While one decodes or searches for cycles, the others use the device. This process only hands out work, so it does not
+load torch unless it does the work itself.
+"""
+
+import errno
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from tqdm.auto import tqdm
+
+from volparts.ranks import launched_rank, usable_cores
+
+FEW = 16  # photos, for which starting workers would take longer than the work
+SMALLEST_BATCH, LARGEST_BATCH = 4, 16
+CPU_WORKERS = 2  # each holds its own torch and model; further cores become their threads
+GPU_WORKERS, GPU_MEMORY_EACH = 16, 3e9
+
+Task = Callable[[list[Any]], list[Any]]  # from some items to a result for each
+_task: Task | None = None  # of this worker
+
+
+class Failure(NamedTuple):
+    cause: str
+
+
+def work_through(
+    task: str, config: dict[str, Any], items: Sequence[Any], description: str
+) -> Iterator[tuple[int, Any]]:
+    """Each item's index and its result or Failure, as they come. `task` names a class as module:name."""
+    alone = config["workers"] == 0 or (config["workers"] is None and len(items) <= FEW)
+    with tqdm(desc=description, total=len(items), delay=1, mininterval=1, dynamic_ncols=True) as bar:
+        for index, result in (_here if alone else _in_workers)(task, config, items):
+            bar.update()
+            yield index, result
+
+
+def _here(task: str, config: dict[str, Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    own = _build(task, config, launched_rank().on_node)
+    for first in range(0, len(items), LARGEST_BATCH):
+        yield from enumerate(_attempt(own, list(items[first : first + LARGEST_BATCH])), first)
+
+
+def _in_workers(task: str, config: dict[str, Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    rank, others = launched_rank(), set(multiprocessing.active_children())
+    cores = max(usable_cores() // rank.per_node, 1)
+    waiting, suspects, retried = deque(range(len(items))), deque[int](), set[int]()
+    running: dict[Future[Any], tuple[int, list[int]]] = {}
+    # One executor for each worker, so that a death is blamed on the right photos.
+    workers = [_executor()]
+
+    def start(number: int) -> None:
+        process = rank.on_node if rank.per_node > 1 else number
+        running[workers[number].submit(_start, task, config, process, max(cores // count, 1))] = number, []
+
+    try:
+        count = config["workers"] or min(workers[0].submit(_capacity, config["device"]).result(), cores)
+        count = min(count, -(-len(items) // SMALLEST_BATCH))
+        workers += [_executor() for _ in range(count - 1)]
+        for number in range(count):
+            start(number)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                number, batch = running.pop(future)
+                if batch and isinstance(future.exception(), BrokenProcessPool):
+                    # Each of its photos is tried again alone, and fails only if it takes that worker down too.
+                    if batch[0] in retried:
+                        yield batch[0], Failure("its worker process died, perhaps for lack of memory")
+                    else:
+                        suspects.extend(batch)
+                        retried.update(batch)
+                    workers[number] = _executor()
+                    start(number)
+                    continue
+                results = future.result()
+                # Batches shrink towards the end, so that the workers finish together.
+                size = min(max(len(waiting) // (2 * count), SMALLEST_BATCH), LARGEST_BATCH, len(waiting))
+                if taken := [suspects.popleft()] if suspects else [waiting.popleft() for _ in range(size)]:
+                    running[_submit(workers[number], [items[index] for index in taken])] = number, taken
+                yield from zip(batch, results, strict=True)
+    except BrokenProcessPool as error:
+        raise OSError("a worker process died while it loaded the model, perhaps for lack of memory") from error
+    finally:
+        for child in set(multiprocessing.active_children()) - others:
+            child.kill()
+        for worker in workers:
+            worker.shutdown(cancel_futures=True)
+
+
+def _executor() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent)
+
+
+def _submit(worker: ProcessPoolExecutor, items: list[Any]) -> Future[Any]:
+    try:
+        return worker.submit(_work, items)
+    except BrokenProcessPool as error:  # it died between batches
+        future: Future[Any] = Future()
+        future.set_exception(error)
+        return future
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it."""
+
+    def watch() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _capacity(device: str) -> int:
+    import torch
+
+    from volparts.devices import choose_device
+
+    if (chosen := choose_device(device)).type != "cuda":
+        return CPU_WORKERS
+    gpus = torch.cuda.device_count() if ":" not in device and launched_rank().per_node == 1 else 1
+    return gpus * max(min(GPU_WORKERS, int(torch.cuda.mem_get_info(chosen)[0] / GPU_MEMORY_EACH)), 1)
+
+
+def _start(task: str, config: dict[str, Any], process: int, threads: int) -> list[Any]:
+    global _task
+    import cv2
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    _task = _build(task, config, process)
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    threadpool_limits(1, "blas")
+    return []
+
+
+def _build(task: str, config: dict[str, Any], process: int) -> Task:
+    from volparts.devices import choose_device
+
+    module, name = task.split(":")
+    return getattr(import_module(module), name)(config | {"device": choose_device(config["device"], process)})
+
+
+def _work(items: list[Any]) -> list[Any]:
+    assert _task is not None
+    return _attempt(_task, items)
+
+
+def _attempt(task: Task, items: list[Any]) -> list[Any]:
+    """Whatever one photo does, the rest go on. Only a full disk stops them."""
+    try:
+        return task(items)
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if len(items) == 1:
+            return [Failure(" ".join(str(error).split()) or type(error).__name__)]
+    return [result for item in items for result in _attempt(task, [item])]

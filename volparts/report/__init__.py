@@ -1,0 +1,65 @@
+"""A batch as one HTML page that works offline, and as one table."""
+
+import json
+import os
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from volparts.io.files import write_atomically
+from volparts.io.formats import write_csv
+
+
+class Report:
+    def __init__(self) -> None:
+        self.photos: dict[int, dict[str, Any]] = {}
+        self.volumes: dict[str, Any] = {}
+
+    def add(self, place: int, file: str, overlay: str | None, preview: dict[str, Any]) -> None:
+        """`overlay` is relative to the report."""
+        self.volumes |= preview["volumes"]
+        link = overlay and "./" + quote(os.fsencode(overlay))
+        self.photos[place] = {"file": file, "overlay": link, "units": preview["units"], "parts": preview["parts"]}
+
+    def write(self, output: Path, tag: str, failures: Sequence[tuple[str, str]]) -> None:
+        photos = [self.photos[place] for place in sorted(self.photos)]
+        # Without a "<", no name can end the script element that holds the data.
+        data = json.dumps({"photos": photos, "volumes": self.volumes, "failures": failures}).replace("<", r"\u003c")
+        page, script = ((files(__name__) / name).read_text("utf-8") for name in ("page.html", "page.js"))
+        write_atomically(
+            output / f"report{tag}.html", page.replace("/*script*/", script).replace("/*data*/", data).encode()
+        )
+
+        header = [
+            "file",
+            "id",
+            "volume",
+            "probability",
+            "object",
+            "units",
+            "size_x",
+            "size_y",
+            "size_z",
+            "taper",
+            "bend",
+            "x",
+            "y",
+            "z",
+        ]
+        rows = [
+            [
+                photo["file"],
+                index,
+                *(part[key] for key in header[2:5]),
+                photo["units"],
+                *part["size"],
+                part["taper"],
+                part["bend"],
+                *part["translation"],
+            ]
+            for photo in photos
+            for index, part in enumerate(photo["parts"])
+        ]
+        write_csv(output / f"parts{tag}.csv", [header, *rows])

@@ -1,0 +1,179 @@
+"""The shape index: k-d trees over parts and pairs of parts propose objects, which are then matched as wholes."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+
+from volparts.errors import VolpartsError
+from volparts.geometry import Camera
+from volparts.retrieval.objects import Described, Objects, describe, objects_of
+from volparts.scene import Scene
+from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
+
+MOST_PARTS = 6  # of an object that count, the most probable first
+NEIGHBOURS = 60  # proposed for each part, or pair of parts, of a query
+# Costs, beside those of differences, which grow as log(1 + errors squared).
+UNMATCHED, OTHER_VOLUME = 7.0, 4.0
+LIKELY = 0.05  # the probability from which a runner-up's volume is searched too
+
+
+class Hit(NamedTuple):
+    cost: float  # 0 for the same shape
+    file: str  # as it was given
+    path: str  # where the photo was
+    object: int  # its number in that photo
+    scene: Scene  # with that object's parts only
+
+
+@dataclass
+class ShapeIndex:
+    photos: list[dict[str, Any]] = field(default_factory=list)  # file, path, key, made_from, K, distortion and size
+    photo_of: Int[np.ndarray, "objects 2"] = field(
+        default_factory=lambda: np.zeros((0, 2), np.int64)
+    )  # and its number there
+    objects: Objects = field(default_factory=lambda: objects_of(Scene([], Camera.default((1, 1)), {})))
+    volumes: dict[str, Any] = field(default_factory=dict)  # definitions
+
+    def __len__(self) -> int:
+        return len(self.photo_of)
+
+    def added(self, scenes: Iterable[tuple[Scene, str]]) -> "ShapeIndex":
+        """With these scenes, each with its photo's path. A photo that is already there is replaced."""
+        photos, volumes, places, tables = list(self.photos), dict(self.volumes), [self.photo_of], [self.objects]
+        known, count, replaced = {photo["key"]: number for number, photo in enumerate(photos)}, len(self), set()
+        for key, (scene, path) in {scene.path_digest or path: (scene, path) for scene, path in scenes}.items():
+            for name, definition in definitions_of(scene.volumes).items():
+                if _geometry(volumes.setdefault(name, definition)) != _geometry(definition):
+                    raise VolpartsError(f"{scene.file or path}: its {name} is another shape than the index's {name}")
+            number = known.get(key, len(photos))
+            replaced.add(number)
+            camera = {"K": scene.camera.K.tolist(), "distortion": scene.camera.distortion, "size": scene.camera.size}
+            photos[number : number + 1] = [
+                {"file": scene.file or path, "path": path, "key": key, "made_from": scene.made_from, **camera}
+            ]
+            table = objects_of(scene)
+            numbers, owner = np.unique(table.owner, return_inverse=True)
+            tables.append(table._replace(owner=owner + count))
+            places.append(np.stack([np.full_like(numbers, number), numbers], 1))
+            count += len(numbers)
+        photo_of, objects = np.concatenate(places), Objects(*map(np.concatenate, zip(*tables, strict=True)))
+        kept = ~np.isin(photo_of[:, 0], list(replaced)) | (np.arange(count) >= len(self))
+        objects = objects.select(kept[objects.owner])
+        return ShapeIndex(photos, photo_of[kept], objects._replace(owner=kept.cumsum()[objects.owner] - 1), volumes)
+
+    def search(self, scene: Scene, top: int = 10, object: int | None = None) -> list[Hit]:
+        """For one of a scene's objects; by default, that with the most parts."""
+        if not scene.parts or not len(self):
+            return []
+        number = chosen_object(scene, object)
+        parts = [part for part in scene.parts if part.object == number][:MOST_PARTS]
+        query = describe(objects_of(replace(scene, parts=parts)))
+        readings = [{**dict(part.runners_up), part.volume: part.probability} for part in parts]
+        candidates = self._candidates(
+            query, [[n for n, p in own.items() if p >= min(LIKELY, max(own.values()))] for own in readings], top
+        )
+        costs = self._costs(query, readings, candidates)
+        return [self._hit(int(candidates[rank]), float(costs[rank])) for rank in np.argsort(costs, kind="stable")[:top]]
+
+    def _candidates(self, query: Described, names: list[list[str]], top: int) -> Int[np.ndarray, " c"]:
+        probes = [((name,), query.parts[a]) for a, own in enumerate(names) for name in own]
+        for a, b in itertools.combinations(range(len(names)), 2):
+            vector = np.concatenate([query.parts[a], query.parts[b], query.pairs(np.array(a), np.array(b))])
+            probes += [(key, vector) for key in itertools.product(names[a], names[b])]
+        found = [np.arange(min(top, len(self)))]  # so that there are always enough
+        for key, vector in probes:
+            tree, owners = self._tree(key)
+            found.append(
+                owners[tree.query(vector, range(1, min(max(NEIGHBOURS, top), len(owners)) + 1))[1]]
+                if len(owners)
+                else owners
+            )
+        return np.unique(np.concatenate(found))
+
+    def _tree(self, names: tuple[str, ...]) -> tuple[KDTree, Int[np.ndarray, " n"]]:
+        """Of the parts, or the ordered pairs within an object, that have these volumes. Built on first use."""
+        if names not in self._trees:
+            members = self._members
+            slots = np.array(list(itertools.permutations(range(members.shape[1]), len(names)))).reshape(-1, len(names))
+            fits = [(members >= 0) & (self.objects.volume == name)[members] for name in names]
+            owners, slot = np.all([own[:, slots[:, i]] for i, own in enumerate(fits)], 0).nonzero()
+            rows, described = members[owners[:, None], slots[slot]].T, self._described
+            vectors = [*described.parts[rows], *([described.pairs(*rows)] if len(names) == 2 else [])]
+            self._trees[names] = KDTree(np.concatenate(vectors, 1)), owners
+        return self._trees[names]
+
+    def _costs(
+        self, query: Described, readings: list[dict[str, float]], candidates: Int[np.ndarray, " c"]
+    ) -> Float[np.ndarray, " c"]:
+        """Of the best way to pair the query's parts with each candidate's. Slot -1 leaves a part unmatched."""
+        members, count = self._members[candidates], len(readings)
+        members = members[:, : (members >= 0).sum(1).max()]
+        slots, names = members.shape[1], self.objects.volume[members]
+        unary = np.zeros((len(members), count, slots + 1))
+        for a, own in enumerate(readings):
+            doubt = np.select(
+                [names == n for n in own],
+                [np.log(max(own.values()) / max(p, 1e-9)) for p in own.values()],
+                OTHER_VOLUME,
+            )
+            gaps = np.log1p((self._described.parts[members] - query.parts[a]) ** 2).sum(2)
+            unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - 2 * UNMATCHED, np.inf)
+        ways = _assignments(count, slots)
+        totals = sum(unary[:, a, ways[:, a]] for a in range(count))
+        relations = self._described.pairs(*np.broadcast_arrays(members[:, :, None], members[:, None]))
+        # Each further part brings one part's worth of relations, however many pairs that makes.
+        share = 2 / (ways >= 0).sum(1).clip(2)
+        for a, b in itertools.combinations(range(count), 2):
+            gaps = np.log1p((relations - query.pairs(np.array(a), np.array(b))) ** 2).sum(3)
+            totals = totals + share * np.pad(gaps, ((0, 0), (0, 1), (0, 1)))[:, ways[:, a], ways[:, b]]
+        return np.min(totals, 1) + UNMATCHED * (count + (members >= 0).sum(1))
+
+    def _hit(self, owner: int, cost: float) -> Hit:
+        photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))
+        camera = Camera(np.array(photo["K"]), tuple(photo["size"]), tuple(photo["distortion"]))
+        scene = Scene(self.objects.select(rows).parts(), camera, self._vocabulary, photo["file"])
+        return Hit(max(cost, 0), photo["file"], photo["path"], int(self.photo_of[owner, 1]), scene)
+
+    @cached_property
+    def _members(self) -> Int[np.ndarray, "objects slots"]:
+        """The rows of each object's parts, padded with -1."""
+        counts = np.bincount(self.objects.owner)
+        slots = np.arange(min(counts.max(), MOST_PARTS))
+        return np.where(slots < counts[:, None], (counts.cumsum() - counts)[:, None] + slots, -1)
+
+    @cached_property
+    def _described(self) -> Described:
+        return describe(self.objects)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return parse_vocabulary(self.volumes)
+
+    @cached_property
+    def _trees(self) -> dict[tuple[str, ...], tuple[KDTree, Int[np.ndarray, " n"]]]:
+        return {}
+
+
+def chosen_object(scene: Scene, wanted: int | None) -> int:
+    numbers = [part.object for part in scene.parts]
+    if wanted is not None and wanted not in numbers:
+        raise VolpartsError(f"object must be one of the photo's objects, {sorted(set(numbers))}, not {wanted}")
+    return max(numbers, key=numbers.count) if wanted is None else wanted
+
+
+@cache
+def _assignments(parts: int, slots: int) -> Int[np.ndarray, "ways parts"]:
+    """Every way to give parts different slots, or none."""
+    ways = np.array(list(itertools.product(range(-1, slots), repeat=parts)))
+    ordered = np.sort(ways, 1)
+    return ways[((ordered[:, 1:] != ordered[:, :-1]) | (ordered[:, 1:] < 0)).all(1)]
+
+
+def _geometry(definition: dict[str, Any]) -> tuple[Any, Any]:
+    return definition["section"], definition.get("profile", "straight")

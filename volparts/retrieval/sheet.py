@@ -1,0 +1,41 @@
+"""A query and its matches as one contact sheet."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from volparts.draw.overlay import draw_caption, draw_overlay
+from volparts.errors import VolpartsError
+from volparts.io.photos import open_photo
+from volparts.scene import Scene
+
+TILE, COLUMNS = 320, 4
+
+
+def draw_sheet(entries: Sequence[tuple[str, str, Scene]]) -> Image.Image:
+    """Each entry is a caption, a photo's path, and the object to show."""
+    sheet = Image.new("RGB", (TILE * min(len(entries), COLUMNS), TILE * -(-len(entries) // COLUMNS)), "white")
+    for place, (caption, path, scene) in enumerate(entries):
+        tile = ImageOps.pad(_close_up(path, scene), (TILE - 4, TILE - 4), color="white")
+        draw_caption(tile, caption, (0, TILE), (255, 255, 255), 15)
+        sheet.paste(tile, (place % COLUMNS * TILE + 2, place // COLUMNS * TILE + 2))
+    return sheet
+
+
+def _close_up(path: str, scene: Scene) -> Image.Image:
+    """An object whose photo has gone, or has changed size, is drawn on grey."""
+    size = scene.camera.size
+    points = [part.solid.place(scene.volumes[part.volume].mesh.vertices).numpy() for part in scene.parts]
+    pixels = scene.camera.project_through_lens(np.concatenate(points))
+    centre, reach = (pixels.min(0) + pixels.max(0)) / 2, 0.6 * np.ptp(pixels, axis=0).max() + 2
+    left, top = (centre - reach).clip(0, np.subtract(size, 1)).astype(int).tolist()
+    right, bottom = (centre + reach).clip((left + 1, top + 1), size).astype(int).tolist()
+    try:
+        photo = open_photo(path).image
+    except VolpartsError:
+        photo = None
+    box = left, top, right, bottom
+    crop = photo.crop(box) if photo and photo.size == size else Image.new("RGB", (right - left, bottom - top), "grey")
+    return draw_overlay(crop, replace(scene, camera=scene.camera.cropped(*box)))
