@@ -52,15 +52,24 @@ def viewed(parts, number, view):
     spin = torch.from_numpy(Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_matrix()).float()
     for part in parts:
         volume, solid = VOLUMES[part.volume], part.solid
-        unit, material = volume.tessellate(36, 17), object_material(paint, part.size, volume.polygon is None, volume.rounded)
+        unit, material = (
+            volume.tessellate(36, 17),
+            object_material(paint, part.size, volume.polygon is None, volume.rounded),
+        )
         pose = solid._replace(rotation=spin @ solid.rotation, translation=spin @ solid.translation)
-        things.append(Thing([Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume))
+        things.append(
+            Thing([Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume)
+        )
     camera, rotation, shift = aim(rng, things, SIZE, 0.85)
     seen, scale = copy.deepcopy(parts), rng.uniform(0.5, 2)
     for thing, part in zip(things, seen, strict=True):
         pose = thing.solid
         thing.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
         solid, _ = symmetry_of(thing.volume).canonical(thing.solid)
-        part.size, part.rotation, part.translation = solid.size.numpy(), solid.rotation.numpy(), solid.translation.numpy()
+        part.size, part.rotation, part.translation = (
+            solid.size.numpy(),
+            solid.rotation.numpy(),
+            solid.translation.numpy(),
+        )
     scene = Scene([seen[index].scaled(scale) for index in rng.permutation(len(seen))], camera, VOLUMES)
     return scene, lambda: photograph(rng, things, camera, rotation[:, 2], studio=True).image

@@ -41,14 +41,24 @@ def measure(checkpoint, masks, cues, camera):
         infer()
     events = sorted(trace.events(), key=lambda event: event.time_range.start)
     peak = np.cumsum([event.self_cpu_memory_usage for event in events]).max()
-    row = len(masks), len(circuit.kept), int((~circuit.kept).sum()), len(circuit.terms), f"{time * 1e3:.0f}", f"{peak / 1e6:.0f}"
+    row = (
+        len(masks),
+        len(circuit.kept),
+        int((~circuit.kept).sum()),
+        len(circuit.terms),
+        f"{time * 1e3:.0f}",
+        f"{peak / 1e6:.0f}",
+    )
     return " | ".join(map(str, row))
 
 
 def main():
     model = volparts.load(device="cpu")
     cuboid = {"cuboid": model.checkpoint.shapes.labels.vocabulary["cuboid"]}
-    scenes = (render_scene(cuboid, "test", index, layout="single", exact=True, size=(128, 128), fill=0.85) for index in range(99))
+    scenes = (
+        render_scene(cuboid, "test", index, layout="single", exact=True, size=(128, 128), fill=0.85)
+        for index in range(99)
+    )
     scene = next(own for own in scenes if (true_faces(own.parts).masks.sum((1, 2)) > 700).sum() == 3)
     masks, (cues,) = true_faces(scene.parts).masks, model.front_end([View(scene.image, scene.camera)])
     print("| Objects | Hypotheses | Groups | Dropped | Terms | ms | MB of tensors |\n" + "|---" * 7 + "|")

@@ -83,7 +83,11 @@ def main():
     print(f"One float32 pass of DINOv2-small at 336 px: {plain * 1e3:.0f} ms")
     print(f"Floor: {len(sides)} pictures for {len(records)} photos, in {len(passes)} passes,", end=" ")
     print(f"of {min(sides):.0f} to {max(sides):.0f} px (mean {np.mean(sides):.0f}): {least * 1e3:.0f} ms a photo")
-    for name, command, overlay in [("Parts", "infer", False), ("With overlays", "infer", True), ("Surfaces", "surfaces", False)]:
+    for name, command, overlay in [
+        ("Parts", "infer", False),
+        ("With overlays", "infer", True),
+        ("Surfaces", "surfaces", False),
+    ]:
         each, first, _ = run(records, options.rounds * len(records), command, device, f"overlay={overlay}")
         print(f"{name}: {each * 1e3:.0f} ms a photo, {1 / each:.1f} a second; {each / least:.2f} floors,", end=" ")
         print(f"{each / plain:.2f} float32 passes; first result after {first:.0f} s", flush=True)

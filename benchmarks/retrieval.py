@@ -63,8 +63,13 @@ def real(model, manifest):
     scenes = model([photo.image for photo in photos], [photo.camera for photo in photos])
     for scene in scenes:
         middle = np.array(scene.camera.size) / 2
-        scene.parts = sorted(scene.parts, key=lambda p: np.linalg.norm(scene.camera.project(p.solid.translation).numpy() - middle))[:1]
-    index, vectors = ShapeIndex().added((scene, str(n)) for n, scene in enumerate(scenes)), embed([p.image for p in photos])
+        scene.parts = sorted(
+            scene.parts, key=lambda p: np.linalg.norm(scene.camera.project(p.solid.translation).numpy() - middle)
+        )[:1]
+    index, vectors = (
+        ShapeIndex().added((scene, str(n)) for n, scene in enumerate(scenes)),
+        embed([p.image for p in photos]),
+    )
     rankings = {
         "volparts": [[int(hit.file) for hit in index.search(scene, 11)] for scene in scenes],
         "DINOv2": (vectors @ vectors.T).topk(11).indices.tolist(),

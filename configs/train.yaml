@@ -81,7 +81,7 @@ surfaces:
   validation_scenes: 100
   epochs: 20
   batch: 8
-  learning_rate: 0.02
+  learning_rate: 0.004
   ridge: 50.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from transformers import Dinov2Config, Dinov2Model
@@ -6,6 +8,11 @@ import volparts
 from volparts.cues.backbone import locate_backbone
 from volparts.io.checkpoints import load_checkpoint
 from volparts.paths import CHECKPOINTS
+
+# Subprocesses run from other folders.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(CHECKPOINTS.parent), os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]
+)
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,13 @@
 """Scenes set up by hand, with perfect cues."""
 
 import itertools
+import json
 
 import numpy as np
 import torch
 from PIL import Image
 
+from volparts import Part, Scene
 from volparts.cues import Cues, View
 from volparts.evaluation import true_faces, volume_iou
 from volparts.faces import describe
@@ -32,6 +34,48 @@ COLOURS = [(0.8, 0.3, 0.2), (0.2, 0.4, 0.8)]
 def posed(name, rotation=THREE_QUARTER, at=(0, 0, 2.2), fractions=(0.7, 0.5, 0.6, 0.6, 0.6)):
     solid = PAPER[name].shapes(vector(*fractions))
     return PAPER[name], solid._replace(rotation=rotation, translation=vector(*at))
+
+
+BOX_AND_BALL = posed("cuboid", at=(-0.5, 0, 3)), posed("ellipsoid", at=(0.6, 0, 3))
+
+
+def part_of(volume, solid):
+    shape = {name: float(getattr(solid, name)) for name in ("taper", "bend") if getattr(volume, name)[1]}
+    return Part(
+        volume.name,
+        0.9,
+        solid.size.double().numpy(),
+        shape,
+        solid.rotation.double().numpy(),
+        solid.translation.double().numpy(),
+    )
+
+
+def scene_of(*objects, camera=CAMERA, units="relative"):
+    return Scene(
+        [part_of(*own) for own in objects], camera, {volume.name: volume for volume, _ in objects}, units=units
+    )
+
+
+def labelled_photos(folder, count, names=None):
+    """A manifest of a box and a ball, with depth. With `names`, only those volumes are listed, under those names."""
+    folder.mkdir()
+    records = []
+    for index in range(count):
+        objects = posed("cuboid", THREE_QUARTER @ turn(0, 0, index / 20), (-0.5, 0, 3)), BOX_AND_BALL[1]
+        scene = stage(*objects)
+        Image.fromarray(scene.image).save(folder / f"{index}.png")
+        Image.fromarray((scene.depth * 10_000).astype(np.uint16)).save(folder / f"{index}.depth.png")
+        parts = [
+            {"volume": (names or {}).get(part.volume, part.volume)}
+            | {name: getattr(part, name).tolist() for name in ("size", "rotation", "translation")}
+            for part in scene_of(*objects).parts
+            if not names or part.volume in names
+        ]
+        depth = {"depth": f"{index}.depth.png", "depth_scale": 1e-4}
+        records.append({"file": f"{index}.png", "K": CAMERA.K.tolist(), "parts": parts, "complete": not names, **depth})
+    (folder / "manifest.json").write_text(json.dumps(records))
+    return folder / "manifest.json"
 
 
 def overlap(part, truth):

@@ -6,8 +6,8 @@ from staging import posed
 
 from volparts.aspects import FaceViews
 from volparts.aspects.sweep import look_at
-from volparts.asv import signatures
-from volparts.asv.search import nearest
+from volparts.asv import Spaces, signatures
+from volparts.asv.search import Tree
 from volparts.asv.signature import normalise, seen_from
 from volparts.geometry import facing
 from volparts.render import rasterizer
@@ -84,20 +84,28 @@ def test_an_object_at_the_pictures_edge_has_the_asv_of_a_centred_one():
     assert (here.normals - there.normals).norm() < 0.01
 
 
-def test_the_search_is_exact():
-    queries, entries = torch.randn(700, 9), torch.randn(3000, 9)
-    expected = torch.cdist(queries.double(), entries.double()).topk(3, largest=False).indices
-    assert torch.equal(nearest(queries, entries, 3), expected)
-    assert torch.equal(nearest(queries, entries), expected[:, :1])
+@pytest.mark.parametrize("k", [1, 3, 8])
+@pytest.mark.parametrize("spread", [1e-3, 0.1, 3], ids=["on entries", "near them", "far away"])
+def test_the_search_is_exact_in_every_space(k, spread):
+    sheets = [(torch.rand(count, 3) @ torch.randn(3, 9)).sin() for count in (3000, 64, 9, 700)]
+    queries = torch.stack([own[torch.randint(len(own), (300,))] + spread * torch.randn(300, 9) for own in sheets])
+    found = torch.cat(sheets)[Tree.of(sheets).nearest(queries, k)]
+    for own, query, neighbours in zip(sheets, queries, found, strict=True):
+        expected = torch.cdist(query.double(), own.double()).topk(k, largest=False).values.float()
+        torch.testing.assert_close((neighbours - query[:, None]).norm(dim=2) ** 2, expected**2, atol=1e-5, rtol=1e-5)
+
+
+def test_a_space_of_too_few_entries_repeats_its_own():
+    found = Tree.of([torch.randn(200, 4), torch.randn(2, 4)]).nearest(torch.randn(2, 5, 4), 4)
+    assert set(found[1].flatten().tolist()) == {200, 201}
 
 
 def test_faces_lie_nearest_to_their_own_labels_space(shipped):
-    query = signatures(faces_of(*CASES["can"]), shipped.settings.T)
-    matches = [space.match(query, True) for space in shipped.shapes.spaces[1]]
-    best = min(range(len(matches)), key=lambda index: matches[index].distance)
+    match = shipped.shapes.spaces[1].match(signatures(faces_of(*CASES["can"]), shipped.settings.T))
+    best = int(match.distance.argmin())
     assert shipped.shapes.labels.of_order(2)[best].volume == "cylinder"
-    assert matches[best].distance_set.shape == (1, 2, 64)
-    assert matches[best].distance_set.square().mean().sqrt() == pytest.approx(float(matches[best].distance), rel=1e-3)
+    assert match.distance_set[best].shape == (1, 2, 64)
+    assert match.distance_set[best].square().mean().sqrt() == pytest.approx(float(match.distance[best]), rel=1e-3)
 
 
 def test_what_lies_outside_the_pca_subspace_counts(shipped):
@@ -105,4 +113,6 @@ def test_what_lies_outside_the_pca_subspace_counts(shipped):
     junk = torch.randn(len(space.mean))
     junk -= space.basis @ (junk @ space.basis)
     vector = space.mean + space.basis @ space.coordinates[0] + 0.5 * junk / junk.norm()
-    assert space.match(query._replace(vectors=vector[None]), True).distance == pytest.approx(0.5, abs=0.01)
+    match = Spaces([space]).match(query._replace(vectors=vector[None]))
+    assert match.distance.item() == pytest.approx(0.5, abs=0.01)
+    assert match.misfit[0, 0, 0] >= 0.499

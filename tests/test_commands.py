@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from staging import posed, stage
 
-from volparts.cli import main
+from volparts.cli import HELP, main
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,7 +42,7 @@ def test_paths_work_as_people_type_them(ball):
     for name in names:
         ball.save(name)
     output = "2024_01/it's ${a}, (b)"
-    assert infer("overlay=false", f"output={output}", *names[:-1], "--", names[-1]) == 0
+    assert infer("overlay=false", "report=false", f"output={output}", *names[:-1], "--", names[-1]) == 0
     assert sorted(os.listdir(output)) == sorted(f"{name}.json" for name in names)
 
 
@@ -102,21 +102,27 @@ def test_a_box_or_point_outside_the_photo_fails_that_photo(ball, capsys):
 
 def test_a_sweep_gives_each_job_its_own_folder(ball):
     assert infer("ball.png", "-m", "threshold=0.3,1") == 0
-    assert [len(results(f"out/threshold={value}")[0]["parts"]) for value in (0.3, 1)] == [1, 0]
+    assert [len(results(*Path("out").glob(f"*threshold={value}"))[0]["parts"]) for value in (0.3, 1)] == [1, 0]
 
 
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
-        ("ouput=x", "ouput is not a setting"),
+        ("ouput=x", "did you mean output"),
         ("--fast", "not an option"),
-        ("K=1,2", "four numbers"),
+        ("K=1,2", "K must be fx,fy,cx,cy"),
         ("box=9,9,1,1", "x0 < x1"),
         ("point=here", "point must be x,y"),
         ("fov=wide", "fov must be"),
         ("threshold=2", "threshold must be"),
         ("cues=best", "learned or classic"),
         ("device=cuda:99", "not available"),
+        ("shard=2/2", "shard must be"),
+        ("export=stl", "export must be"),
+        ("export=urdf", "known_length=METRES"),
+        ("known_length=1,0,w", "known_length must be"),
+        ("depth=none.png", "no file none.png"),
+        ("output=ball.png/x", "is a file"),
         ("checkpoint=nowhere", "not a checkpoint"),
     ],
 )
@@ -134,12 +140,28 @@ def test_offline_the_error_names_classic_cues_which_then_work(ball):
     assert subprocess.run([*command, "cues=classic"], env=offline).returncode == 0
 
 
-def test_help_needs_no_torch_and_inference_no_lightning():
-    program = (
-        "import sys, volparts.cli; volparts.cli.main(['infer', '--help']); assert 'torch' not in sys.modules;"
-        "import volparts.cli.infer; assert 'lightning' not in sys.modules"
+def python(program):
+    return subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True, text=True).stdout
+
+
+def test_help_and_wrong_calls_need_no_torch():
+    wrong = [["infer", "a.jpg", "K=1"], ["infer", "a.jpg", "export=urdf"], ["train", "T=1"], ["train", "vocabulary=x"]]
+    wrong += [
+        ["evaluate", "none.json"],
+        ["surfaces"],
+        ["search", "a.jpg"],
+        ["index", "a.jpg", "fov=0"],
+        ["summarize", "x"],
+    ]
+    printed = python(
+        "import sys; from volparts.cli import HELP, main; [main([name, '--help']) for name in HELP];"
+        f"assert {{main(call) for call in {wrong}}} == {{2}}; assert 'torch' not in sys.modules"
     )
+    assert printed.count("example: volparts") == len(HELP)
+
+
+def test_inference_needs_no_lightning():
     assert (
-        "usage"
-        in subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True, text=True).stdout
+        python("import sys, volparts.batch.parts, volparts.batch.surfaces; print('lightning' in sys.modules)")
+        == "False\n"
     )

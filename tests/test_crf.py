@@ -1,14 +1,18 @@
 import copy
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
 from staging import perfect_cues, posed, stage, two_touching_boxes
 
+from volparts.asv import Spaces
 from volparts.crf import Circuit, Evidence, Labelings, build_graph, compile_circuit, gather_evidence
+from volparts.crf.features import Observation
+from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, columns
 from volparts.evaluation import true_faces
 from volparts.faces import describe
-from volparts.pipeline import build_field
+from volparts.pipeline import build_fields
 from volparts.training.truth import match_truth
 
 LABELS = 2
@@ -58,7 +62,7 @@ def test_inference_equals_brute_force(seed):
     field = Labelings(compiled(groups, conflicts), scores)
     torch.testing.assert_close(field.log_partition()[0], totals.logsumexp(0))
     torch.testing.assert_close(field.marginals(), torch.from_numpy(marginals))
-    assert field.best() == labelings[totals.argmax()]
+    assert list(map(tuple, field.best().nonzero().tolist())) == labelings[totals.argmax()]
 
 
 def test_a_batch_equals_its_graphs_alone():
@@ -100,7 +104,7 @@ def test_the_likelihood_sums_over_duplicates_and_leaves_borderline_parts_free():
 
 def true_field(scene, checkpoint):
     faces, cues = describe(true_faces(scene.parts).masks, checkpoint.shapes.detector), perfect_cues(scene)
-    return faces, cues, build_field(faces, cues, scene.camera, checkpoint.shapes, checkpoint.settings)
+    return faces, cues, build_fields([(faces, cues, scene.camera)], checkpoint.shapes, checkpoint.settings)[0]
 
 
 def test_a_box_has_three_faces_three_relations_and_one_triple(shipped):
@@ -133,10 +137,11 @@ def test_gradients_reach_the_contour_points(shipped):
     faces, cues, field = true_field(scene, shipped)
     truth = match_truth(scene.parts, faces, field, shipped.shapes.labels)
     potentials = copy.deepcopy(shipped.potentials).double()
+    spaces = [Spaces([space.to(torch.zeros(0).double()) for space in own.spaces]) for own in shipped.shapes.spaces]
 
     def likelihood(points):
         moved = faces._replace(contours=torch.view_as_complex(points), cycles=faces.cycles.cdouble())
-        evidence = gather_evidence(moved, field.graph, cues, scene.camera, shipped.shapes.spaces, shipped.settings.T)
+        (evidence,) = gather_evidence([Observation(moved, field.graph, cues, scene.camera)], spaces, shipped.settings.T)
         # Softened, because the gradient of a near-certain likelihood is too small to test anything.
         return Labelings(field.circuit, potentials(evidence) / 10).log_likelihood(truth.explains, truth.optional)
 
@@ -148,3 +153,15 @@ def test_gradients_reach_the_contour_points(shipped):
     assert torch.autograd.gradcheck(
         lambda s: likelihood(points.detach() + torch.tensordot(s, directions, 1)), steps, atol=1e-6
     )
+
+
+def test_the_layouts_name_every_feature(shipped):
+    for order, cliques in enumerate(true_field(stage(posed("cuboid")), shipped)[2].evidence, 1):
+        widths = [len(columns(layout)) for layout in (CLIQUE_LAYOUTS[order], OUTLINE_LAYOUT, LABEL_LAYOUT)]
+        assert [values.shape[-1] for values in (cliques.features, cliques.outline, cliques.labels)] == widths
+
+
+@pytest.mark.parametrize(("switch", "counts"), [("triples", [3, 3, 0]), ("pairs", [3, 0, 0])])
+def test_cliques_can_be_switched_off(shipped, switch, counts):
+    smaller = replace(shipped, settings=replace(shipped.settings, **{switch: False}))
+    assert [len(groups) for groups in true_field(stage(posed("cuboid")), smaller)[2].graph.groups] == counts

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import roma
 import torch
+from scipy import ndimage
 from skimage.draw import disk
 
 from volparts import Camera, VolpartsError
 from volparts.geometry import Solids, facing
 from volparts.geometry.contours import area, as_complex, outward_normals, resample, trace
+from volparts.geometry.tracing import trace_all
 
 
 def upright(size, taper=0.0, bend=0.0):
@@ -57,3 +60,47 @@ def test_resampling_takes_equal_steps_from_the_given_start():
     rectangle = torch.tensor([0, 3, 3 + 1j, 1j])
     expected = torch.tensor([1, 3, 2 + 1j, 1j])
     torch.testing.assert_close(resample(rectangle, 4, torch.tensor(1 / 8)), expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tracing_in_torch_agrees_with_opencv_despite_holes_and_specks(seed):
+    blobs = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(6, 50, 60)), (0, 4, 4)) * 60
+    masks = blobs + 22 - np.hypot(*np.mgrid[-25:25, -30:30]) > 0
+    masks[:, 24:27, 28:33], masks[:, 0, 0] = False, True
+    for mask, contour in zip(masks, trace_all(torch.from_numpy(masks), 400), strict=True):
+        expected = as_complex(torch.from_numpy(trace(mask, 400)))
+        assert (contour[:, None] - expected).abs().amin(1).mean() < 0.25
+        assert area(contour) == pytest.approx(float(area(expected)), rel=0.02)
+
+
+def random_solid():
+    shape = (
+        torch.rand(3) * torch.tensor([0.3, 0.3, 1]) + torch.tensor([0.1, 0.1, 1]),
+        torch.rand(()),
+        2 * torch.rand(()),
+    )
+    return Solids(*shape, roma.random_rotmat(), torch.randn(3)).to(torch.double)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_deformed_normals_are_square_to_deformed_tangents(seed):
+    torch.manual_seed(seed)
+    solid, points = random_solid(), torch.rand(30, 3, dtype=torch.double) * 1.8 - 0.9
+    normals = torch.randn_like(points)
+    tangents = torch.linalg.cross(normals, torch.randn_like(points))
+    moved, turned = solid.place(points + 1e-7 * tangents) - solid.place(points), solid.turn_normals(points, normals)
+    assert (turned * moved / moved.norm(dim=1, keepdim=True)).sum(1).abs().max() < 1e-4
+    assert ((solid.place(points + 1e-7 * normals) - solid.place(points)) * turned).sum(1).min() > 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_crop_and_resize_keeps_each_ray_on_its_pixel(seed):
+    rng = np.random.default_rng(seed)
+    (fx, fy), (cx, cy) = rng.uniform(100, 3000, 2), rng.uniform(-200, 900, 2)
+    camera, box = Camera.from_opencv([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], None, (800, 600)), rng.integers(0, 300, 4)
+    box[2:] += box[:2] + 1
+    size, pixels = rng.integers(1, 500, 2), torch.from_numpy(rng.uniform(0, 600, (9, 2)))
+    expected = (pixels.numpy() + 0.5 - box[:2]) * size / (box[2:] - box[:2]) - 0.5
+    np.testing.assert_allclose(
+        camera.cropped(*box).resized(tuple(size)).project(camera.rays(pixels)), expected, atol=1e-6
+    )

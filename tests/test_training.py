@@ -2,14 +2,24 @@
 
 import json
 import shutil
+import socket
+import subprocess
+import sys
 
+import hydra
 import pytest
 import torch
-from staging import posed, stage
+from staging import BOX_AND_BALL, labelled_photos, perfect_cues, posed, stage
 
 import volparts
 from volparts.cli import main
-from volparts.training.cache import Records, cache_folder
+from volparts.cues import View
+from volparts.io.photos import open_photo
+from volparts.paths import CONFIGS
+from volparts.training.cache import Records, cache_folder, read_record
+from volparts.training.part_data import Graphs
+from volparts.training.part_scenes import Seen
+from volparts.vocabulary import load_vocabulary
 
 VOCABULARY = """
 block: {section: square, size: {x: [0.3, 1], y: [0.3, 1], z: [0.3, 1]}}
@@ -24,14 +34,21 @@ def home(tmp_path_factory):
     return folder
 
 
-def train(home, output, *arguments):
-    common = [
-        f"vocabulary={home / 'mine.yaml'}",
-        f"cache={home / 'cache'}",
-        f"output={home / output}",
-        "renderer=torch",
-    ]
-    return main(["train", "experiment=smoke", "cues=classic", "crf.scenes=12", "device=cpu", *common, *arguments])
+def call(home, output, *arguments):
+    places = [f"vocabulary={home / 'mine.yaml'}", f"cache={home / 'cache'}", f"output={home / output}"]
+    small = ["crf.scenes=13", "crf.calibration_scenes=1", "crf.test_scenes=1", "inference.refinement_steps=2"]
+    usual = {
+        own.split("=")[0]: own for own in ["cues=classic", "device=cpu", "renderer=torch", *places, *small, *arguments]
+    }
+    return ["train", "experiment=smoke", *usual.values()]
+
+
+def train(*arguments):
+    return main(call(*arguments))
+
+
+def metrics(run):
+    return json.loads((run / "metrics.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +68,7 @@ def test_training_raises_the_likelihood_and_logs_it(first):
     losses = [float(row[header.index("val_loss")]) for row in rows if row[header.index("val_loss")]]
     assert 0 <= losses[-1] < losses[0]
     assert (first / "training/parts/curves.png").exists()
-    assert "truth_survives_pruning" in json.loads((first / "metrics.json").read_text())
+    assert "truth_survives_pruning" in json.loads((first / "metrics.json").read_text())["validation"]
 
 
 def test_the_model_names_the_users_own_volumes_and_records_no_paths_of_the_run(first):
@@ -63,14 +80,14 @@ def test_the_model_names_the_users_own_volumes_and_records_no_paths_of_the_run(f
 def test_the_same_seed_gives_the_same_weights_from_the_cache(home, first):
     cached = {path: path.stat().st_mtime_ns for path in (home / "cache").rglob("*.safetensors")}
     assert train(home, "sweep", "-m", "seed=0,1") == 0
-    assert weights(home / "sweep/seed=0") == weights(first) != weights(home / "sweep/seed=1")
+    same, other = sorted(home.glob("sweep/*seed=*"))
+    assert weights(same) == weights(first) != weights(other)
     assert cached == {path: path.stat().st_mtime_ns for path in (home / "cache").rglob("*.safetensors")}
 
 
 def test_another_T_rebuilds_the_spaces_but_not_the_scenes(home, first):
     assert train(home, "coarse", "T=16") == 0
-    assert [len(list(home.glob(f"cache/{kind}-*"))) for kind in ("shapes", "graphs")] == [2, 2]
-    assert len(list(home.glob("cache/scenes-*"))) == 1
+    assert [len(list(home.glob(f"cache/{kind}-*"))) for kind in ("shapes", "graphs", "views", "scenes")] == [2, 4, 2, 2]
     assert volparts.load(home / "coarse/model").checkpoint.shapes.spaces[0][0].mean.shape == (32,)
 
 
@@ -82,7 +99,7 @@ def test_an_earlier_model_is_never_overwritten(home, first, capsys):
 
 
 def test_a_stopped_run_resumes_from_its_last_epoch(home, first, capsys):
-    shutil.copytree(first, home / "stopped", ignore=shutil.ignore_patterns("model"))
+    shutil.copytree(first, home / "stopped", ignore=shutil.ignore_patterns("model", "metrics.json"))
     assert train(home, "stopped") == 0
     assert "Epoch 0" not in capsys.readouterr().out
     assert weights(home / "stopped") == weights(first)
@@ -97,11 +114,107 @@ def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
 
 @pytest.mark.parametrize(
     "argument",
-    ["task=nothing", "T=1", "crf.scenez=3", "crf.batch=0", "vocabulary=none", "renderer=gl", "trainer.speed=9"],
+    [
+        "task=nothing",
+        "T=1",
+        "crf.scenez=3",
+        "crf.batch=0",
+        "vocabulary=none",
+        "renderer=gl",
+        "trainer.speed=9",
+        "features.colour=false",
+        "spaces.entries=10000000",
+        "data=none.json",
+    ],
 )
 def test_a_wrong_call_starts_nothing(home, argument):
     assert train(home, "wrong", argument) == 2
     assert not (home / "wrong").exists()
+
+
+@pytest.mark.parametrize("launcher", ["trainer.devices", "torchrun"])
+def test_two_processes_give_the_loss_of_one(home, first, launcher):
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    before, after = (torchrun, []) if launcher == "torchrun" else ([], ["trainer.devices=2", "trainer.strategy=ddp"])
+    subprocess.run([sys.executable, *before, "-m", "volparts", *call(home, launcher, *after)], check=True, timeout=600)
+    losses = [metrics(run)["validation"]["val_loss"] for run in (first, home / launcher)]
+    assert losses[1] == pytest.approx(losses[0], rel=2e-3)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_a_sweep_goes_on_past_a_failed_job_and_is_summarised(home, first, launcher):
+    sweep = call(home, launcher, "-m", f"hydra/launcher={launcher}", "crf.batch=0,4")
+    assert subprocess.run([sys.executable, "-m", "volparts", *sweep], timeout=600).returncode == 1
+    assert main(["summarize", str(home / launcher), "metrics=val_loss"]) == 1
+    summary = (home / launcher / "summary.md").read_text()
+    assert f"| 1 | {metrics(first)['validation']['val_loss']:.3f} |" in summary
+    assert "failed: crf.batch must be" in summary
+
+
+def test_the_slurm_launcher_is_configured():
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        launcher = hydra.compose("train", ["hydra/launcher=slurm"], return_hydra_config=True).hydra.launcher
+    assert launcher._target_.endswith("SlurmLauncher") and launcher.cpus_per_task == 8
+
+
+def test_a_finished_run_is_skipped(home, first):
+    written = (first / "metrics.json").stat().st_mtime_ns
+    assert train(home, "first") == 0
+    assert (first / "metrics.json").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("switch", ["crf.objective=separate", "features.distances=false", "inference.pairs=false"])
+def test_each_switch_changes_the_model(home, first, switch):
+    assert train(home, switch, switch) == 0
+    assert weights(home / switch) != weights(first)
+    assert volparts.load(home / switch / "model")(stage(posed("cuboid")).image).units == "relative"
+
+
+def test_annotated_photos_teach_alone_and_unlisted_objects_are_no_negatives(home, first):
+    manifest = labelled_photos(home / "photos", 8, {"cuboid": "block"})
+    assert train(home, "annotated", f"data={manifest}", f"test={manifest}", f"cache={home / 'own'}") == 0
+    assert metrics(home / "annotated")["photos"]["parts"] == 8
+    scenes = [
+        Seen.unpack(read_record(path), load_vocabulary(home / "mine.yaml")) for path in home.glob("own/photos-*/*")
+    ]
+    assert len(scenes) == 8 and not any(scene.complete for scene in scenes)
+
+    # The picture holds a box and a ball, and only the box is listed.
+    checkpoint, scene = volparts.load(first / "model").checkpoint, stage(*BOX_AND_BALL)
+    seen = Seen(View(scene.image, scene.camera), perfect_cues(scene), scene.parts[:1], False)
+    graphs = Graphs(None, checkpoint.shapes, checkpoint.settings, None, None)
+    ball = torch.from_numpy(scene.parts[1].visible)
+    assert not (graphs._faces(seen, 0).masks & ball).any()
+    assert (graphs._faces(seen._replace(complete=True), 0).masks & ball).any()
+
+
+def test_rendered_scenes_and_photos_mix(home, first):
+    assert train(home, "mixed", f"data=[rendered,{labelled_photos(home / 'few', 2, {'cuboid': 'block'})}]") == 0
+    assert weights(home / "mixed") != weights(first)
+
+
+def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(home, first):
+    manifest, task = (
+        labelled_photos(home / "rgbd", 8),
+        ["task=surfaces", "surfaces.features=paper", "surfaces.epochs=10"],
+    )
+    assert train(home, "surfaces", *task, f"data={manifest}", f"checkpoint={first / 'model'}") == 0
+    found = metrics(home / "surfaces")["surfaces"]
+    assert found["accuracy"] > found["shares"]["peak"] > 0
+    assert train(home, "fed", "features.surfaces=true", f"checkpoint={home / 'surfaces/model'}") == 0
+    model, scene = volparts.load(home / "fed/model"), stage(posed("cuboid"))
+    assert model.analyse([open_photo(scene.image)])[0].survey.looks[0].cues.surfaces.shape == (6, 256, 256)
 
 
 def numbered(index):

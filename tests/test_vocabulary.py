@@ -1,17 +1,31 @@
 """Laws that every volume obeys, and the refusal of bad definitions."""
 
+import os
+
 import pytest
 import roma
 import torch
+from PIL import Image
 from staging import PAPER
 
 from volparts import VolpartsError
+from volparts.aspects import sweep_volume
+from volparts.asv.signature import lift
+from volparts.cli import main
 from volparts.evaluation import volume_iou
+from volparts.geometry.contours import area
 from volparts.geometry.mesh import edges, triangle_normals
+from volparts.paths import CONFIGS
+from volparts.render import rasterizer
 from volparts.vocabulary import load_vocabulary, parse_vocabulary, symmetry_of
 
 GEONS = load_vocabulary("geons")
-every_volume = pytest.mark.parametrize("volume", GEONS.values(), ids=GEONS)
+# Name your own file in VOLPARTS_VOCABULARY to put its volumes to the same laws.
+NAMES = [path.stem for path in (CONFIGS / "vocabularies").glob("*.yaml")] + [
+    os.environ.get("VOLPARTS_VOCABULARY", "paper")
+]
+VOLUMES = {name: volume for own in NAMES for name, volume in load_vocabulary(own).items()}
+every_volume = pytest.mark.parametrize("volume", VOLUMES.values(), ids=VOLUMES)
 
 
 def random_solid(volume):
@@ -46,6 +60,14 @@ def test_equal_poses_share_one_canonical_pose_of_the_same_solid(volume):
     for turn, axes in zip(symmetry.turns, symmetry.axes, strict=True):
         other, _ = symmetry.canonical(solid._replace(rotation=solid.rotation @ turn, size=solid.size[axes]))
         torch.testing.assert_close(other, canonical, atol=1e-4, rtol=0)
+
+
+@every_volume
+def test_every_view_shows_clockwise_faces_whose_normals_meet_the_camera(volume):
+    sweep = sweep_volume(volume, 32, rasterizer("torch"), torch.device("cpu"))
+    faces = sweep.faces.select(sweep.shares > 0)
+    assert (sweep.shares.sum(1) > 0.85).all() and (area(faces.contours) > 0).all()
+    assert (faces.normals * lift(faces.interior)).sum(2).mean(1).max() < 0
 
 
 def test_canonical_poses_keep_track_of_the_surfaces():
@@ -91,3 +113,15 @@ def test_a_file_reads_as_editors_save_it(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_bytes(b"\xef\xbb\xbfrod:\r\n  section: circle\r\n  size: {x: 1e-1, y: x, z: 1}\r\n")
     assert load_vocabulary(path)["rod"].size[0] == (0.1, 0.1)
+
+
+def test_a_repeated_name_is_refused(tmp_path):
+    (tmp_path / "mine.yaml").write_text("rod: {section: circle, size: {x: 1, y: x, z: 3}}\n" * 2)
+    with pytest.raises(VolpartsError, match="rod is given twice"):
+        load_vocabulary(tmp_path / "mine.yaml")
+
+
+def test_one_command_draws_a_users_vocabulary(tmp_path):
+    (tmp_path / "mine.yaml").write_text("'$\\oops$': {section: square, size: {x: 1, y: 2, z: 3}}")
+    assert main(["vocabulary", str(tmp_path / "mine.yaml"), f"output={tmp_path / 'mine.png'}"]) == 0
+    assert len(Image.open(tmp_path / "mine.png").convert("RGB").getcolors(10**6)) > 50

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, Int8, UInt8
 from skimage.morphology import local_minima
 from skimage.segmentation import watershed
 from torch import Tensor
@@ -40,19 +40,21 @@ class LearnedCues:
             indices = [index for index, view in enumerate(views) if view.camera.size == (width, height)]
             count = max((PIXELS if self.device.type == "cpu" else DEVICE_PIXELS) // (width * height), 1)
             for batch in (indices[first : first + count] for first in range(0, len(indices), count)):
-                prediction = self.predict(torch.from_numpy(np.stack([views[index].image for index in batch])))
-                found |= zip(batch, _cues(prediction, [views[index].camera for index in batch]), strict=True)
+                prediction, tokens = self.predict(torch.from_numpy(np.stack([views[index].image for index in batch])))
+                found |= zip(
+                    batch, _cues(prediction, tokens.cpu(), [views[index].camera for index in batch]), strict=True
+                )
         return [found[index] for index in range(len(views))]
 
     @torch.no_grad()
-    def predict(self, pictures: UInt8[Tensor, "b h w 3"]) -> Prediction:
+    def predict(self, pictures: UInt8[Tensor, "b h w 3"]) -> tuple[Prediction, Int8[Tensor, "b h/16 w/16 channels"]]:
         images = pictures.to(self.device).permute(0, 3, 1, 2) / 255
         tokens = self.backbone(images)
         with mixed_precision(self.device):
-            return self.decoder(images, tokens)
+            return self.decoder(images, tokens), tokens
 
 
-def _cues(prediction: Prediction, cameras: list[Camera]) -> list[Cues]:
+def _cues(prediction: Prediction, tokens: Int8[Tensor, "b y x channels"], cameras: list[Camera]) -> list[Cues]:
     height, width = prediction.masks.shape[2:]
     rays = torch.stack([camera.resized((width, height)).pixel_rays() for camera in cameras])
     to_camera = facing(rays.to(prediction.masks.device)).permute(0, 3, 4, 1, 2).contiguous()
@@ -60,8 +62,17 @@ def _cues(prediction: Prediction, cameras: list[Camera]) -> list[Cues]:
     whole = functional.interpolate(torch.cat([prediction.masks, normals], 1), scale_factor=2, mode="bilinear")
     maps = torch.cat([prediction.edges.sigmoid(), whole[:, :2].sigmoid(), whole[:, 2:]], 1).cpu()
     return [
-        Cues(own[0], own[1], own[2], own[3], own[4:7], own[7:], _basins(own[0] + own[1], own[4:7] * own[2], own[2]))
-        for own in maps
+        Cues(
+            own[0],
+            own[1],
+            own[2],
+            own[3],
+            own[4:7],
+            own[7:],
+            _basins(own[0] + own[1], own[4:7] * own[2], own[2]),
+            cells,
+        )
+        for own, cells in zip(maps, tokens, strict=True)
     ]
 
 

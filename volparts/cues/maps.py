@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int, UInt8
+from jaxtyping import Complex, Float, Int, Int8, UInt8
 from PIL import Image
 from torch import Tensor
 
@@ -30,6 +30,7 @@ class Cues(NamedTuple):
     normals: Float[Tensor, "3 h w"]  # of the abstract volume, in the camera's frame; zero where unknown
     surface_normals: Float[Tensor, "3 h w"]  # of the true surface
     superpixels: Int[Tensor, "h w"]
+    tokens: Int8[Tensor, "h/16 w/16 channels"] | None = None  # the backbone's
     surfaces: Float[Tensor, "6 h w"] | None = None  # probabilities of the qualitative labels, for a CRF that uses them
 
     @property

@@ -17,9 +17,10 @@ from volparts.scene import Scene
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
 MOST_PARTS = 6  # of an object that count, the most probable first
-NEIGHBOURS = 60  # proposed for each part, or pair of parts, of a query
+NEIGHBOURS = 100  # proposed for each part, or pair of parts, of a query
 # Costs, beside those of differences, which grow as log(1 + errors squared).
-UNMATCHED, OTHER_VOLUME = 7.0, 4.0
+OTHER_VOLUME = 5.0
+INVENTED, HIDDEN = 14.0, 1.5  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
 LIKELY = 0.05  # the probability from which a runner-up's volume is searched too
 
 
@@ -123,7 +124,7 @@ class ShapeIndex:
                 OTHER_VOLUME,
             )
             gaps = np.log1p((self._described.parts[members] - query.parts[a]) ** 2).sum(2)
-            unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - 2 * UNMATCHED, np.inf)
+            unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - INVENTED - HIDDEN, np.inf)
         ways = _assignments(count, slots)
         totals = sum(unary[:, a, ways[:, a]] for a in range(count))
         relations = self._described.pairs(*np.broadcast_arrays(members[:, :, None], members[:, None]))
@@ -132,7 +133,7 @@ class ShapeIndex:
         for a, b in itertools.combinations(range(count), 2):
             gaps = np.log1p((relations - query.pairs(np.array(a), np.array(b))) ** 2).sum(3)
             totals = totals + share * np.pad(gaps, ((0, 0), (0, 1), (0, 1)))[:, ways[:, a], ways[:, b]]
-        return np.min(totals, 1) + UNMATCHED * (count + (members >= 0).sum(1))
+        return np.min(totals, 1) + INVENTED * count + HIDDEN * (members >= 0).sum(1)
 
     def _hit(self, owner: int, cost: float) -> Hit:
         photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))

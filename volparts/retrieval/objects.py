@@ -9,8 +9,8 @@ from volparts.assembly.relations import has_own_axis
 from volparts.scene import Part, Scene
 
 # The usual error of each number, in which its differences are counted.
-PART_ERRORS = np.array([0.2, 0.3, 0.15, 0.4])  # two log proportions, taper, bend
-PAIR_ERRORS = np.array([0.2, 0.15, 0.25, 0.25, 0.25])  # log size ratio, distance, three cosines
+PART_ERRORS = np.array([0.08, 0.1, 0.05, 0.2])  # two log proportions, taper, bend
+PAIR_ERRORS = np.array([0.1, 0.1, 0.1, 0.12, 0.12])  # log size ratio, distance, three cosines
 
 
 class Objects(NamedTuple):

@@ -1,37 +1,45 @@
-"""36 features of each superpixel: the paper's, from the picture's intensity, or ours, from the learned cues."""
+"""The features of each superpixel: the paper's, from the picture's intensity, or ours, from the learned cues."""
 
 import itertools
 
 import cv2
 import numpy as np
+import torch
 from jaxtyping import Float, UInt8
 
-from volparts.cues import Cues, View
+from volparts.cues import Cues, View, sample
+from volparts.cues.backbone import CELL, TOKEN_STEP
 from volparts.surfaces.curvature import principal
 from volparts.surfaces.patches import ACROSS, Patches
 
-FEATURES = 36
+FEATURES = {"paper": 36, "cues": 48}  # that are multiplied with one another; any further ones stay linear
 CURVATURE_BINS = np.array([-0.3, -0.18, -0.09, -0.03, 0.03, 0.09, 0.18, 0.3])  # their edges, per pixel
 Map = Float[np.ndarray, "h w"]
 
 
 def paper_features(image: UInt8[np.ndarray, "h w 3"], patches: Patches) -> Float[np.ndarray, "n 36"]:
     """Local jets (18), the HK histogram of the intensity surface (9), and that of boundary curvature (9)."""
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32) / 255
+    grey = _grey(image)
     jets = {scale: _jet(grey, scale) for scale in (1.5, 3, 6)}
-    responses = []
-    for smooth, x, y, xx, xy, yy in jets.values():
-        # In the frame of the gradient, so that they do not depend on how the picture is turned.
-        slope = np.hypot(x, y) + 1e-6
-        c, s = x / slope, y / slope
-        along, across = c * c * xx + 2 * c * s * xy + s * s * yy, s * s * xx - 2 * c * s * xy + c * c * yy
-        responses += [smooth, slope, along, across, np.abs(c * s * (yy - xx) + (c * c - s * s) * xy), np.abs(xx + yy)]
-
     _, _, _, xx, xy, yy = jets[3]
     mean, gaussian = np.digitize((xx + yy) / 2, [-0.002, 0.002]), np.digitize(xx * yy - xy * xy, [-4e-6, 4e-6])
     histogram = 3 * mean + gaussian == np.arange(9)[:, None, None]
-    jet_means = np.arcsinh(50 * patches.means(np.stack(responses)))
-    return np.concatenate([jet_means, patches.means(histogram), _boundary_curvature(patches, *jets[1.5][1:3])], 1)
+    columns = [_jet_features(jet, patches) for jet in jets.values()]
+    return np.concatenate([*columns, patches.means(histogram), _boundary_curvature(patches, *jets[1.5][1:3])], 1)
+
+
+def _grey(image: UInt8[np.ndarray, "h w 3"]) -> Map:
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32) / 255
+
+
+def _jet_features(jet: tuple[Map, ...], patches: Patches) -> Float[np.ndarray, "n 6"]:
+    """In the frame of the gradient, so that they do not depend on how the picture is turned."""
+    smooth, x, y, xx, xy, yy = jet
+    slope = np.hypot(x, y) + 1e-6
+    c, s = x / slope, y / slope
+    along, across = c * c * xx + 2 * c * s * xy + s * s * yy, s * s * xx - 2 * c * s * xy + c * c * yy
+    twist = np.abs(c * s * (yy - xx) + (c * c - s * s) * xy)
+    return np.arcsinh(50 * patches.means(np.stack([smooth, slope, along, across, twist, np.abs(xx + yy)])))
 
 
 def _jet(values: Map, scale: float) -> tuple[Map, ...]:
@@ -58,7 +66,18 @@ def _boundary_curvature(patches: Patches, slope_x: Map, slope_y: Map) -> Float[n
     return np.log1p(200 * histograms)
 
 
-def cue_features(view: View, cues: Cues, patches: Patches) -> Float[np.ndarray, "n 36"]:
+def cue_features(view: View, cues: Cues, patches: Patches) -> Float[np.ndarray, "n 48+channels"]:
+    """Curvatures from the normals (36), local jets for the folds that they miss (12), and the backbone's tokens."""
+    assert cues.tokens is not None
+    seen = patches.resized(view.camera.size)
+    jets = [_jet_features(_jet(_grey(view.image), scale), seen) for scale in (1.5, 3)]
+    y, x = seen.means(np.indices(seen.picture.shape)).T
+    centres = torch.from_numpy((x + 1j * y + 0.5 + 0.5j) / CELL - 0.5 - 0.5j).cfloat()
+    tokens = sample(cues.tokens.permute(2, 0, 1), centres).T.numpy() * TOKEN_STEP
+    return np.concatenate([_curvature_features(view, cues, patches), *jets, tokens], 1)
+
+
+def _curvature_features(view: View, cues: Cues, patches: Patches) -> Float[np.ndarray, "n 36"]:
     """The curvatures that the two maps of normals imply within a patch and round it, and how far to trust them."""
     size = view.camera.size[0] // 2, view.camera.size[1] // 2  # as the normals were predicted
     # Curvature is measured in the cue network's pixels, so that a ball is as round in a large photo as in a small one.

@@ -23,29 +23,32 @@ CUE_SIDES = 128, 304  # the least and the most for the cue network's picture
 
 class Labeller(nn.Module):
     def __init__(self, description: dict[str, Any]) -> None:
-        """`description` holds `features` (paper or cues) and `pairwise`, among the settings that trained it."""
+        """`description` holds `features` (paper or cues), their `width` and `pairwise`, among its training settings."""
         super().__init__()
-        self.description, self.standardise = description, Standardise(FEATURES)
-        self.linear = nn.Parameter(torch.zeros(FEATURES, len(NAMES)))
-        self.products = nn.Parameter(torch.zeros(FEATURES * (FEATURES + 1) // 2, len(NAMES)))  # 666 of them
+        self.description, self.standardise = description, Standardise(description["width"])
+        self.multiplied = count = FEATURES[description["features"]]
+        self.linear = nn.Parameter(torch.zeros(description["width"], len(NAMES)))
+        self.products = nn.Parameter(torch.zeros(count * (count + 1) // 2, len(NAMES)))  # 666 for the paper's 36
         self.bias, self.pairs = nn.Parameter(torch.zeros(len(NAMES))), nn.Parameter(torch.zeros(len(NAMES), len(NAMES)))
         self.register_buffer("balance", torch.zeros(len(NAMES)))
 
-    def forward(self, features: Float[Tensor, "n 36"], edges: Int[Tensor, "e 2"]) -> PairwiseField:
+    def forward(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> PairwiseField:
         values = 2 * (self.standardise(features) / 2).tanh()
-        rows, columns = torch.tril_indices(FEATURES, FEATURES, device=values.device)
-        unary = (values[:, rows] * values[:, columns]) @ self.products / 6 + values @ self.linear + self.bias
-        return PairwiseField(unary, (self.pairs + self.pairs.T) / 2 * self.description["pairwise"], edges)
+        own, tokens = values[:, : self.multiplied], values[:, self.multiplied :]
+        rows, columns = torch.tril_indices(self.multiplied, self.multiplied, device=values.device)
+        # These factors set how hard the ridge bears on each kind of weight.
+        unary = (own[:, rows] * own[:, columns] / 6) @ self.products + torch.cat([3 * own, tokens / 4], 1) @ self.linear
+        return PairwiseField(unary + self.bias, (self.pairs + self.pairs.T) / 2 * self.description["pairwise"], edges)
 
     @torch.no_grad()
-    def probabilities(self, features: Float[Tensor, "n 36"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
+    def probabilities(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
         """Marginals, weighted towards the labels that were rare in training."""
         return (self(features, edges).marginals().log() + self.balance).softmax(1)
 
 
 def patches_and_features(
     photo: Image.Image, camera: Camera, front_end: FrontEnd, kind: str
-) -> tuple[Patches, Float[Tensor, "n 36"]]:
+) -> tuple[Patches, Float[Tensor, "n width"]]:
     """The patches belong to the photo shrunk to LARGEST."""
     zoom = min(LARGEST / max(photo.size), 1)
     size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)

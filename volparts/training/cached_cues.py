@@ -18,7 +18,9 @@ def pack_cues(cues: Cues, dtype: torch.dtype) -> Record:
 
 def unpack_cues(record: Record) -> Cues:
     maps = record["maps"] / torch.iinfo(record["maps"].dtype).max
-    return Cues(maps[0], maps[1], maps[2], maps[3], maps[4:7], maps[7:], record["superpixels"].long())
+    return Cues(
+        maps[0], maps[1], maps[2], maps[3], maps[4:7], maps[7:], record["superpixels"].long(), record.get("tokens")
+    )
 
 
 @dataclass
@@ -35,5 +37,6 @@ class CachedCues:
     def _cues(self, view: View) -> Cues:
         digest = hashlib.sha256(view.image.tobytes() + view.camera.K.tobytes() + str(view.camera.size).encode())
         if not (path := self.folder / f"{digest.hexdigest()[:24]}.safetensors").exists():
-            write_record(path, pack_cues(self.front_end([view])[0], torch.int16))
+            (cues,) = self.front_end([view])
+            write_record(path, pack_cues(cues, torch.int16) | ({} if cues.tokens is None else {"tokens": cues.tokens}))
         return unpack_cues(read_record(path))

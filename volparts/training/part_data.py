@@ -10,6 +10,7 @@ import torch
 
 from volparts.crf import Circuit, Evidence
 from volparts.crf.features import Cliques
+from volparts.cues import FrontEnd
 from volparts.evaluation.true_faces import is_clear, true_faces
 from volparts.faces import Hypotheses, describe, oversegment
 from volparts.io.checkpoints import Shapes
@@ -36,13 +37,18 @@ class Graphs:
     shapes: Shapes
     settings: Settings
     labeller: Labeller | None
+    front_end: FrontEnd  # for the labeller, which needs more of the cues than a scene keeps
 
     @torch.no_grad()
     def __call__(self, index: int) -> Record:
         seen = Seen.unpack(self.scenes[index], self.shapes.labels.vocabulary)
         if (faces := self._faces(seen, index)) is None:
             return {"clear_parts": torch.tensor(sum(map(is_clear, seen.parts)))}
-        cues = with_surfaces(seen.view, seen.cues, self.labeller) if self.labeller else seen.cues
+        cues = seen.cues
+        if self.labeller:
+            cues = cues._replace(
+                surfaces=with_surfaces(seen.view, self.front_end([seen.view])[0], self.labeller).surfaces
+            )
         (field,) = build_fields([(faces, cues, seen.view.camera)], self.shapes, self.settings)
         truth = match_truth(seen.parts, faces, field, self.shapes.labels, self.settings.largest_group)
         pieces: tuple[Any, ...] = (*field.evidence, field.circuit, truth)

@@ -52,7 +52,7 @@ def train_parts(
     def graphs(scenes: Records, source: Path, description: str) -> list[Path]:
         code = GRAPH_CODE + ("surfaces",) * bool(labeller)
         folder = cache_folder(run.cache, "graphs", code, scenes=source.name, **made_with)
-        return Records(folder, len(scenes), Graphs(scenes, shapes, settings, labeller)).prepare(
+        return Records(folder, len(scenes), Graphs(scenes, shapes, settings, labeller, front.direct)).prepare(
             description, run.workers
         )
 

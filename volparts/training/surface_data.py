@@ -27,7 +27,7 @@ SIZES = ((352, 264), (304, 304), (264, 352))
 
 
 class Graph(NamedTuple):
-    features: Float[Tensor, "n 36"]
+    features: Float[Tensor, "n width"]
     edges: Int[Tensor, "e 2"]
     labels: Int[Tensor, " n"]
 

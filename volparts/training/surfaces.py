@@ -36,7 +36,7 @@ class SurfaceModule(Task):
         return Graph.cat(records), len(records)
 
     def training_step(self, shared: tuple[tuple[Graph, int], float]) -> Tensor:
-        squares = self.labeller.products.square().sum() + self.labeller.linear.square().sum() / 10
+        squares = self.labeller.products.square().sum() + self.labeller.linear.square().sum()
         loss = shared[1] * self._loss(*shared[0]) + self.labeller.description["ridge"] * squares / self.patches
         self.record("train_loss", loss)
         return loss
@@ -83,7 +83,9 @@ def train_surfaces(
         raise VolpartsError("no patch got a label from its depth: check depth_scale, K and the masks")
 
     lightning.seed_everything(run.config["seed"], verbose=False)
-    labeller = Labeller(config | {"data": run.recipe["data"], "seed": run.config["seed"]})
+    labeller = Labeller(
+        config | {"width": training.features.shape[1], "data": run.recipe["data"], "seed": run.config["seed"]}
+    )
     labeller.standardise(training.features[labelled])
     shares = (training.labels[labelled].bincount(minlength=len(NAMES)) + 1) / labelled.sum()
     labeller.balance, labeller.bias.data = -config["balance"] * shares.log(), shares.log()

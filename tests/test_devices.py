@@ -1,0 +1,61 @@
+"""Another device must give what the CPU gives."""
+
+import contextlib
+import copy
+
+import pytest
+import torch
+from second_device import second_device
+from staging import PAPER, from_true_faces, posed, stage, two_touching_boxes
+
+import volparts
+from volparts.aspects import sweep_volume
+from volparts.asv import build_spaces
+from volparts.evaluation import volume_iou
+from volparts.render import choose_renderer, rasterizer
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(params=["simulated", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    with second_device() if request.param == "simulated" else contextlib.nullcontext(torch.device("cuda")) as own:
+        yield own
+
+
+def assert_same_parts(scene, expected):
+    assert sorted(part.volume for part in scene.parts) == sorted(part.volume for part in expected.parts) != []
+    for part in scene.parts:
+        assert (
+            max(volume_iou(PAPER[part.volume], part.solid, PAPER[own.volume], own.solid) for own in expected.parts)
+            > 0.9
+        )
+
+
+def test_the_tensor_stages_give_the_same_parts(shipped, device):
+    moved = copy.deepcopy(shipped).to(device)
+    for objects in (two_touching_boxes(), [posed("bent_ellipsoid")], [posed("tapered_cylinder")]):
+        assert_same_parts(from_true_faces(stage(*objects), moved), from_true_faces(stage(*objects), shipped))
+
+
+def test_spaces_are_built_on_the_device(device):
+    renderer = rasterizer(choose_renderer("auto" if device.type == "cuda" else "torch"))
+    vocabulary, spaces = {"cuboid": PAPER["cuboid"]}, []
+    for own in (torch.device("cpu"), device):
+        sweeps = {"cuboid": sweep_volume(PAPER["cuboid"], 64, renderer, own)}
+        spaces.append(build_spaces(vocabulary, sweeps, 16, 4, 50)[1][2][0])
+    assert spaces[1].coordinates.device.type == device.type
+    torch.testing.assert_close(spaces[1].mean.cpu(), spaces[0].mean, atol=0.01, rtol=0)
+
+
+@needs_gpu
+def test_a_gpu_gives_the_same_parts_from_pixels(model):
+    images = [stage(posed(name)).image for name in ("cuboid", "cylinder", "ellipsoid")]
+    for scenes in zip(volparts.load(device="cuda")(images), volparts.load(device="cpu")(images), strict=True):
+        assert_same_parts(*scenes)
+
+
+def test_a_batch_gives_what_its_photos_give_alone(model):
+    images = [stage(*objects).image for objects in (two_touching_boxes(), [posed("cuboid")], [posed("cylinder")])]
+    for image, scene in zip(images, model(images), strict=True):
+        assert_same_parts(scene, model(image))

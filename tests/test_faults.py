@@ -1,0 +1,173 @@
+"""Batches: workers, shares, stops and starts."""
+
+import errno
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from PIL import Image
+from staging import posed, stage
+
+import volparts
+from volparts.batch.pool import Failure, work_through
+from volparts.cli import main
+from volparts.ranks import Rank, launched_rank
+
+CALL = ["infer", "in", "cues=classic", "refinement_steps=0", "side=64", "output=in/out"]
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    picture = Image.fromarray(stage(posed("ellipsoid")).image).reduce(4)
+    for number in range(6):
+        picture.save(f"in/{number}.png")
+    return picture
+
+
+def stamps():
+    return {path.name: path.stat().st_mtime_ns for path in sorted(Path("in/out").glob("*.png.json"))}
+
+
+def redone(*settings):
+    before = stamps()
+    assert main([*CALL, *settings]) == 0
+    return [name for name, stamp in stamps().items() if before.get(name) != stamp]
+
+
+def test_only_what_is_missing_or_stale_is_done_again(photos):
+    assert len(redone()) == 6 and redone() == redone("overlay=false") == []
+    os.remove("in/out/1.png.overlay.jpg")
+    photos.rotate(90).save("in/2.png")
+    photos.save("in/out/not an input.png")
+    assert redone() == ["1.png.json", "2.png.json"]
+    assert len(redone("fov=30", "overlay=false")) == 6 and not list(Path("in/out").glob("*.jpg"))
+    assert len(redone("fov=30", f"checkpoint={Path(__file__).parent / 'stored' / 'model'}")) == 6
+
+
+def test_a_photo_that_goes_bad_loses_its_result_and_is_listed_until_it_is_mended(photos):
+    redone()
+    Path("in/3.png").write_bytes(b"")
+    assert main(CALL) == 1
+    assert "3.png.json" not in stamps() and "3.png,not an image" in Path("in/out/failures.csv").read_text()
+    photos.save("in/3.png")
+    assert redone() == ["3.png.json"] and not Path("in/out/failures.csv").exists()
+
+
+def test_no_input_and_no_foreign_file_is_overwritten(photos):
+    photos.save("in/0.png.overlay.jpg")
+    Path("in/1.png.json").write_text("my notes")
+    before = {path: path.read_bytes() for path in Path("in").iterdir()}
+    assert main([*CALL, "in/0.png.overlay.jpg", "output=in"]) == 0
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert len(list(Path("in").rglob("*.json"))) == 8
+
+
+def test_a_full_disk_stops_the_run_leaves_no_half_file_and_is_got_over(photos, monkeypatch, capsys):
+    write, room = Path.write_bytes, [7]
+
+    def filling(path, content):
+        room[0] -= 1
+        write(path, content if room[0] > 0 else content[:9])
+        if room[0] <= 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        assert main(CALL) == 1
+    assert "No space left" in capsys.readouterr().err and len(os.listdir("in/out")) == 4
+    assert len(redone()) == 4
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_run_leaves_no_worker_and_the_same_command_finishes_it(photos, stop):
+    for number in range(6, 60):
+        photos.save(f"in/{number}.png")
+    process = psutil.Popen([sys.executable, "-m", "volparts", *CALL, "workers=1"], stderr=subprocess.PIPE)
+    while len(stamps()) < 3 and process.poll() is None:
+        time.sleep(0.01)
+    workers = process.children()
+    process.send_signal(stop)
+    assert b"Traceback" not in process.communicate(timeout=120)[1]  # which waits for all who hold the pipe
+    assert workers and process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert 0 < len(redone("workers=0")) < 60 == len(stamps())
+    assert all(volparts.Scene.load(f"in/out/{name}").made_from for name in stamps())
+
+
+class Fragile:
+    def __init__(self, config):
+        pass
+
+    def __call__(self, items):
+        if "dies" in items:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [1 / item for item in items]
+
+
+def test_a_dead_worker_or_a_bad_item_costs_only_that_item():
+    items = [1, 2, "dies", 4, 5, 0, 8, 10]
+    results = dict(work_through("test_faults:Fragile", {"workers": 2, "device": "cpu"}, items, ""))
+    assert "worker process died" in results.pop(2).cause and results.pop(5) == Failure("division by zero")
+    assert results == {index: 1 / items[index] for index in (0, 1, 3, 4, 6, 7)}
+    assert not multiprocessing.active_children()
+
+
+def test_running_out_of_gpu_memory_shrinks_the_batch(photos):
+    model = volparts.load(cues="classic", side=64, refinement_steps=0)
+    front_end = model.front_end
+
+    def small(views):
+        if len(views) > 2:
+            raise torch.OutOfMemoryError
+        return front_end(views)
+
+    small.knows_objects, model.front_end = False, small
+    assert len(model([photos] * 7)) == 7 and model.batch <= 2
+
+
+SHARES = {
+    "shard": lambda rank: {},
+    "torchrun": lambda rank: {
+        "TORCHELASTIC_RUN_ID": "x",
+        "RANK": rank,
+        "WORLD_SIZE": 4,
+        "LOCAL_RANK": rank % 2,
+        "LOCAL_WORLD_SIZE": 2,
+    },
+    "srun": lambda rank: {"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": rank, "SLURM_NTASKS": 4},
+}
+
+
+@pytest.mark.parametrize("launcher", SHARES)
+def test_shares_do_each_photo_exactly_once(photos, monkeypatch, capsys, launcher):
+    done = []
+    for rank in range(4):
+        for name, value in SHARES[launcher](rank).items():
+            monkeypatch.setenv(name, str(value))
+        done += redone(*[f"shard={rank}/4"] * (launcher == "shard"))
+        assert f"Share {rank}/4: {2 if rank < 2 else 1} of 6 photos" in capsys.readouterr().out
+    assert sorted(done) == [f"{number}.png.json" for number in range(6)]
+
+
+def test_a_lone_process_in_a_slurm_allocation_does_everything(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "8")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert launched_rank() == Rank(0, 1)
+
+
+def test_a_checkpoints_config_is_never_run(tmp_path):
+    folder = Path(shutil.copytree(Path(__file__).parent / "stored" / "model", tmp_path / "model"))
+    index = json.loads((folder / "model.json").read_text())
+    index["config"] = {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}
+    (folder / "model.json").write_text(json.dumps(index))
+    assert volparts.load(folder).checkpoint.config == index["config"] and not (tmp_path / "ran").exists()

@@ -1,0 +1,31 @@
+"""Files that users may hold. Never regenerate them: every later version must open them whole."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import volparts
+from volparts.retrieval.storage import read_index
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_checkpoint_of_format_1_opens_and_runs():
+    model, ball = volparts.load(STORED / "model", threshold=0.01), np.hypot(*np.mgrid[-64:64, -64:64]) < 40
+    assert [part.volume for part in model(0.9 - 0.6 * ball).parts] == ["ball"]
+    assert model.surfaces(0.9 - 0.6 * ball).shape == (128, 128)
+
+
+def test_a_result_file_of_format_1_opens_whole(tmp_path):
+    scene = volparts.Scene.load(STORED / "result.json")
+    assert sorted(part.volume for part in scene.parts) == ["cuboid", "cylinder"] and scene.units == "metres"
+    assert scene.relations[0].axes == "perpendicular" and len(scene.unscaled_parts) == 1
+    assert all(part.faces for part in scene.parts) and scene.parts[0].size.max() == pytest.approx(0.3)
+    scene.export(tmp_path / "a.urdf")
+
+
+def test_an_index_of_format_1_opens_and_finds_that_result():
+    index = read_index(STORED / "shapes.index")
+    best = index.search(volparts.Scene.load(STORED / "result.json"))[0]
+    assert (len(index), best.file) == (3, "lamp.png") and best.cost < 0.01

@@ -1,0 +1,149 @@
+"""Qualitative surface labels: their truth, belief propagation, and the command."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from staging import posed, stage
+
+from volparts import Camera, VolpartsError
+from volparts.cli import main
+from volparts.io.depth import read_depth
+from volparts.surfaces import NAMES, UNLABELLED, Labeller, Patches, true_labels
+from volparts.surfaces.features import paper_features
+from volparts.surfaces.propagation import PairwiseField
+
+CAMERA = Camera.from_focal(500, (25, 25))
+ONE_PATCH = Patches(np.zeros((25, 25), int))
+RADIUS = 0.06  # metres; the patch's own is 0.028
+
+
+def sag(squared):
+    return RADIUS - np.sqrt((RADIUS**2 - squared).clip(0))
+
+
+# How far each surface falls away from its tangent plane.
+SURFACES = {
+    "flat": lambda u, v: 0 * u,
+    "peak": lambda u, v: sag(u**2 + v**2),
+    "pit": lambda u, v: -sag(u**2 + v**2),
+    "ridge": lambda u, v: sag(u**2),
+    "valley": lambda u, v: -sag(u**2),
+    "saddle": lambda u, v: sag(u**2) - sag(v**2),
+}
+
+
+def depth_of(height, tilt=0.0, spin=0.0):
+    c, s = np.cos(tilt), np.sin(tilt)
+    frame = np.array([[1, 0, 0], [0, c, -s], [0, s, c]]) @ np.array(
+        [[np.cos(spin), -np.sin(spin), 0], [np.sin(spin), np.cos(spin), 0], [0, 0, 1]]
+    )
+    rays, depth = CAMERA.pixel_rays().numpy().astype(float), np.ones((25, 25))
+    for _ in range(60):
+        u, v, w = np.moveaxis((rays * depth[..., None] - [0, 0, 1]) @ frame, -1, 0)
+        depth += 0.7 * (height(u, v) - w)
+    return depth
+
+
+@pytest.mark.parametrize(("tilt", "spin", "noise"), [(0, 0, 0), (0.5, 0.3, 0), (-0.4, 2.0, 0.0005)])
+@pytest.mark.parametrize("name", NAMES)
+def test_analytic_surfaces_get_their_labels(name, tilt, spin, noise):
+    depth = depth_of(SURFACES[name], tilt, spin) + np.random.default_rng(0).normal(0, noise, (25, 25))
+    assert NAMES[true_labels(ONE_PATCH, depth, CAMERA)[0]] == name
+
+
+@pytest.mark.parametrize(("bend", "name"), [(0.09, "flat"), (0.11, "ridge")])
+def test_a_curvature_is_zero_below_a_tenth_of_the_inverse_radius(bend, name):
+    radius = 0.05 / np.sqrt(3)  # of the disc that is as spread out as the square patch
+    assert NAMES[true_labels(ONE_PATCH, depth_of(lambda u, v: bend / radius * u**2 / 2), CAMERA)[0]] == name
+
+
+@pytest.mark.parametrize("fault", ["hole", "step", "rough"])
+def test_holes_steps_and_poor_fits_are_left_unlabelled(fault):
+    depth = depth_of(SURFACES["flat"])
+    if fault == "hole":
+        depth[5:15, 5:15] = 0
+    elif fault == "step":
+        depth[:1, :1] += 0.02
+    else:
+        depth += np.random.default_rng(0).uniform(-0.004, 0.004, depth.shape)
+    assert true_labels(ONE_PATCH, depth, CAMERA)[0] == UNLABELLED
+
+
+def random_field(edges, coupling):
+    pairwise = coupling * torch.randn(3, 3, dtype=torch.double)
+    return torch.randn(6, 3, dtype=torch.double), pairwise + pairwise.T, torch.tensor(edges).view(-1, 2).long()
+
+
+def brute_force(unary, pairwise, edges):
+    labelings = torch.tensor(list(itertools.product(range(3), repeat=6)))
+    scores = unary[range(6), labelings].sum(1) + pairwise[labelings[:, edges[:, 0]], labelings[:, edges[:, 1]]].sum(1)
+    return scores.logsumexp(0), torch.einsum("l,lnk->nk", scores.softmax(0), torch.eye(3).double()[labelings])
+
+
+TREE = [(0, 1), (1, 2), (1, 3), (3, 4)]
+LOOPY = [*TREE, (0, 2), (2, 3), (4, 5), (3, 5)]
+
+
+@pytest.mark.parametrize(("edges", "coupling", "error"), [([], 1, 1e-8), (TREE, 1, 1e-8), (LOOPY, 0.2, 0.02)])
+def test_propagation_is_exact_on_trees_and_close_on_loops(edges, coupling, error):
+    for _ in range(5):
+        terms = random_field(edges, coupling)
+        field, (log_partition, marginals) = PairwiseField(*terms, rounds=200, tolerance=1e-11), brute_force(*terms)
+        torch.testing.assert_close(field.log_partition(), log_partition, atol=2 * error, rtol=0)
+        torch.testing.assert_close(field.marginals(), marginals, atol=error, rtol=0)
+
+
+def test_the_gradient_of_the_bethe_partition_function_is_right_on_loops():
+    unary, pairwise, edges = random_field(LOOPY, 0.4)
+
+    def log_partition(unary, pairwise):
+        return PairwiseField(unary, pairwise + pairwise.T, edges, rounds=500, tolerance=1e-12).log_partition()
+
+    assert torch.autograd.gradcheck(log_partition, (unary.requires_grad_(), (pairwise / 2).requires_grad_()))
+
+
+def test_a_batch_equals_its_graphs_alone():
+    (a, pairwise, tree), (b, _, loopy) = random_field(TREE, 0.3), random_field(LOOPY, 0.3)
+    fields = [
+        PairwiseField(u, pairwise, e, 200, 1e-10)
+        for u, e in [(a, tree), (b, loopy), (torch.cat([a, b]), torch.cat([tree, loopy + 6]))]
+    ]
+    torch.testing.assert_close(fields[2].marginals(), torch.cat([fields[0].marginals(), fields[1].marginals()]))
+
+
+def test_the_papers_model_has_36_features_and_666_products_on_patches_25_pixels_across():
+    image = stage(posed("ellipsoid")).image
+    patches = Patches.of(image)
+    features = paper_features(image, patches)
+    assert np.sqrt(patches.areas.mean()) == pytest.approx(25, abs=3)
+    assert features.shape == (patches.count, 36) and np.isfinite(features).all()
+    np.testing.assert_allclose(features[:, 18:27].sum(1), 1)
+    assert Labeller({"features": "paper", "width": 36}).products.shape == (666, 6)
+
+
+@pytest.mark.parametrize(("volume", "name"), [("cuboid", "flat"), ("cylinder", "ridge"), ("ellipsoid", "peak")])
+def test_the_command_writes_a_palette_map_and_an_overlay(model, tmp_path, volume, name):
+    scene = stage(posed(volume, at=(0, 0, 1.6)))
+    Image.fromarray(scene.image).resize((768, 768)).save(tmp_path / "a.jpg")
+    assert main(["surfaces", str(tmp_path), f"output={tmp_path}"]) == 0
+    labels = Image.open(tmp_path / "a.jpg.surfaces.png")
+    assert (labels.mode, labels.size) == ("P", (768, 768)) and (tmp_path / "a.jpg.surfaces.jpg").exists()
+    region = scene.parts[0].visible & ((scene.parts[0].surfaces == 0) | (volume == "cuboid"))
+    assert (np.array(labels)[::3, ::3][region] == NAMES.index(name)).mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("depth", "cause"),
+    [
+        (np.ones((9, 9), np.uint16), r"is \(9, 9\)"),
+        (np.ones((4, 5), np.uint8), "8 bits"),
+        (np.zeros((4, 5), np.uint16), "no readings"),
+    ],
+)
+def test_a_bad_depth_image_is_refused_with_its_name_and_the_cause(tmp_path, depth, cause):
+    Image.fromarray(depth).save(tmp_path / "far.png")
+    with pytest.raises(VolpartsError, match=f"far.png.*{cause}"):
+        read_depth(tmp_path / "far.png", (5, 4), None)
