@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: $(INSTALLED) out/coffee.png
 	$(BIN)/python infer.py out/coffee.png data output=out/demo stages=true
@@ -14,6 +14,17 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Uses a GPU if there is one; ROUNDS should then be 20 or more.
+PHOTOS ?= data
+ROUNDS ?= 2
+benchmark: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
+	$(BIN)/python -m pytest --quiet tests/test_devices.py tests/test_render.py
+	$(BIN)/python benchmarks/asv_search.py
+	$(BIN)/python benchmarks/spaces.py
+	$(BIN)/python benchmarks/inference.py "$(PHOTOS)" --rounds $(ROUNDS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -77,8 +77,8 @@ surfaces:
   features: cues # or paper
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
-  scenes: 1000
-  validation_scenes: 100
+  scenes: 600
+  validation_scenes: 60
   epochs: 20
   batch: 8
   learning_rate: 0.004

@@ -66,7 +66,10 @@ class _Literals(TorchFunctionMode):
             if name in ("__getitem__", "__setitem__"):
                 index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
                 index = tuple(torch.tensor(own).long() if isinstance(own, list) else own for own in index)
-                values = [own if torch.is_tensor(own) else torch.tensor(own, dtype=arguments[0].dtype) for own in arguments[2:]]
+                values = [
+                    own if torch.is_tensor(own) else torch.tensor(own, dtype=arguments[0].dtype)
+                    for own in arguments[2:]
+                ]
                 arguments = (arguments[0], index, *values)
         return function(*arguments, **(options or {}))
 

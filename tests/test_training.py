@@ -123,7 +123,7 @@ def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
         "renderer=gl",
         "trainer.speed=9",
         "features.colour=false",
-        "spaces.entries=10000000",
+        "spaces.views=10000000",
         "data=none.json",
     ],
 )

@@ -18,6 +18,7 @@ TINY_SIDE = 30.0
 MOST_WINDOWS = 8  # for tiny objects, in one photo
 WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
 SPECK = 8  # pixels
+LEAST_SIDE = 16.0  # a smaller region is only the surest part of an object that is about this large
 
 
 class Window(NamedTuple):
@@ -43,9 +44,9 @@ class Plan(NamedTuple):
         return bool(self.territory[y, x])
 
 
-def object_regions(cues: Cues) -> Int[np.ndarray, "h w"]:
+def object_regions(cues: Cues, least: float = 0.25) -> Int[np.ndarray, "h w"]:
     """The foreground, cut at boundaries and numbered from 1. A rough guess at the objects."""
-    inside = ((cues.foreground > 0.25) & (cues.boundary < 0.5)).numpy()
+    inside = ((cues.foreground > least) & (cues.boundary < 0.5)).numpy()
     _, numbers, statistics, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=4)
     return numbers * (statistics[:, cv2.CC_STAT_AREA] >= SPECK).take(np.asarray(numbers, int))
 
@@ -79,7 +80,7 @@ def _frame(
     objects: Int[np.ndarray, "h w"], largest_side: int
 ) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
     """The zoom for some objects, and the corners of a box round them."""
-    typical, pixels = _typical_side(objects), np.argwhere(objects)[:, ::-1]
+    typical, pixels = max(_typical_side(objects), LEAST_SIDE), np.argwhere(objects)[:, ::-1]
     margin = 4 + 0.3 * typical
     low, high = np.maximum(pixels.min(0) - margin, 0), np.minimum(pixels.max(0) + 1 + margin, objects.shape[::-1])
     return min(PART_SIDE / typical, largest_side / np.sqrt((high - low).prod())), low, high

@@ -14,6 +14,9 @@ from volparts.scene import Part
 from volparts.selection import Selection
 from volparts.settings import Settings
 
+SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
+FAINT = 0.04  # the foreground that an object of a few pixels may reach
+
 
 class _Glance(NamedTuple):
     window: Window
@@ -59,10 +62,10 @@ def survey(
         objects = object_regions(firsts[index].cues)
         if not front_end.knows_objects or not largest or bounded[index]:
             objects *= 0
-        elif not objects.any() and math.prod(photo.image.size) > (2 * largest) ** 2:
+        elif (objects > 0).mean() < SPARSE and math.prod(photo.image.size) > (2 * largest) ** 2:
             # A large photo may hold objects too small for the first look to notice at all.
             (firsts[index],) = glance([(photo, Window.whole(photo.image, largest))])
-            objects = object_regions(firsts[index].cues)
+            objects = object_regions(firsts[index].cues, FAINT)
         if selection:
             objects *= np.isin(objects, objects[selection.in_view(firsts[index].window, photo.camera).mask.numpy()])
         plans.append(plan_looks(objects, firsts[index].view, photo.camera, side, largest))

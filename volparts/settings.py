@@ -68,7 +68,7 @@ def check_setting(name: str, value: object) -> None:
 
 
 def check_number(name: str, value: Any, low: float, high: float, whole: bool = False) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
         raise VolpartsError(f"{name} must be a {'whole ' * whole}number from {low} to {high}, not {value}")
 
 

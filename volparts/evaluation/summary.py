@@ -82,11 +82,9 @@ def _calibration(verdicts: Sequence[Verdict]) -> dict[str, Any]:
 def _curves(verdicts: Sequence[Verdict]) -> dict[str, dict[str, list[float]]]:
     """Precision at recalls of 0.01, 0.02 and so on, as far as any threshold reaches."""
     complete = [verdict for verdict in verdicts if verdict.complete]
-    parts = np.array([candidate for verdict in complete for candidate in verdict.candidates]).reshape(-1, 3)
-    curves = {
-        "volumes": {"volparts": precision_at_recalls(*parts.T, sum(len(own.outcomes) for own in complete))},
-        "faces": {},
-    }
+    scores, right, required = np.array([row for verdict in complete for row in verdict.candidates]).reshape(-1, 3).T
+    volumes = precision_at_recalls(scores, right, required, sum(len(verdict.outcomes) for verdict in complete))
+    curves = {"volumes": {"volparts": volumes}, "faces": {}}
     for name in sorted({name for verdict in verdicts for name in verdict.faces}):
         scores, right = np.array([row for verdict in verdicts for row in verdict.faces.get(name, [])]).reshape(-1, 2).T
         curves["faces"][name] = precision_at_recalls(scores, right, right, sum(own.true_faces for own in verdicts))

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
+from trimesh.exchange.stl import export_stl
 
 from volparts.draw.overlay import colour_of
 from volparts.export.collision import convex_pieces, primitive_of
@@ -48,7 +49,7 @@ def write_urdf(scene: Scene, path: Path, camera_to_world: Float[np.ndarray, "4 4
             sizes = {"box": {"size": _text(2 * primitive.half)}, "cylinder": {"radius": radius, "length": length}}
             shapes.append((primitive.kind, sizes.get(primitive.kind, {"radius": radius})))
         else:
-            for content in (piece.export(file_type="stl") for piece in convex_pieces(volume, part, margin)):
+            for content in (export_stl(piece) for piece in convex_pieces(volume, part, margin)):
                 file = f"meshes/{hashlib.sha256(content).hexdigest()[:16]}.stl"
                 write_atomically(path.parent / file, content)
                 shapes.append(("mesh", {"filename": file}))

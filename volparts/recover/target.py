@@ -53,7 +53,7 @@ def flatten(points: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 2"]:
 
 
 def make_target(faces: Hypotheses, cues: Cues, camera: Camera) -> Targets:
-    readings, own = read_cues(faces, cues), faces.masks.numpy().any(0)
+    readings, own = read_cues(faces, cues), np.asarray(faces.masks.numpy().any(0))
     reached = (faces.cycles - faces.cycles.roll(1, 1)).abs().flatten().cumsum(0)
     chosen = torch.searchsorted(reached, (torch.arange(CYCLE_POINTS) + 0.5) / CYCLE_POINTS * reached[-1])
     boundary, crease, hidden, framed = (reading.flatten()[chosen] for reading in readings[:4])

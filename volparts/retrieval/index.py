@@ -83,7 +83,9 @@ class ShapeIndex:
         return [self._hit(int(candidates[rank]), float(costs[rank])) for rank in np.argsort(costs, kind="stable")[:top]]
 
     def _candidates(self, query: Described, names: list[list[str]], top: int) -> Int[np.ndarray, " c"]:
-        probes = [((name,), query.parts[a]) for a, own in enumerate(names) for name in own]
+        probes: list[tuple[tuple[str, ...], np.ndarray]] = [
+            ((name,), query.parts[a]) for a, own in enumerate(names) for name in own
+        ]
         for a, b in itertools.combinations(range(len(names)), 2):
             vector = np.concatenate([query.parts[a], query.parts[b], query.pairs(np.array(a), np.array(b))])
             probes += [(key, vector) for key in itertools.product(names[a], names[b])]

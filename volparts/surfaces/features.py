@@ -72,7 +72,7 @@ def cue_features(view: View, cues: Cues, patches: Patches) -> Float[np.ndarray, 
     seen = patches.resized(view.camera.size)
     jets = [_jet_features(_jet(_grey(view.image), scale), seen) for scale in (1.5, 3)]
     y, x = seen.means(np.indices(seen.picture.shape)).T
-    centres = torch.from_numpy((x + 1j * y + 0.5 + 0.5j) / CELL - 0.5 - 0.5j).cfloat()
+    centres = torch.from_numpy((x + 1j * y + 0.5 + 0.5j) / CELL - 0.5 - 0.5j).to(torch.cfloat)
     tokens = sample(cues.tokens.permute(2, 0, 1), centres).T.numpy() * TOKEN_STEP
     return np.concatenate([_curvature_features(view, cues, patches), *jets, tokens], 1)
 

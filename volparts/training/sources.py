@@ -15,7 +15,8 @@ HELD_OUT = 8  # without splits, every so many records validate
 def read_splits(
     data: Sequence[str], teaches: Callable[[Record], bool], needs: str
 ) -> tuple[list[Record], list[Record]]:
-    training, validation = [], []
+    training: list[Record] = []
+    validation: list[Record] = []
     for manifest in (Path(name).expanduser() for name in data if name != RENDERED):
         if not (records := [record for record in read_manifest(manifest, labels=True) if teaches(record)]):
             raise VolpartsError(f"{manifest} has no record with {needs}")

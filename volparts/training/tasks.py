@@ -1,5 +1,6 @@
 """The training tasks, step by step."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -106,7 +107,8 @@ def _surfaces(run: Run) -> None:
 
 def _test(model: Model, scenes: int, manifests: dict[str, list[Record]]) -> dict[str, Any]:
     vocabulary, metrics = model.checkpoint.shapes.labels.vocabulary, {}
-    for name, items in {RENDERED: range(scenes), **manifests}.items():
+    sets: dict[str, Sequence[int | Record]] = {RENDERED: range(scenes), **manifests}
+    for name, items in sets.items():
         verdicts = []
         for first in progress(range(0, len(items), BATCH), f"Testing on {name}"):
             batch = [

@@ -39,7 +39,8 @@ def _write(
     from volparts.evaluation.figures import draw_case, draw_summary
     from volparts.vocabulary import parse_vocabulary
 
-    summary = summarise(list(verdicts.values())) | {"failed_images": failed}
+    summary = summarise(list(verdicts.values()))
+    summary["failed_images"] = failed
     write_figure(output / "summary.png", draw_summary(summary))
     for earlier in output.glob("worst/[0-9][0-9][0-9] *.overlay.jpg"):
         earlier.unlink()

@@ -48,7 +48,7 @@ def _check(config: dict[str, Any]) -> None:
     if config["depth_scale"] is not None:
         check_number("depth_scale", config["depth_scale"], 1e-9, 1e3)
     if length := config["known_length"]:
-        metres, part, axis, *rest = [*length, *(0, "x")[len(length) - 1 :]]
+        metres, part, axis, *rest = [*length, *[0, "x"][len(length) - 1 :]]
         check_number("known_length", metres, 1e-6, 1e6)
         if rest or not isinstance(part, int) or part < 0 or axis not in tuple("xyz"):
             raise VolpartsError(f"known_length must be METRES[,PART[,AXIS]], such as 0.12,0,z, not {length}")
