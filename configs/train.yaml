@@ -75,6 +75,7 @@ cue_network:
 
 surfaces:
   features: cues # or paper
+  superpixels: edges # follow the cues' boundaries and creases; or colour
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
   scenes: 600

@@ -116,7 +116,7 @@ def test_a_batch_equals_its_graphs_alone():
 
 def test_the_papers_model_has_36_features_and_666_products_on_patches_25_pixels_across():
     image = stage(posed("ellipsoid")).image
-    patches = Patches.of(image)
+    patches = Patches.by_colour(image)
     features = paper_features(image, patches)
     assert np.sqrt(patches.areas.mean()) == pytest.approx(25, abs=3)
     assert features.shape == (patches.count, 36) and np.isfinite(features).all()

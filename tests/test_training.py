@@ -207,7 +207,7 @@ def test_rendered_scenes_and_photos_mix(home, first):
 def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(home, first):
     manifest, task = (
         labelled_photos(home / "rgbd", 8),
-        ["task=surfaces", "surfaces.features=paper", "surfaces.epochs=10"],
+        ["task=surfaces", "surfaces.features=paper", "surfaces.superpixels=colour", "surfaces.epochs=10"],
     )
     assert train(home, "surfaces", *task, f"data={manifest}", f"checkpoint={first / 'model'}") == 0
     found = metrics(home / "surfaces")["surfaces"]

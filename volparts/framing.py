@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from PIL import Image
 from scipy import ndimage
+from skimage.segmentation import expand_labels
 
 from volparts.cues import Cues, View, working_view
 from volparts.geometry import Camera
@@ -18,7 +19,7 @@ TINY_SIDE = 30.0
 MOST_WINDOWS = 8  # for tiny objects, in one photo
 WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
 SPECK = 8  # pixels
-LEAST_SIDE = 16.0  # a smaller region is only the surest part of an object that is about this large
+FAINT, FAINT_SIDE = 0.04, 16
 
 
 class Window(NamedTuple):
@@ -51,6 +52,13 @@ def object_regions(cues: Cues, least: float = 0.25) -> Int[np.ndarray, "h w"]:
     return numbers * (statistics[:, cv2.CC_STAT_AREA] >= SPECK).take(np.asarray(numbers, int))
 
 
+def faint_objects(cues: Cues) -> Int[np.ndarray, "h w"]:
+    """For objects of a few pixels, of which only the middle shows as foreground, and that faintly."""
+    objects = object_regions(cues, FAINT)
+    specks = np.bincount(objects.ravel())[objects] < FAINT_SIDE**2
+    return np.where(objects > 0, objects, expand_labels(objects * specks, FAINT_SIDE / 4))
+
+
 def plan_looks(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int) -> list[Plan]:
     """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
     if not objects.any():
@@ -80,7 +88,7 @@ def _frame(
     objects: Int[np.ndarray, "h w"], largest_side: int
 ) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
     """The zoom for some objects, and the corners of a box round them."""
-    typical, pixels = max(_typical_side(objects), LEAST_SIDE), np.argwhere(objects)[:, ::-1]
+    typical, pixels = _typical_side(objects), np.argwhere(objects)[:, ::-1]
     margin = 4 + 0.3 * typical
     low, high = np.maximum(pixels.min(0) - margin, 0), np.minimum(pixels.max(0) + 1 + margin, objects.shape[::-1])
     return min(PART_SIDE / typical, largest_side / np.sqrt((high - low).prod())), low, high

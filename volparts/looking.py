@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from volparts.cues import Cues, FrontEnd, View
-from volparts.framing import Plan, Window, object_regions, plan_looks
+from volparts.framing import Plan, Window, faint_objects, object_regions, plan_looks
 from volparts.io.photos import Photo
 from volparts.pipeline import Look
 from volparts.scene import Part
@@ -15,7 +15,6 @@ from volparts.selection import Selection
 from volparts.settings import Settings
 
 SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
-FAINT = 0.04  # the foreground that an object of a few pixels may reach
 
 
 class _Glance(NamedTuple):
@@ -65,7 +64,7 @@ def survey(
         elif (objects > 0).mean() < SPARSE and math.prod(photo.image.size) > (2 * largest) ** 2:
             # A large photo may hold objects too small for the first look to notice at all.
             (firsts[index],) = glance([(photo, Window.whole(photo.image, largest))])
-            objects = object_regions(firsts[index].cues, FAINT)
+            objects = faint_objects(firsts[index].cues)
         if selection:
             objects *= np.isin(objects, objects[selection.in_view(firsts[index].window, photo.camera).mask.numpy()])
         plans.append(plan_looks(objects, firsts[index].view, photo.camera, side, largest))

@@ -31,13 +31,9 @@ def relate(scene: Scene) -> Scene:
     return replace(scene, parts=parts, relations=relations)
 
 
-def main_axis(volume: Volume, size: Float[np.ndarray, "*b 3"]) -> np.ndarray:
-    """z, or where symmetry lets any axis be z, the longest."""
-    return np.where(has_own_axis(volume), 2, size.argmax(-1))
-
-
 @cache
 def has_own_axis(volume: Volume) -> bool:
+    """Then z is its main axis. Where symmetry lets any axis be z, the longest is."""
     return bool((symmetry_of(volume).axes[:, 2] == 2).all())
 
 
@@ -53,7 +49,7 @@ def _relation(scene: Scene, a: int, b: int) -> Relation | None:
         return None
     contact = torch.cat(points[::-1])[gaps < gaps.min().clamp_min(0) + 0.04 * min(diagonals)].mean(0)
 
-    axes = [int(main_axis(volume, part.size)) for part, volume in zip(parts, volumes, strict=True)]
+    axes = [2 if has_own_axis(volume) else int(part.size.argmax()) for part, volume in zip(parts, volumes, strict=True)]
     directions = [part.rotation[:, axis] for part, axis in zip(parts, axes, strict=True)]
     angle = float(np.degrees(np.arccos(min(abs(directions[0] @ directions[1]), 1))))
     width = max(np.delete(part.size, axis).max() for part, axis in zip(parts, axes, strict=True))

@@ -28,6 +28,10 @@ class Input(NamedTuple):
     record: Record
     name: Path  # of its outputs under the output folder, before their suffixes
 
+    @property
+    def is_result(self) -> bool:
+        return self.record.path.suffix.lower() == RESULT
+
     def file(self, output: str | Path, suffix: str) -> Path:
         return Path(output).expanduser() / f"{self.name}{suffix}"
 

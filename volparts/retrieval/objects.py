@@ -18,7 +18,7 @@ class Objects(NamedTuple):
 
     owner: Int[np.ndarray, " n"]
     volume: np.ndarray  # names
-    axis: Int[np.ndarray, " n"]  # the main one, or -1 if that is whichever is longest
+    own_axis: Bool[np.ndarray, " n"]  # z is the main axis, and not whichever is longest
     probability: Float[np.ndarray, " n"]
     size: Float[np.ndarray, "n 3"]
     shape: Float[np.ndarray, "n 2"]
@@ -40,24 +40,16 @@ class Objects(NamedTuple):
 def objects_of(scene: Scene) -> Objects:
     """Owners are the scene's own object numbers."""
     parts = sorted(scene.parts, key=lambda part: part.object)
-    columns = {
-        "probability": (),
-        "size": (3,),
-        "shape": (2,),
-        "rotation": (3, 3),
-        "translation": (3,),
-    }
     shapes = [[part.shape.get(name, 0) for name in ("taper", "bend")] for part in parts]
     return Objects(
         np.array([part.object for part in parts], np.int64),
         np.array([part.volume for part in parts], str),
-        np.array([2 if has_own_axis(scene.volumes[part.volume]) else -1 for part in parts], np.int8),
-        *(
-            np.array(shapes if name == "shape" else [getattr(part, name) for part in parts], np.float32).reshape(
-                -1, *sides
-            )
-            for name, sides in columns.items()
-        ),
+        np.array([has_own_axis(scene.volumes[part.volume]) for part in parts], bool),
+        np.array([part.probability for part in parts], np.float32),
+        np.array([part.size for part in parts], np.float32).reshape(-1, 3),
+        np.array(shapes, np.float32).reshape(-1, 2),
+        np.array([part.rotation for part in parts], np.float32).reshape(-1, 3, 3),
+        np.array([part.translation for part in parts], np.float32).reshape(-1, 3),
     )
 
 
@@ -80,13 +72,12 @@ class Described(NamedTuple):
 
 
 def describe(objects: Objects) -> Described:
-    logs, rows = np.log(objects.size), np.arange(len(objects.size))
-    own: Bool[np.ndarray, " n"] = objects.axis >= 0
+    logs, own = np.log(objects.size), objects.own_axis
     across = np.sort(logs[:, :2])
     ordered = np.where(own[:, None], np.c_[across, logs[:, 2]], np.sort(logs))
     proportions = np.stack([ordered[:, 2] - ordered[:, :2].mean(1), ordered[:, 1] - ordered[:, 0]], 1)
     # Without an axis of its own, a part's stance weights each axis by its length, so near ties do not jump.
     weights = np.exp(3 * (logs - logs.max(1, keepdims=True)))
-    weights = np.where(own[:, None], np.eye(3)[np.full_like(rows, 2)], weights / weights.sum(1, keepdims=True))
+    weights = np.where(own[:, None], [0, 0, 1], weights / weights.sum(1, keepdims=True))
     stance = (objects.rotation * weights[:, None]) @ objects.rotation.transpose(0, 2, 1)
     return Described(np.c_[proportions, objects.shape] / PART_ERRORS, logs.mean(1), objects.translation, stance)

@@ -1,5 +1,7 @@
 """The paper's CRF over superpixels, and its use on a photo."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import cv2
@@ -18,7 +20,7 @@ from volparts.surfaces.patches import Patches
 from volparts.surfaces.propagation import PairwiseField
 
 LARGEST = 640  # a photo with a longer side is shrunk to this, so that a patch still covers enough surface to curve
-CUE_SIDES = 128, 304  # the least and the most for the cue network's picture
+CUE_SIDES = 160, 224  # the least and the most for the cue network's picture
 
 
 class Labeller(nn.Module):
@@ -47,32 +49,43 @@ class Labeller(nn.Module):
 
 
 def patches_and_features(
-    photo: Image.Image, camera: Camera, front_end: FrontEnd, kind: str
+    photo: Image.Image, camera: Camera, front_end: FrontEnd, settings: dict[str, Any]
 ) -> tuple[Patches, Float[Tensor, "n width"]]:
-    """The patches belong to the photo shrunk to LARGEST."""
+    """The patches belong to the photo shrunk to LARGEST. `settings` names the kind of `superpixels` and `features`."""
     zoom = min(LARGEST / max(photo.size), 1)
     size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
     small = photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
-    patches = Patches.of(np.asarray(small))
-    if kind == "paper":
-        return patches, torch.from_numpy(paper_features(np.asarray(small), patches)).float()
     # Labels belong to the photo's own pixels, so lens distortion is left in.
     view = working_view(small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), *CUE_SIDES))
-    return patches, torch.from_numpy(cue_features(view, front_end([view])[0], patches)).float()
+    return _describe(np.asarray(small), view, cache(lambda: front_end([view])[0]), settings)
+
+
+def _describe(
+    image: UInt8[np.ndarray, "h w 3"], view: View, cues: Callable[[], Cues], settings: dict[str, Any]
+) -> tuple[Patches, Float[Tensor, "n width"]]:
+    """The paper's own model never asks for the cues."""
+    size = image.shape[1], image.shape[0]
+    patches = (
+        Patches.by_colour(image)
+        if settings["superpixels"] == "colour"
+        else Patches.by_edges(cues().edges.numpy(), size)
+    )
+    features = (
+        paper_features(image, patches) if settings["features"] == "paper" else cue_features(view, cues(), patches)
+    )
+    return patches, torch.from_numpy(features).float()
 
 
 def label_photo(
     photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller
 ) -> UInt8[np.ndarray, "h w"]:
-    patches, features = patches_and_features(photo, camera, front_end, labeller.description["features"])
+    patches, features = patches_and_features(photo, camera, front_end, labeller.description)
     labels = labeller.probabilities(features, torch.from_numpy(patches.edges())).argmax(1).byte().numpy()
     return np.asarray(cv2.resize(labels[patches.picture], photo.size, interpolation=cv2.INTER_NEAREST_EXACT))
 
 
 def with_surfaces(view: View, cues: Cues, labeller: Labeller) -> Cues:
     """The cues of a working picture, with the probabilities of its surface labels."""
-    patches = Patches.of(view.image)
-    by_paper = labeller.description["features"] == "paper"
-    features = paper_features(view.image, patches) if by_paper else cue_features(view, cues, patches)
-    probabilities = labeller.probabilities(torch.from_numpy(features).float(), torch.from_numpy(patches.edges()))
+    patches, features = _describe(view.image, view, lambda: cues, labeller.description)
+    probabilities = labeller.probabilities(features, torch.from_numpy(patches.edges()))
     return cues._replace(surfaces=probabilities.T[:, torch.from_numpy(patches.picture.astype(int))])

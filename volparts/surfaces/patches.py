@@ -5,10 +5,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 from jaxtyping import Float, Int, UInt8
-from skimage.segmentation import slic
+from skimage.segmentation import slic, watershed
 
 ACROSS = 25  # pixels
-SHRINK = 3  # they are found in a picture this much smaller, which is ten times faster
+SHRINK = 3  # those of colour are found in a picture this much smaller, which is ten times faster
+COMPACTNESS = 0.3  # the strength of edge that a patch would rather cross than grow one more step of the grid
 
 
 class Patches:
@@ -16,11 +17,21 @@ class Patches:
         self.picture, self.count = picture, count or int(picture.max()) + 1
 
     @classmethod
-    def of(cls, image: UInt8[np.ndarray, "h w 3"]) -> "Patches":
+    def by_colour(cls, image: UInt8[np.ndarray, "h w 3"]) -> "Patches":
         height, width = image.shape[:2]
         small = cv2.resize(image, (-(-width // SHRINK), -(-height // SHRINK)), interpolation=cv2.INTER_AREA)
         found = slic(small, max(round(width * height / ACROSS**2), 1), compactness=25, max_num_iter=5, start_label=0)
         return cls(found).resized((width, height))
+
+    @classmethod
+    def by_edges(cls, edges: Float[np.ndarray, "y x"], size: tuple[int, int]) -> "Patches":
+        """Grown from a grid, and stopped by boundaries and creases, so that few patches straddle two faces."""
+        counts = [max(round(side / ACROSS), 1) for side in size]
+        x, y = ((np.arange(count) + 0.5) * side / count for count, side in zip(counts, edges.shape[::-1], strict=True))
+        seeds = np.zeros(edges.shape, np.int32)
+        seeds[np.ix_(y.astype(int), x.astype(int))] = np.arange(1, 1 + len(x) * len(y)).reshape(len(y), len(x))
+        step = edges.shape[1] / counts[0]
+        return cls(watershed(edges, seeds, compactness=COMPACTNESS / step) - 1).resized(size)
 
     def resized(self, size: tuple[int, int]) -> "Patches":
         picture = cv2.resize(self.picture.astype(np.uint16), size, interpolation=cv2.INTER_NEAREST_EXACT)

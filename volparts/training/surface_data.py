@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -18,12 +18,13 @@ from volparts.io import manifests
 from volparts.io.depth import read_depth
 from volparts.io.photos import open_record
 from volparts.io.selections import read_mask
-from volparts.surfaces import patches_and_features, true_labels
+from volparts.surfaces import Patches, patches_and_features, true_labels
 from volparts.synthetic import render_scene
 from volparts.training.cache import Record
 from volparts.vocabulary import Vocabulary
 
-SIZES = ((352, 264), (304, 304), (264, 352))
+# Small, so that even a ball which fills the picture is curved by the rule.
+SIZES = ((240, 176), (208, 208), (176, 240))
 
 
 class Graph(NamedTuple):
@@ -47,12 +48,24 @@ class RenderedSurfaces:
     vocabulary: Vocabulary
     stream: str
     front_end: FrontEnd
-    kind: str
-    poor_fit: float
+    settings: dict[str, Any]
 
     def __call__(self, index: int) -> Record:
-        scene = render_scene(self.vocabulary, self.stream, index, seed=2, size=SIZES[index % len(SIZES)])
-        return _graph(Image.fromarray(scene.image), scene.camera, scene.depth, scene.depth > 0, self)
+        # Most are ideal volumes, because by the rule a worn edge makes a ridge of every patch beside it.
+        scene = render_scene(
+            self.vocabulary, self.stream, index, 2, exact=index % 4 > 0, size=SIZES[index % len(SIZES)]
+        )
+        patches, features = patches_and_features(
+            Image.fromarray(scene.image), scene.camera, self.front_end, self.settings
+        )
+        # A patch is labelled by its main face, or a pixel beyond a crease would make a ridge of it too.
+        faces = np.zeros(scene.depth.shape, int)
+        for part in scene.parts:
+            faces[part.visible] = faces.max() + 1 + part.surfaces[part.visible]
+        main = patches.means(faces == np.arange(faces.max() + 1)[:, None, None]).argmax(1)
+        trimmed = Patches(np.where(faces == main[patches.picture], patches.picture, patches.count), patches.count + 1)
+        labels = true_labels(trimmed, scene.depth, scene.camera, self.settings["poor_fit"])[:-1]
+        return Graph(features, torch.from_numpy(patches.edges()), torch.from_numpy(labels))._asdict()
 
 
 @dataclass
@@ -61,8 +74,7 @@ class MeasuredSurfaces:
 
     records: Sequence[manifests.Record]
     front_end: FrontEnd
-    kind: str
-    poor_fit: float
+    settings: dict[str, Any]
 
     def __call__(self, index: int) -> Record:
         record = self.records[index % len(self.records)]
@@ -75,18 +87,8 @@ class MeasuredSurfaces:
             K = camera.K.copy()
             K[0, 1:] = -K[0, 1], image.width - 1 - K[0, 2]
             image, camera, depth, mask = ImageOps.mirror(image), Camera(K, image.size), depth[:, ::-1], mask[:, ::-1]
-        return _graph(image, camera, depth, mask, self)
-
-
-def _graph(
-    image: Image.Image,
-    camera: Camera,
-    depth: Float[np.ndarray, "h w"],
-    mask: Bool[np.ndarray, "h w"],
-    source: RenderedSurfaces | MeasuredSurfaces,
-) -> Record:
-    patches, features = patches_and_features(image, camera, source.front_end, source.kind)
-    height, width = patches.picture.shape
-    depth = cv2.resize(depth * mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-    labels = true_labels(patches, depth, camera.resized((width, height)), source.poor_fit)
-    return Graph(features, torch.from_numpy(patches.edges()), torch.from_numpy(labels))._asdict()
+        patches, features = patches_and_features(image, camera, self.front_end, self.settings)
+        height, width = patches.picture.shape
+        depth = cv2.resize(depth * mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        labels = true_labels(patches, depth, camera.resized((width, height)), self.settings["poor_fit"])
+        return Graph(features, torch.from_numpy(patches.edges()), torch.from_numpy(labels))._asdict()

@@ -59,20 +59,20 @@ class SurfaceModule(Task):
 def train_surfaces(
     run: Run, vocabulary: Vocabulary, front: Front, photos: Sequence[list[manifests.Record]]
 ) -> tuple[Labeller, dict[str, Any]]:
-    config, kind, splits = run.config["surfaces"], run.config["surfaces"]["features"], []
-    seen_with = {"features": kind, "poor_fit": config["poor_fit"], "cues": front.key if kind == "cues" else None}
+    config, splits = run.config["surfaces"], []
+    seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit")} | {"cues": front.key}
     for stream, key, records in zip(("parts", "validation"), ("scenes", "validation_scenes"), photos, strict=True):
         folder = cache_folder(
             run.cache, "surfaces", CODE, stream=stream, volumes=definitions_of(vocabulary), **seen_with
         )
         # Where there are photos to validate on, rendered scenes would only dilute the figures.
         count = config[key] * (RENDERED in run.config["data"] and not (stream == "validation" and records))
-        rendered = Records(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, kind, config["poor_fit"]))
+        rendered = Records(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, config))
         folder = cache_folder(run.cache, "surfaces", CODE, photos=records_digest(records), **seen_with)
         measured = Records(
             folder,
             len(records) * (2 if stream == "parts" else 1),
-            MeasuredSurfaces(records, front.cached, kind, config["poor_fit"]),
+            MeasuredSurfaces(records, front.cached, config),
         )
         splits.append(
             [path for own in (measured, rendered) for path in own.prepare(f"Labelling patches ({stream})", run.workers)]

@@ -15,7 +15,7 @@ SAVE_EVERY = 500  # photos, so that a stopped run loses little
 def run(arguments: list[str], config: dict[str, Any]) -> int:
     check_photo_settings(config)
     path, inputs = Path(config["output"]).expanduser(), list_inputs(arguments, results=True)
-    from volparts.retrieval.storage import ShapeIndex, read_index, write_index
+    from volparts.retrieval import ShapeIndex, read_index, write_index
 
     def current() -> ShapeIndex:
         return read_index(path) if path.exists() else ShapeIndex()
@@ -27,7 +27,8 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
 
     known = [photo["made_from"] for photo in current().photos]
     files, scenes = [str(source.record.path) for source in inputs], []
-    batch = Batch("scenes:FindScenes", config | {"known": known}, inputs, files, "Finding objects")
+    config |= {"known": known, "results_only": all(source.is_result for source in inputs)}
+    batch = Batch("scenes:FindScenes", config, inputs, files, "Finding objects")
     for number, scene in batch:
         if scene:  # else the index has it already
             scenes.append((scene, os.path.abspath(scene.file or files[number])))

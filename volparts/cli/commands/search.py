@@ -23,11 +23,12 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
         raise VolpartsError(f"search takes one photo, and {arguments[0]} holds {len(inputs)}")
     if not path.is_file():
         raise VolpartsError(f"there is no index {path}: make one with `volparts index`")
+    from volparts.retrieval import read_index
     from volparts.retrieval.index import chosen_object
     from volparts.retrieval.sheet import draw_sheet
-    from volparts.retrieval.storage import read_index
 
     index, file = read_index(path), str(inputs[0].record.path)
+    config["results_only"] = inputs[0].is_result
     if not (scene := dict(Batch("scenes:FindScenes", config, inputs, [file], "Finding objects")).get(0)):
         return 1
     hits, sheet = index.search(scene, config["top"], config["object"]), inputs[0].file(output, MATCHES)

@@ -16,6 +16,7 @@ CHOICES = {
     "renderer": ("auto", "pytorch3d", "torch"),
     "crf.objective": ("joint", "separate"),
     "surfaces.features": ("cues", "paper"),
+    "surfaces.superpixels": ("edges", "colour"),
     "surfaces.pairwise": (True, False),
 }
 COUNTS = {

@@ -1,0 +1,51 @@
+"""The guides' code, as it is written there."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from staging import BOX_AND_BALL, posed, stage
+
+from volparts import Camera
+from volparts.cli import main
+
+ROOT = Path(__file__).parents[1]
+GUIDES = {
+    "blocking-out": ["out/table.jpg.glb", "out/report.html", "table.obj"],
+    "collision-shapes": ["table.mjcf", "table.urdf", "out/table.jpg.urdf"],
+    "search": ["out/cup.jpg.matches.jpg", "mine.index"],
+    "surfaces": ["out/cup.jpg.surfaces.png"],
+    "usage": ["cup.json"],
+}
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
+    monkeypatch.chdir(tmp_path)
+    table, cup = stage(*BOX_AND_BALL, camera=Camera.from_focal(700, (640, 480))), stage(posed("cylinder"))
+    Path("holiday").mkdir()
+    for name, pixels in {"table.jpg": table.image, "cup.jpg": cup.image, "holiday/a.jpg": cup.image[:, ::-1]}.items():
+        Image.fromarray(pixels).save(name)
+    Image.fromarray((1000 * table.depth).astype(np.uint16)).save("table.depth.png")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{guide}.md").read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(code, {})
+        elif guide != "usage":  # whose commands are for a cluster, or for files of the reader's
+            assert {
+                main(shlex.split(line, comments=True)[1:]) for line in code.splitlines() if " train " not in line
+            } <= {0}
+    assert all(Path(name).stat().st_size > 200 for name in GUIDES[guide])
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
+            ], anchor
