@@ -122,6 +122,7 @@ def test_a_photo_over_200_megapixels_is_refused_before_it_is_decoded(tmp_path, s
     )
     with pytest.raises(VolpartsError, match="over 200 megapixels"):
         open_photo(tmp_path / "a.png")
+    assert not recwarn
 
 
 def test_folders_are_searched_through_links_past_hidden_files_and_the_output(clean, tmp_path):

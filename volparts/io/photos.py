@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,7 +60,10 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     """A decoded, upright picture."""
     too_large = f"{path}: it has over {MOST_PIXELS // 10**6} megapixels, which is the limit"
     try:
-        with Image.open(Path(path).expanduser()) as image:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(Path(path).expanduser()) as image,
+        ):
             if image.width * image.height > MOST_PIXELS:
                 raise VolpartsError(too_large)
             ImageOps.exif_transpose(image, in_place=True)

@@ -47,13 +47,13 @@ class Task(lightning.LightningModule):
 
     def on_before_batch_transfer(self, files: list[str], dataloader_idx: int) -> tuple[Any, float]:
         """This rank's examples, and the factor that makes the mean of the ranks' mean losses that of the batch."""
-        ranks = self.trainer.world_size
+        ranks, self.batch_size = self.trainer.world_size, len(files)
         own = files[self.global_rank :: ranks]
         # A rank that is left without an example must still take the step, or the others would wait for ever.
         return self.collate([read_record(Path(file)) for file in own or files[:1]]), len(own) * ranks / len(files)
 
-    def record(self, name: str, value: torch.Tensor | float, size: int = 1) -> None:
-        self.log(name, value, prog_bar=name.endswith("loss"), batch_size=size, sync_dist=True)
+    def record(self, name: str, value: torch.Tensor) -> None:
+        self.log(name, value, prog_bar=name.endswith("loss"), batch_size=self.batch_size, sync_dist=True)
 
     def schedule(self, optimiser: torch.optim.Optimizer) -> dict[str, Any]:
         """A short rise, a plateau, and a linear fall over the second half."""
