@@ -4,6 +4,7 @@ Given a manifest whose parts have an `object_name`, it measures recall among tho
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from volparts.io.manifests import read_manifest
 from volparts.io.photos import open_record
 from volparts.progress import progress
 from volparts.retrieval import ShapeIndex
+
+QUERY_THRESHOLD = 0.1  # as in configs/search.yaml
 
 
 @torch.no_grad()
@@ -47,7 +50,7 @@ def generated(model, options):
     found = [model(image, truth.camera) for image, truth in zip(progress(images, "Finding parts"), truths, strict=True)]
     for count in sorted({options.subset, 10_000, options.most}):
         index = index_of(objects[:count])
-        each = seconds(lambda index=index: [index.search(scene) for scene in truths], 1) / len(truths)
+        each = seconds(lambda index=index: [index.search(scene) for scene in truths], 1, time.process_time) / len(truths)
         print(f"{count} objects: recall@10 {recall(index, truths):.3f} from true parts,", end=" ")
         print(f"{recall(index, found):.3f} from pixels; {each * 1e3:.1f} ms a query", flush=True)
     stored = embed([Image.fromarray(viewed(objects[number], number, 0)[1]()) for number in range(options.subset)])
@@ -89,7 +92,10 @@ def main():
     parser.add_argument("--most", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     options, model = parser.parse_args(), volparts.load()
-    real(model, options.manifest) if options.manifest else generated(model, options)
+    if options.manifest:
+        real(model, options.manifest)
+    else:
+        generated(volparts.load(threshold=QUERY_THRESHOLD), options)
 
 
 if __name__ == "__main__":

@@ -5,15 +5,15 @@ import time
 import torch
 
 
-def seconds(work, repeats=5):
+def seconds(work, repeats=5, clock=time.perf_counter):
     """The best of several runs, after one to warm up."""
     times = []
     for _ in range(repeats + 1):
-        start = time.perf_counter()
+        start = clock()
         work()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times[1:])
 
 

@@ -8,3 +8,4 @@ index: outputs/shapes.index
 output: outputs/search
 top: 10
 object: null # which of the photo's objects to look for; null is the one with the most parts
+threshold: 0.1 # a doubtful part of a query tells more than none
