@@ -20,7 +20,7 @@ from volparts.surfaces.patches import Patches
 from volparts.surfaces.propagation import PairwiseField
 
 LARGEST = 640  # a photo with a longer side is shrunk to this, so that a patch still covers enough surface to curve
-CUE_SIDES = 160, 224  # the least and the most for the cue network's picture
+SMALLEST_SIDE = 160  # of the cue network's picture
 
 
 class Labeller(nn.Module):
@@ -51,12 +51,12 @@ class Labeller(nn.Module):
 def patches_and_features(
     photo: Image.Image, camera: Camera, front_end: FrontEnd, settings: dict[str, Any]
 ) -> tuple[Patches, Float[Tensor, "n width"]]:
-    """The patches belong to the photo shrunk to LARGEST. `settings` names the kind of `superpixels` and `features`."""
+    """The patches belong to the photo shrunk to LARGEST. `settings` holds `superpixels`, `features` and `side`."""
     zoom = min(LARGEST / max(photo.size), 1)
     size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
     small = photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     # Labels belong to the photo's own pixels, so lens distortion is left in.
-    view = working_view(small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), *CUE_SIDES))
+    view = working_view(small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), SMALLEST_SIDE, settings["side"]))
     return _describe(np.asarray(small), view, cache(lambda: front_end([view])[0]), settings)
 
 

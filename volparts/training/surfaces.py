@@ -59,8 +59,9 @@ class SurfaceModule(Task):
 def train_surfaces(
     run: Run, vocabulary: Vocabulary, front: Front, photos: Sequence[list[manifests.Record]]
 ) -> tuple[Labeller, dict[str, Any]]:
-    config, splits = run.config["surfaces"], []
-    seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit")} | {"cues": front.key}
+    # The cue network should see photos at about the size of those that the labeller learns from.
+    config, splits = run.config["surfaces"] | {"side": 224 if RENDERED in run.config["data"] else 304}, []
+    seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit", "side")} | {"cues": front.key}
     for stream, key, records in zip(("parts", "validation"), ("scenes", "validation_scenes"), photos, strict=True):
         folder = cache_folder(
             run.cache, "surfaces", CODE, stream=stream, volumes=definitions_of(vocabulary), **seen_with
