@@ -50,7 +50,9 @@ def generated(model, options):
     found = [model(image, truth.camera) for image, truth in zip(progress(images, "Finding parts"), truths, strict=True)]
     for count in sorted({options.subset, 10_000, options.most}):
         index = index_of(objects[:count])
-        each = seconds(lambda index=index: [index.search(scene) for scene in truths], 1, time.process_time) / len(truths)
+        each = seconds(lambda index=index: [index.search(scene) for scene in truths], 1, time.process_time) / len(
+            truths
+        )
         print(f"{count} objects: recall@10 {recall(index, truths):.3f} from true parts,", end=" ")
         print(f"{recall(index, found):.3f} from pixels; {each * 1e3:.1f} ms a query", flush=True)
     stored = embed([Image.fromarray(viewed(objects[number], number, 0)[1]()) for number in range(options.subset)])

@@ -42,9 +42,11 @@ class FaceGraph(NamedTuple):
 def overlaps(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Float[Tensor, "n m"]:
     """Pixels in common."""
     a, b = (np.packbits(stack.flatten(1).numpy(), axis=1) for stack in (masks, others))
-    anywhere = a.any(0) & b.any(0)
-    a, b = a.compress(anywhere, 1), b.compress(anywhere, 1)
-    return torch.from_numpy(np.bitwise_count(a[:, None] & b).sum(2, np.int32)).float()
+    shared = np.zeros((len(a), len(b)), np.float32)
+    for row, own in zip(shared, a, strict=True):
+        covered = np.flatnonzero(own)  # a face is a small part of a crowded picture
+        row[:] = np.bitwise_count(b.take(covered, 1) & own[covered]).sum(1)
+    return torch.from_numpy(shared)
 
 
 def build_graph(faces: Hypotheses, cues: Cues, largest_group: int = 3) -> FaceGraph:

@@ -56,7 +56,9 @@ def patches_and_features(
     size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
     small = photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     # Labels belong to the photo's own pixels, so lens distortion is left in.
-    view = working_view(small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), SMALLEST_SIDE, settings["side"]))
+    view = working_view(
+        small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), SMALLEST_SIDE, settings["side"])
+    )
     return _describe(np.asarray(small), view, cache(lambda: front_end([view])[0]), settings)
 
 
