@@ -1,5 +1,6 @@
 """`volparts infer`: photos in, a result file and an overlay for each out."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,8 @@ def _check(config: dict[str, Any]) -> None:
     if config["depth_scale"] is not None:
         check_number("depth_scale", config["depth_scale"], 1e-9, 1e3)
     if length := config["known_length"]:
-        metres, part, axis, *rest = [*length, *[0, "x"][len(length) - 1 :]]
-        check_number("known_length", metres, 1e-6, 1e6)
-        if rest or not isinstance(part, int) or part < 0 or axis not in tuple("xyz"):
+        check_number("known_length", length[0], 1e-6, 1e6)
+        if not re.fullmatch(r"(\d+(,[xyz])?)?", ",".join(map(str, length[1:]))):
             raise VolpartsError(f"known_length must be METRES[,PART[,AXIS]], such as 0.12,0,z, not {length}")
     for kind in config["export"]:
         check_choice("export", kind, EXPORTS)
