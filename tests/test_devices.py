@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import pickle
 
 import pytest
 import torch
@@ -59,3 +60,9 @@ def test_a_batch_gives_what_its_photos_give_alone(model):
     images = [stage(*objects).image for objects in (two_touching_boxes(), [posed("cuboid")], [posed("cylinder")])]
     for image, scene in zip(images, model(images), strict=True):
         assert_same_parts(scene, model(image))
+
+
+def test_a_model_that_has_run_can_be_sent_to_a_worker_process(model):
+    image = stage(posed("cuboid")).image
+    expected = model(image)
+    assert_same_parts(pickle.loads(pickle.dumps(model))(image), expected)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -31,6 +32,10 @@ class LearnedCues:
     @cached_property
     def backbone(self) -> Backbone:
         return Backbone(self.backbone_folder, self.device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A backbone that has run cannot be pickled, so a worker process loads its own."""
+        return {name: value for name, value in vars(self).items() if name != "backbone"}
 
     @torch.no_grad()
     def __call__(self, views: Sequence[View]) -> list[Cues]:
