@@ -108,6 +108,13 @@ def test_an_object_is_found_with_one_part_hidden(index):
         assert index.search(scene_of(*built(*random_pieces(seed)[1:])))[0].file == str(seed)
 
 
+def test_a_doubtful_extra_part_does_not_hide_the_true_match(index):
+    for seed in range(20):
+        scene = scene_of(*built(*random_pieces(seed), ("cuboid", (0.3, 0.2, 0.1), (0, 0, -0.05))))
+        scene.parts[-1].probability = 0.1
+        assert str(seed) in [hit.file for hit in index.search(scene, 2)]
+
+
 def test_adding_a_photo_again_replaces_its_objects(index):
     lamp = scene_of(*built(BASE, POST))
     updated = index.added([(lamp, "7"), (scene_of(), "8")])

@@ -118,6 +118,7 @@ class ShapeIndex:
         members, count = self._members[candidates], len(readings)
         members = members[:, : (members >= 0).sum(1).max()]
         slots, names = members.shape[1], self.objects.volume[members]
+        invented = [INVENTED * max(own.values()) for own in readings]  # a doubtful part may well be no part
         unary = np.zeros((len(members), count, slots + 1))
         for a, own in enumerate(readings):
             doubt = np.select(
@@ -126,7 +127,7 @@ class ShapeIndex:
                 OTHER_VOLUME,
             )
             gaps = np.log1p((self._described.parts[members] - query.parts[a]) ** 2).sum(2)
-            unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - INVENTED - HIDDEN, np.inf)
+            unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - invented[a] - HIDDEN, np.inf)
         ways = _assignments(count, slots)
         totals = sum(unary[:, a, ways[:, a]] for a in range(count))
         relations = self._described.pairs(*np.broadcast_arrays(members[:, :, None], members[:, None]))
@@ -135,7 +136,7 @@ class ShapeIndex:
         for a, b in itertools.combinations(range(count), 2):
             gaps = np.log1p((relations - query.pairs(np.array(a), np.array(b))) ** 2).sum(3)
             totals = totals + share * np.pad(gaps, ((0, 0), (0, 1), (0, 1)))[:, ways[:, a], ways[:, b]]
-        return np.min(totals, 1) + INVENTED * count + HIDDEN * (members >= 0).sum(1)
+        return np.min(totals, 1) + sum(invented) + HIDDEN * (members >= 0).sum(1)
 
     def _hit(self, owner: int, cost: float) -> Hit:
         photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))
