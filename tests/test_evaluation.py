@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from staging import CAMERA, PAPER, labelled_photos, perfect_cues, posed, stage
 
+from volparts import VolpartsError
 from volparts.cli import main
 from volparts.evaluation import annotated_photo, true_faces, volume_iou
 from volparts.evaluation.matching import match, pose_errors
@@ -73,6 +74,12 @@ def test_evaluate_counts_a_wrong_label_and_a_missing_object_at_their_stages(mode
             "001 0.png.overlay.jpg",
             "002 1.png.overlay.jpg",
         ]
+
+
+def test_a_misspelt_volume_is_refused_and_not_counted_as_a_miss(tmp_path):
+    (record,) = read_manifest(labelled_photos(tmp_path / "a", 1, {"cuboid": "Cuboid "}), labels=True)
+    with pytest.raises(VolpartsError, match="did you mean cuboid"):
+        annotated_photo(record, PAPER)
 
 
 def test_incomplete_labels_give_no_precision(model, tmp_path):

@@ -1,5 +1,6 @@
 """A photo and what is true of it, whether a manifest says so or it was rendered."""
 
+import difflib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -107,6 +108,12 @@ def check_volumes(records: list[Record], vocabulary: Vocabulary) -> None:
 
 
 def _true_part(part: LabelledPart, vocabulary: Vocabulary, camera: Camera) -> TruePart:
+    # A volume that the model lacks counts as missed, but one that is only misspelt would lower the score unnoticed.
+    for name in {part.volume, *part.also} - set(vocabulary):
+        if close := difflib.get_close_matches(name.strip().lower(), vocabulary, cutoff=0.85):
+            raise VolpartsError(f"the label {name!r} is not one of the model's volumes; did you mean {close[0]}?")
+    if part.volume not in vocabulary and not (part.box or part.faces):
+        raise VolpartsError(f"{part.volume} is not one of the model's volumes, so its part needs a box")
     solid, polygons = None, tuple(np.array(polygon, float) for polygon in part.faces)
     if part.rotation and part.volume in vocabulary:
         solid = Part(
