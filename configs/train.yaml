@@ -65,7 +65,7 @@ crf:
 cue_network:
   vocabulary: geons
   # These replace the vocabulary's own, so that most of the network goes to the volumes that photos often hold.
-  weights: {cone: 0.08, wedge: 0.08, hexagonal_prism: 0.08, tapered_cuboid: 0.08, bent_cylinder: 0.08, bent_cuboid: 0.08}
+  weights: {cone: 0.4, wedge: 0.6, hexagonal_prism: 0.7, tapered_cuboid: 0.6, bent_cylinder: 0.5, bent_cuboid: 0.5}
   scenes: 14000
   validation_scenes: 128
   epochs: 6

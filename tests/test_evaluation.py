@@ -9,6 +9,7 @@ from PIL import Image
 from staging import CAMERA, PAPER, labelled_photos, perfect_cues, posed, stage
 
 from volparts import VolpartsError
+from volparts.batch.verdicts import annotated
 from volparts.cli import main
 from volparts.evaluation import annotated_photo, true_faces, volume_iou
 from volparts.evaluation.matching import match, pose_errors
@@ -74,6 +75,16 @@ def test_evaluate_counts_a_wrong_label_and_a_missing_object_at_their_stages(mode
             "001 0.png.overlay.jpg",
             "002 1.png.overlay.jpg",
         ]
+
+
+def test_a_given_camera_goes_to_the_model_and_leaves_the_labels_where_they_are(tmp_path):
+    (record,) = read_manifest(labelled_photos(tmp_path / "a", 1), labels=True)
+    own, wide = (annotated(record, PAPER, {"K": None, "fov": fov, "distortion": None}) for fov in (None, 100))
+    assert own.photo.camera.K[0, 0] == CAMERA.K[0, 0] > 2 * wide.photo.camera.K[0, 0]
+    torch.testing.assert_close(wide.parts[0].box, own.parts[0].box)
+    masks = [truth.pixels(truth.photo.camera)[0].visible for truth in (own, wide)]
+    assert (masks[0] != masks[1]).sum() < 5 < masks[0].sum()
+    assert main(["evaluate", "rendered", "fov=100", f"output={tmp_path / 'out'}"]) == 2
 
 
 def test_a_misspelt_volume_is_refused_and_not_counted_as_a_miss(tmp_path):

@@ -17,6 +17,8 @@ from volparts.cues import View
 from volparts.io.photos import open_photo
 from volparts.paths import CONFIGS
 from volparts.training.cache import Records, cache_folder, read_record
+from volparts.training.cue_data import varied
+from volparts.training.fitting import StaggeredBatches
 from volparts.training.part_data import Graphs
 from volparts.training.part_scenes import Seen
 from volparts.vocabulary import load_vocabulary
@@ -103,6 +105,35 @@ def test_a_stopped_run_resumes_from_its_last_epoch(home, first, capsys):
     assert train(home, "stopped") == 0
     assert "Epoch 0" not in capsys.readouterr().out
     assert weights(home / "stopped") == weights(first)
+
+
+def test_staggered_batches_show_each_scene_equally_often_and_bring_new_ones_in_evenly():
+    batches, epochs = StaggeredBatches([range(0, 2000, 2), range(1, 2000, 2)], 8, 0, None, epochs=10), []
+    for epoch in range(10):
+        batches.set_epoch(epoch)
+        own = list(batches)
+        assert len(own) == len(batches) and all(len({i % 2 for i in batch}) == 1 for batch in own)
+        epochs.append([index for batch in own for index in batch])
+    assert torch.tensor(epochs).flatten().bincount().tolist() == [10] * 2000
+    fresh = torch.tensor([len(set().union(*epochs[:count])) for count in range(11)]).diff()
+    assert fresh[1:-1].tolist() == pytest.approx([200] * 8, abs=45)
+
+
+def test_a_varied_example_keeps_its_maps_on_its_picture():
+    # On a ball, the normals point away from the centre.
+    y, x = torch.meshgrid(torch.arange(64) - 27.5, torch.arange(80) - 33.5, indexing="ij")
+    ball, normals = x.hypot(y) < 14, torch.stack([x, y, x * 0])[:, ::2, ::2].to(torch.int8)
+    batch = {"image": 255 * ball.expand(1, 3, -1, -1), "edges": ball[None, None], "masks": ball[None, None, ::2, ::2]}
+    centres = set()
+    for _ in range(12):
+        own = varied(batch | {"normals": normals[None, None]})
+        assert own["image"].shape == (1, 3, 48, 64) and torch.equal(own["image"][0].mean(0) > 100, own["edges"][0, 0])
+        centre = own["edges"][0, 0].nonzero().float().mean(0)
+        pixels = own["masks"][0, 0].nonzero()
+        outward = (2 * pixels + 0.5 - centre).flip(1)
+        torch.testing.assert_close(own["normals"][0, 0, :2, *pixels.T].T.float(), outward, atol=1.5, rtol=0)
+        centres.add(tuple(centre.tolist()))
+    assert len(centres) > 6 and normals[0, 0, 0] < 0
 
 
 def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):

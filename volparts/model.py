@@ -1,10 +1,10 @@
 """The Python API: load a checkpoint, and call it on photos."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 import torch
@@ -16,9 +16,9 @@ from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
 from volparts.devices import choose_device
 from volparts.errors import VolpartsError
+from volparts.files import path_digest
 from volparts.geometry import Camera
 from volparts.io.checkpoints import Checkpoint, CueNetwork, load_checkpoint
-from volparts.io.files import path_digest
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.selections import read_selection
 from volparts.looking import Survey, survey
@@ -26,10 +26,11 @@ from volparts.paths import checkpoint_folder
 from volparts.pipeline import interpret
 from volparts.scene import Scene
 from volparts.settings import ADJUSTABLE
-from volparts.surfaces import label_photo
+from volparts.surfaces import Labeller, label_photo
 
 BATCH = 16  # photos that pass through the tensor stages together
 BATCH_PIXELS = 40_000_000  # and how many of their pixels may be held at once
+Item = TypeVar("Item")
 
 
 class Analysis(NamedTuple):
@@ -99,17 +100,20 @@ class Model:
         self, photo: PhotoLike, camera: Camera | None = None, channels: str = "rgb"
     ) -> UInt8[np.ndarray, "h w"]:
         """Each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
+        opened = _seen_by(open_photo(photo, channels), camera)
+        return label_photo(opened.image, opened.camera, self.front_end, self.labeller())
+
+    def labeller(self) -> Labeller:
         if self.checkpoint.surfaces is None:
             raise VolpartsError("this checkpoint has no surface labeller: add one with `volparts train task=surfaces`")
-        opened = _seen_by(open_photo(photo, channels), camera)
-        return label_photo(opened.image, opened.camera, self.front_end, self.checkpoint.surfaces)
+        return self.checkpoint.surfaces
 
 
-def batches(photos: Iterable[Photo]) -> Iterator[list[Photo]]:
-    batch: list[Photo] = []
-    for photo in photos:
-        batch.append(photo)
-        if len(batch) == BATCH or sum(math.prod(own.image.size) for own in batch) > BATCH_PIXELS:
+def batches(items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    for item in items:
+        batch.append(item)
+        if len(batch) == BATCH or sum(math.prod(photo_of(own).image.size) for own in batch) > BATCH_PIXELS:
             yield batch
             batch = []
     if batch:

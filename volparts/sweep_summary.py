@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from volparts.errors import VolpartsError
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.io.formats import read_json, write_csv, write_figure
 from volparts.paths import JOBS
 

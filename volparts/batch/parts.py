@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from volparts.batch.photos import PhotoTask
+from volparts.batch.photos import PhotoTask, open_with_camera
 from volparts.draw import draw_overlay, draw_stages, stacked
 from volparts.errors import VolpartsError
 from volparts.export.preview import preview
@@ -34,7 +34,7 @@ class FindParts(PhotoTask):
         digests = [self.made_from(source.record) for source in sources]
         left = [own for own in zip(sources, digests, strict=True) if not self.is_done(*own, wanted, possible)]
         pending = iter(left)
-        for photos in batches(self.open(source.record) for source, _ in left):
+        for photos in batches(open_with_camera(source.record, self.config) for source, _ in left):
             for photo, analysis in zip(photos, self.model.analyse(photos, **self.selection), strict=True):
                 self._write(*next(pending), photo, analysis)
         return [preview(Scene.load(source.file(config["output"], RESULT))) for source in sources]
@@ -44,7 +44,8 @@ class FindParts(PhotoTask):
             return source.file(config["output"], suffix)
 
         config, scene = self.config, self._scaled(analysis.scene, source.record)
-        scene.save(file(RESULT))  # claims the other files, so that a stop cannot leave them with no owner
+        if config["export"] or config["overlay"] or config["stages"]:
+            scene.save(file(RESULT))  # claims the other files, so that a stop cannot leave them with no owner
         for kind in config["export"]:
             scene.export(file(f".{kind}"), config["camera_to_world"], config["margin"] * (kind in ("mjcf", "urdf")))
         if config["overlay"] or config["stages"]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from volparts import __version__
 from volparts.errors import VolpartsError
+from volparts.files import file_digest, path_digest
 from volparts.geometry import Camera
-from volparts.io.files import file_digest, path_digest
 from volparts.io.inputs import Input, notes_of
 from volparts.io.manifests import Record
 from volparts.io.photos import Photo, open_record
@@ -32,19 +32,6 @@ class PhotoTask:
         material = {key: value for key, value in config.items() if key not in IMMATERIAL}
         self.recipe = [__version__, material, *map(file_digest, files)]
 
-    def open(self, record: Record) -> Photo:
-        """The camera is the command line's, else the manifest's, else the photo's own."""
-        photo, config = open_record(record), self.config
-        size, K = photo.image.size, record.K
-        if config["K"] is not None:
-            fx, fy, cx, cy = config["K"]
-            K = [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]
-        elif config["fov"] is not None:
-            K = Camera.from_fov(config["fov"], size).K.tolist()
-        if K is None and config["distortion"] is not None:
-            raise VolpartsError("distortion means nothing without the K or fov that it was calibrated with")
-        return photo if K is None else photo._replace(camera=Camera.from_opencv(K, config["distortion"], size))
-
     def made_from(self, record: Record) -> str:
         files = [record.path, *([record.depth] if record.depth and self.config.get("use_depth") else [])]
         contents = [file_digest(file) if file.is_file() else None for file in files]
@@ -66,3 +53,17 @@ class PhotoTask:
             for suffix in reversed(possible):
                 source.file(self.config["output"], suffix).unlink(missing_ok=True)
         return False
+
+
+def open_with_camera(record: Record, config: dict[str, Any]) -> Photo:
+    """The camera is the command line's, else the manifest's, else the photo's own."""
+    photo = open_record(record)
+    size, K = photo.image.size, record.K
+    if config["K"] is not None:
+        fx, fy, cx, cy = config["K"]
+        K = [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]
+    elif config["fov"] is not None:
+        K = Camera.from_fov(config["fov"], size).K.tolist()
+    if K is None and config["distortion"] is not None:
+        raise VolpartsError("distortion means nothing without the K or fov that it was calibrated with")
+    return photo if K is None else photo._replace(camera=Camera.from_opencv(K, config["distortion"], size))

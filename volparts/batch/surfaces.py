@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from PIL.PngImagePlugin import PngInfo
 
-from volparts.batch.photos import PhotoTask
+from volparts.batch.photos import PhotoTask, open_with_camera
 from volparts.draw.surfaces import draw_surfaces, label_picture
-from volparts.io.files import path_digest
+from volparts.files import path_digest
 from volparts.io.formats import write_picture
 from volparts.io.inputs import SURFACES, SURFACES_OVERLAY, Input
 
@@ -15,14 +14,14 @@ from volparts.io.inputs import SURFACES, SURFACES_OVERLAY, Input
 class LabelSurfaces(PhotoTask):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
-        self.model.surfaces(np.zeros((8, 8)))  # a checkpoint without a labeller is a wrong call, not many failures
+        self.model.labeller()  # a checkpoint without one is a wrong call, not many failures
 
     def __call__(self, sources: list[Input]) -> list[None]:
         output, suffixes = self.config["output"], [SURFACES, SURFACES_OVERLAY]
         for source in sources:
             made_from = self.made_from(source.record)
             if not self.is_done(source, made_from, suffixes[: 1 + self.config["overlay"]], suffixes):
-                image, camera, _ = self.open(source.record)
+                image, camera, _ = open_with_camera(source.record, self.config)
                 labels, notes = label_picture(self.model.surfaces(image, camera)), PngInfo()
                 source.file(output, SURFACES_OVERLAY).unlink(missing_ok=True)
                 if self.config["overlay"]:

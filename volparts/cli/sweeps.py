@@ -21,7 +21,7 @@ from omegaconf import DictConfig
 
 from volparts.cli.arguments import PATH_KEYS, compose_config, plain, quoted
 from volparts.errors import VolpartsError
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.paths import CONFIGS, JOBS
 from volparts.settings import CIRCUMSTANCES
 

@@ -1,6 +1,6 @@
 """The frozen DINOv2-small under the learned cues."""
 
-import hashlib
+import json
 from pathlib import Path
 from typing import cast
 
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from volparts.devices import has_fast_bfloat16, mixed_precision
 from volparts.errors import VolpartsError
+from volparts.files import file_digest
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 FILES = ("config.json", "model.safetensors")
 CELL = 16  # pixels of the working picture to each of the backbone's patches
-TOKEN_STEP = 1 / 16  # tokens are kept in 8 bits, so that those of a whole training set fit in memory
+LAYERS = 4  # evenly spaced, from which the tokens are taken
+TOKEN_STEP = 1 / 16  # tokens are kept in 8 bits, so that they are cheap to move and to cache
 
 
 def locate_backbone(folder: str | Path | None = None) -> Path:
@@ -38,8 +40,11 @@ def locate_backbone(folder: str | Path | None = None) -> Path:
 
 
 def fingerprint(folder: Path) -> str:
-    with (folder / FILES[1]).open("rb") as weights:
-        return hashlib.file_digest(weights, "sha256").hexdigest()
+    return file_digest(folder / FILES[1])
+
+
+def token_channels(folder: Path) -> int:
+    return LAYERS * json.loads((folder / FILES[0]).read_bytes())["hidden_size"]
 
 
 class Backbone(nn.Module):
@@ -51,6 +56,8 @@ class Backbone(nn.Module):
         logging.disable_progress_bar()
         attention = "eager" if device.type == "cpu" else "sdpa"  # the fused kernel is the slower one on a CPU
         self.vit = Dinov2Model.from_pretrained(folder, use_safetensors=True, attn_implementation=attention)
+        self.mean = nn.Buffer(torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
+        self.spread = nn.Buffer(torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
         self.eval().requires_grad_(False).to(device)
         if has_fast_bfloat16(device):  # or autocast would convert the weights on every call
             for layer in self.modules():
@@ -60,12 +67,11 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def forward(self, images: Float[Tensor, "b 3 h w"]) -> Int8[Tensor, "b h/16 w/16 channels"]:
-        """Patch tokens from four evenly spaced layers, for pictures in [0, 1]."""
+        """Patch tokens, for pictures in [0, 1]."""
         config, grid = self.vit.config, [side // CELL for side in images.shape[2:]]
         pixels = nn.functional.interpolate(images, [side * self.patch for side in grid], mode="bilinear")
-        mean, spread = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
         with mixed_precision(images.device):
-            states = self.vit((pixels - mean) / spread, output_hidden_states=True).hidden_states
-        layers = torch.stack([states[config.num_hidden_layers * quarter // 4][:, 1:] for quarter in (1, 2, 3, 4)], 2)
+            states = self.vit((pixels - self.mean) / self.spread, output_hidden_states=True).hidden_states
+        layers = torch.stack([states[config.num_hidden_layers * (n + 1) // LAYERS][:, 1:] for n in range(LAYERS)], 2)
         tokens = nn.functional.layer_norm(layers.float(), layers.shape[-1:]).flatten(2).unflatten(1, grid)
         return (tokens / TOKEN_STEP).round().clamp(-127, 127).to(torch.int8)

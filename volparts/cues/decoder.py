@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int8
+from jaxtyping import Float, Real
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -76,7 +76,7 @@ class Decoder(nn.Module):
         self.area_head = nn.Conv2d(middle, 8, 1)
         self.detail_head = nn.Conv2d(fine, 8, 1)
 
-    def forward(self, images: Float[Tensor, "b 3 h w"], tokens: Int8[Tensor, "b h/16 w/16 c"]) -> Prediction:
+    def forward(self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"]) -> Prediction:
         skips = [(4 * images - 2).contiguous(memory_format=torch.channels_last)]
         for layer in self.down:
             skips.append(layer(skips[-1]).relu_())
@@ -86,5 +86,5 @@ class Decoder(nn.Module):
         areas = functional.interpolate(self.area_head(levels[-2]).float(), scale_factor=2, mode="bilinear")
         areas = (areas + self.detail_head(levels[-1])).contiguous()
         edges = functional.pixel_shuffle(self.edge_head(levels[-1]), 2).float().contiguous()
-        masks = areas[:, :2] - areas.new_tensor([0, RARE])[:, None, None]
+        masks = areas[:, :2] - RARE * torch.arange(2, device=areas.device)[:, None, None]
         return Prediction(edges - RARE, masks, areas[:, 2:].unflatten(1, (2, 3)))

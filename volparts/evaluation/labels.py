@@ -38,6 +38,7 @@ class Annotated:
     parts: list[TruePart]
     complete: bool
     vocabulary: Vocabulary
+    camera: Camera  # in which the parts are posed; the model may be given another
     rendered: list[PartPixels] | None = None
 
     @property
@@ -46,7 +47,8 @@ class Annotated:
 
     def pixels(self, camera: Camera) -> list[PartPixels]:
         """The parts' faces in a cropped and resized view of the photo. Parts with only a box have none."""
-        warp, size = (camera.K @ np.linalg.inv(self.photo.camera.K))[:2], camera.size
+        to_view, size = camera.K @ np.linalg.inv(self.photo.camera.K), camera.size
+        warp = to_view[:2]
         if self.rendered is not None:
 
             def seen(picture: np.ndarray) -> np.ndarray:
@@ -63,7 +65,7 @@ class Annotated:
                 for number, polygon in enumerate(part.polygons):
                     cv2.fillPoly(faces, [(polygon @ warp[:, :2].T + warp[:, 2]).round().astype(np.int32)], (number,))
                 drawn.append(PartPixels(volume, faces, faces >= 0, named=False))
-        return [*abstraction(things, camera)[0], *drawn]
+        return [*abstraction(things, Camera(to_view @ self.camera.K, size))[0], *drawn]
 
 
 @dataclass(frozen=True)
@@ -89,15 +91,16 @@ class Rendered:
             )
             for part in scene.parts
         ]
-        camera = scene.camera if self.camera_known else Camera.default(size)
-        return Annotated(Photo(Image.fromarray(scene.image), camera, None), parts, True, vocabulary, list(scene.parts))
+        photo = Photo(Image.fromarray(scene.image), scene.camera if self.camera_known else Camera.default(size), None)
+        return Annotated(photo, parts, True, vocabulary, scene.camera, list(scene.parts))
 
 
-def annotated_photo(record: Record, vocabulary: Vocabulary) -> Annotated:
-    photo = open_record(record)
-    return Annotated(
-        photo, [_true_part(part, vocabulary, photo.camera) for part in record.parts], record.complete, vocabulary
-    )
+def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None = None) -> Annotated:
+    """`photo` is the record's, if it is open already."""
+    photo = photo or open_record(record)
+    camera = Camera.from_opencv(record.K, None, photo.image.size) if record.K else photo.camera
+    parts = [_true_part(part, vocabulary, camera) for part in record.parts]
+    return Annotated(photo, parts, record.complete, vocabulary, camera)
 
 
 def check_volumes(records: list[Record], vocabulary: Vocabulary) -> None:

@@ -1,6 +1,6 @@
-"""Judging what a model makes of each annotated photo, stage by stage. docs/evaluation.md states the rules."""
+"""Judging what a model makes of each annotated photo, stage by stage. docs/experiments.md states the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from volparts.evaluation.true_faces import mask_iou, true_faces
 from volparts.faces import describe
 from volparts.framing import Window
 from volparts.looking import Survey
-from volparts.model import Analysis, Model
+from volparts.model import Analysis, Model, batches
 from volparts.pipeline import Look
 from volparts.scene import Scene
 
@@ -53,11 +53,12 @@ class Verdict:
         return missed + self.complete * (len(self.scene.parts) - self.right[0])
 
 
-def judge(model: Model, photos: Sequence[Annotated], oracle: bool = False) -> list[Verdict]:
+def judge(model: Model, photos: Iterable[Annotated], oracle: bool = False) -> Iterator[Verdict]:
     """With `oracle`, the true faces take the place of the hypotheses."""
-    pictures = [own.photo for own in photos]
-    analyses = model.conclude(pictures, [_oracle(model, own) for own in photos]) if oracle else model.analyse(pictures)
-    return [_verdict(own, analysis) for own, analysis in zip(photos, analyses, strict=True)]
+    for truths in batches(photos, lambda own: own.photo):
+        batch = [own.photo for own in truths]
+        analyses = model.conclude(batch, [_oracle(model, own) for own in truths]) if oracle else model.analyse(batch)
+        yield from map(_verdict, truths, analyses)
 
 
 def _oracle(model: Model, truth: Annotated) -> Survey:

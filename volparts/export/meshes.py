@@ -12,7 +12,7 @@ from trimesh.visual.material import PBRMaterial
 
 from volparts.draw.overlay import colour_of
 from volparts.export.shapes import mesh_of, name_of, pose_of
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.scene import Scene
 
 CAMERA_TO_Y_UP = np.diag([1.0, -1, -1, 1])

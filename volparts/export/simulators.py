@@ -15,7 +15,7 @@ from trimesh.exchange.stl import export_stl
 from volparts.draw.overlay import colour_of
 from volparts.export.collision import convex_pieces, primitive_of
 from volparts.export.shapes import name_of, pose_of
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.scene import Scene
 
 

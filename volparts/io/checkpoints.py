@@ -15,7 +15,7 @@ from volparts.crf import Potentials
 from volparts.cues.decoder import Decoder
 from volparts.errors import VolpartsError
 from volparts.faces import FaceDetector
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.io.formats import read_versioned, write_json
 from volparts.paths import INDEX, checkpoint_folder
 from volparts.settings import Settings

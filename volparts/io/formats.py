@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from volparts.errors import VolpartsError
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

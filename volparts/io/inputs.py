@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from volparts.errors import VolpartsError
-from volparts.io.files import path_digest
+from volparts.files import path_digest
 from volparts.io.formats import read_json
 from volparts.io.manifests import Record, read_manifest
 

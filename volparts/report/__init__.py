@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.io.formats import write_csv
 
 

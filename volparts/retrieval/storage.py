@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from volparts.errors import VolpartsError
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.io.formats import check_format
 from volparts.retrieval.index import ShapeIndex
 from volparts.retrieval.objects import Objects

@@ -110,14 +110,14 @@ def _stack(rng: Generator, things: list[Thing]) -> list[Thing]:
 
 
 def _no_parts(rng: Generator) -> list[Thing]:
-    kind = rng.integers(5)
+    kind = rng.integers(6)
     if kind == 0:  # crumpled foil, cloth or hills
         material = sheet_material(rng, 1, "mottled", "print", "photo", contrast=rng.random())
         material.finish = Finish(rng.random(), rng.uniform(5, 60), rng.random() ** 2)
         return [
             make_sheet(vector(1, 1, rng.uniform(0.02, 0.15)), material, np.abs(noise(rng, 48, rng.uniform(0.4, 0.9))))
         ]
-    thing = make_prop(rng, 1) if kind == 1 else _paper(rng)
+    thing = make_prop(rng, 1) if kind < 3 else _paper(rng)
     _rest(rng, thing)
     _lower(thing, 0.004)
     return [thing]

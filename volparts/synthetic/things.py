@@ -15,10 +15,11 @@ from volparts.synthetic.materials import Material, object_material
 from volparts.synthetic.textures import colour, noise
 from volparts.vocabulary import Volume, parse_vocabulary
 
-ROD, BLOCK = parse_vocabulary(
+ROD, BLOCK, BALL = parse_vocabulary(
     {
         "rod": {"section": "circle", "size": dict.fromkeys("xyz", 1)},
         "block": {"section": "square", "size": dict.fromkeys("xyz", 1)},
+        "ball": {"section": "circle", "profile": "round", "size": dict.fromkeys("xyz", 1)},
     }
 ).values()
 
@@ -214,9 +215,11 @@ def make_saucer(rng: Generator, width: float) -> Thing:
 
 
 def make_prop(rng: Generator, diameter: float) -> Thing:
-    """A cable, a tangle of sticks, a saddle, a dish or a crumpled sheet."""
+    """A cable, a tangle of sticks, a saddle, a dish, a crumpled sheet, folded cloth or a figurine."""
     material = object_material(rng, np.ones(3), False, False)
-    kind = rng.integers(5)
+    kind = rng.integers(8)
+    if kind > 5:
+        return _figurine(rng, diameter, material)
     if kind < 2:
         bodies = []
         for _ in range(1 if kind == 0 else rng.integers(3, 9)):
@@ -227,7 +230,19 @@ def make_prop(rng: Generator, diameter: float) -> Thing:
             )
             bodies.append(simple_body(ROD, pose, material))
         return Thing(bodies, solid(torch.ones(3) * diameter))
-    y, x = np.mgrid[-1:1:16j, -1:1:16j]
-    relief = [x**2 - y**2, x**2 + rng.integers(2) * y**2, noise(rng, 16, 0.8) / 2][kind - 2]
+    y, x = np.mgrid[-1:1:28j, -1:1:28j]
+    folds = np.sin(rng.uniform(4, 11) * (x + 0.12 * noise(rng, 28, 0.3))) * (0.3 + 0.1 * noise(rng, 28, 0.3))
+    relief = [x**2 - y**2, x**2 + rng.integers(2) * y**2, noise(rng, 28, 0.7) / 2, folds][kind - 2]
     size = diameter * vector(*rng.uniform(0.5, 0.9, 2), rng.uniform(0.15, 0.5))
     return make_sheet(size, replace(material, scheme="sheet", extent=np.full(3, 0.3)), relief, hides=True)
+
+
+def _figurine(rng: Generator, diameter: float, material: Material) -> Thing:
+    """A free form, with limbs, hollows and the saddles between them."""
+    ball = BALL.tessellate(56, 41)
+    directions = torch.nn.functional.normalize(vector(*rng.normal(0, 1, 3 * 22)).view(-1, 3), dim=1)
+    heights = vector(*rng.uniform(0.4, 1.3, 7), *rng.uniform(-0.45, 0.4, 15))
+    bumps = (vector(*rng.uniform(7, 35, 22)) * (ball.vertices @ directions.T - 1)).exp()
+    vertices = ball.vertices * (1 + bumps @ heights).clamp_min(0.3)[:, None] * vector(*rng.uniform(0.6, 1, 3))
+    mesh = ball._replace(vertices=vertices * diameter / (2 * vertices.norm(dim=1).max()))
+    return Thing([Body(mesh, ball.vertices, material)], solid(torch.ones(3) * diameter))

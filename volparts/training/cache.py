@@ -12,11 +12,12 @@ from typing import Any
 import cv2
 import safetensors.torch
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 import volparts
-from volparts.io.files import write_atomically
+from volparts.files import write_atomically
 from volparts.progress import progress
 
 Record = dict[str, Tensor]
@@ -63,14 +64,23 @@ class Records(Dataset[Record]):
         loader = DataLoader(
             _Parcel(self) if workers > 1 else self,
             sampler=missing,
-            num_workers=workers if workers > 1 else 0,
             collate_fn=len,
-            multiprocessing_context=torch.multiprocessing.get_context("spawn") if workers > 1 else None,
             generator=torch.Generator(),  # leaves the global one as it would be with a full cache
+            **worker_options(workers) if workers > 1 else {},
         )
         for _ in progress(loader, description):
             pass
         return self.paths
+
+
+def worker_options(count: int) -> dict[str, Any]:
+    """For a DataLoader. Forked workers could use neither a GPU nor OpenCV's threads."""
+    return {"num_workers": count, "multiprocessing_context": "spawn", "worker_init_fn": _keep_to_one_core}
+
+
+def _keep_to_one_core(_: int) -> None:
+    cv2.setNumThreads(1)
+    threadpool_limits(1)
 
 
 class _Parcel(Dataset[Record]):
@@ -81,7 +91,6 @@ class _Parcel(Dataset[Record]):
 
     @cached_property
     def records(self) -> Records:
-        cv2.setNumThreads(1)
         return pickle.loads(self.packed)
 
     def __getitem__(self, index: int) -> Record:

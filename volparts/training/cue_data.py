@@ -1,8 +1,4 @@
-"""What the cue network learns from: a rendered picture, the backbone's tokens for it, and the true maps."""
-
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+"""What the cue network learns from: rendered pictures with their true maps, and random variations of them."""
 
 import cv2
 import numpy as np
@@ -10,38 +6,55 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from volparts.cues.backbone import Backbone
+from volparts.cues.backbone import CELL
 from volparts.geometry import facing
 from volparts.synthetic import RenderedScene, render_scene
+from volparts.synthetic.generator import SIZES
 from volparts.training.cache import Record
 from volparts.vocabulary import Vocabulary
 
+FAR_AWAY = 23  # every so many scenes show tiny objects, which a first look at a large photo must notice
 
-@dataclass
-class CueExamples:
-    vocabulary: Vocabulary
-    stream: str
-    backbone_folder: Path
-    device: torch.device
 
-    @cached_property
-    def backbone(self) -> Backbone:
-        return Backbone(self.backbone_folder, self.device)
+def render_example(vocabulary: Vocabulary, stream: str, index: int) -> Record:
+    """One cell larger than the network will see it, so that it can be cropped in many ways."""
+    width, height = SIZES[index % len(SIZES)]
+    fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
+    scene = render_scene(vocabulary, stream, index, size=(width + CELL, height + CELL), fill=fill)
+    maps, to_camera = true_maps(scene), facing(scene.camera.pixel_rays())
+    normals = torch.from_numpy(np.stack([scene.volume_normals, scene.surface_normals]))
+    normals = torch.stack([normals[..., axis, None] * to_camera[..., axis, :] for axis in range(3)]).sum(0)
+    return {
+        "image": torch.from_numpy(scene.image).permute(2, 0, 1),
+        "edges": maps[:2],
+        "masks": (_halved(maps[2:].float()) * 255).round().to(torch.uint8),
+        "normals": (_halved(normals.permute(0, 3, 1, 2)) * 127).round().to(torch.int8),
+    }
 
-    def __call__(self, index: int) -> Record:
-        scene = render_scene(self.vocabulary, self.stream, index)
-        image = torch.from_numpy(scene.image).permute(2, 0, 1)
-        maps = true_maps(scene)
-        to_camera = facing(scene.camera.pixel_rays())
-        normals = torch.from_numpy(np.stack([scene.volume_normals, scene.surface_normals]))
-        normals = (normals[..., None] * to_camera).sum(-2).permute(0, 3, 1, 2)
-        return {
-            "image": image,
-            "tokens": self.backbone(image[None].to(self.device) / 255)[0],
-            "edges": maps[:2],
-            "masks": (_halved(maps[2:].float()) * 255).round().to(torch.uint8),
-            "normals": (_halved(normals) * 127).round().to(torch.int8),
-        }
+
+def varied(batch: Record) -> Record:
+    """Cropped, perhaps mirrored, and recoloured, so that the backbone never gives the same tokens twice."""
+    (left, top), varied = torch.randint(CELL // 2 + 1, (2,)).tolist(), {}
+    mirrored = bool(torch.rand(()) < 0.5)
+    for name, maps in batch.items():
+        scale = 2 * maps.shape[-1] // batch["image"].shape[-1]  # the masks and normals are of half the size
+        height, width = (side - scale * CELL // 2 for side in maps.shape[-2:])
+        cropped = maps.narrow(-2, scale * top, height).narrow(-1, scale * left, width)
+        varied[name] = cropped.flip(-1) if mirrored else cropped
+    if mirrored:
+        varied["normals"][:, :, 0] *= -1
+    return varied | {"image": 255 * _recoloured(varied["image"] / 255)}
+
+
+def _recoloured(images: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b 3 h w"]:
+    def between(low: float, high: float, channels: int = 1) -> Float[Tensor, "b channels 1 1"]:
+        return images.new_empty(len(images), channels, 1, 1).uniform_(low, high)
+
+    shuffled = images.gather(1, between(0, 1, 3).argsort(1).expand_as(images))
+    images = torch.where(between(0, 1) < 0.4, shuffled, images)
+    images = images.mean(1, keepdim=True).lerp(images, between(0.5, 1.25)).clamp(0, 1) ** between(-0.3, 0.35).exp()
+    images = images * between(0.7, 1.15) * between(0.93, 1.07, 3) + between(-0.04, 0.08)
+    return (images + 0.03 * between(0, 1) ** 3 * torch.randn_like(images)).clamp(0, 1)
 
 
 def true_maps(scene: RenderedScene) -> Bool[Tensor, "4 h w"]:

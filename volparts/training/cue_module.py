@@ -1,5 +1,7 @@
 """The cue decoder's losses and optimisers."""
 
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,40 +10,46 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import default_collate
 
+from volparts.cues.backbone import Backbone
 from volparts.cues.decoder import Decoder
 from volparts.devices import mixed_precision
 from volparts.training.cache import Record
+from volparts.training.cue_data import varied
 from volparts.training.fitting import Task
+
+DROPOUT = 0.1  # of the tokens' channels
+APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
 class CueModule(Task):
-    def __init__(self, decoder: Decoder, learning_rate: float) -> None:
+    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float) -> None:
         super().__init__()
-        self.decoder, self.learning_rate = decoder, learning_rate
+        self.decoder, self.backbone_folder, self.learning_rate = decoder, backbone_folder, learning_rate
         self.automatic_optimization = False  # there are two optimisers
 
-    def collate(self, records: list[Record]) -> Record:
+    @cached_property
+    def backbone(self) -> Backbone:
+        """Not a child module, so that it is neither saved nor synchronised."""
+        return Backbone(self.backbone_folder, self.device)
+
+    @staticmethod
+    def collate(records: list[Record]) -> Record:
         return default_collate(records)
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
-        images, tokens = batch["image"] / 255, batch["tokens"]
-        if self.training:  # the tokens are cached, so this is all the augmentation that they can take
-            tokens = tokens * (torch.rand(len(tokens), 1, 1, tokens.shape[-1], device=self.device) > 0.1)
-            images = images[:, torch.randperm(3)] * torch.empty_like(images[:, :, :1, :1]).uniform_(0.8, 1.15)
+        batch = varied(batch) if self.training else batch
+        images = batch["image"] / 255
+        tokens = self.backbone(images)
+        kept = functional.dropout(images.new_ones(len(tokens), 1, 1, tokens.shape[-1]), DROPOUT, self.training)
         with mixed_precision(self.device):
-            predicted = self.decoder(images, tokens)
+            predicted = self.decoder(images, tokens * kept)
         edges, masks, normals = batch["edges"].float(), batch["masks"] / 255, batch["normals"] / 127
-        known = normals.square().sum(2) > 0.25
-        # The floor fills most pictures, and matters least.
-        weight = known * torch.stack([masks[:, 0], 0.1 + masks[:, 0]], 1)
-        error = ((predicted.normals - normals).square().sum(2) + 1e-4).sqrt()
-        volume_error, surface_error = (error * weight).sum((0, 2, 3)) / weight.sum((0, 2, 3)).clamp_min(1)
         return {
             "boundary": _sparse_loss(predicted.edges[:, 0], edges[:, 0]),
             "crease": _sparse_loss(predicted.edges[:, 1], edges[:, 1]),
             "foreground": 2 * functional.binary_cross_entropy_with_logits(predicted.masks[:, 0], masks[:, 0]),
             "hidden": 0.25 * _sparse_loss(predicted.masks[:, 1], masks[:, 1]),
-            "normals": 2 * volume_error + 0.5 * surface_error,
+            **_normal_losses(predicted.normals, normals, masks[:, 0]),
         }
 
     def training_step(self, shared: tuple[Record, float]) -> None:
@@ -62,13 +70,35 @@ class CueModule(Task):
         others = [weight for weight in self.parameters() if weight.ndim != 2]
         optimisers = [
             torch.optim.Muon(matrices, self.learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, self.learning_rate, weight_decay=0),
+            torch.optim.AdamW(others, self.learning_rate, weight_decay=0, fused=True),
         ]
         return optimisers, [self.schedule(optimiser)["scheduler"] for optimiser in optimisers]
 
 
 def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:
     """Cross-entropy that favours the rare positives, plus a Dice term that keeps lines thin."""
-    entropy = functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=logits.new_tensor(3.0))
+    entropy = functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=logits.new_full((), 3.0))
     found = logits.sigmoid()
     return 6 * entropy + 0.5 * (1 - 2 * (found * truth).sum() / (found.sum() + truth.sum() + 1))
+
+
+def _normal_losses(
+    found: Float[Tensor, "b 2 3 h w"], truth: Float[Tensor, "b 2 3 h w"], foreground: Float[Tensor, "b h w"]
+) -> dict[str, Tensor]:
+    """Of the normals, and of how they turn within a surface, which tells a flat face from a gently curved one."""
+
+    def turning(normals: Float[Tensor, "b 2 3 h w"]) -> Float[Tensor, "b 2 6 y x"]:
+        down, across = normals[..., APART:, :-APART], normals[..., :-APART, APART:]
+        return torch.cat([own - normals[..., :-APART, :-APART] for own in (down, across)], 2)
+
+    def mean_error(errors: Float[Tensor, "b 2 c y x"], weight: Float[Tensor, "b 2 y x"]) -> Float[Tensor, " 2"]:
+        return ((errors.square().sum(2) + 1e-4).sqrt() * weight).sum((0, 2, 3)) / weight.sum((0, 2, 3)).clamp_min(1)
+
+    turns = turning(truth)
+    turned = turns.square().sum(2).sqrt()
+    # The floor fills most pictures, and matters least.
+    shaped = torch.maximum(foreground, functional.pad(turned[:, 1] > 0.06, (0, APART, 0, APART)))
+    weight = (truth.square().sum(2) > 0.25) * torch.stack([foreground, 0.1 + shaped], 1)
+    volume, surface = mean_error(found - truth, weight)
+    curvature = mean_error(turning(found) - turns, weight[..., :-APART, :-APART] * (turned < 0.6))
+    return {"normals": 2 * volume + surface, "curvature": 1.5 * curvature.sum()}

@@ -1,23 +1,25 @@
 """Training the cue network."""
 
+from functools import partial
+
 import lightning
 import torch
 
-from volparts.cues.backbone import fingerprint, locate_backbone
+from volparts.cues.backbone import fingerprint, locate_backbone, token_channels
 from volparts.cues.decoder import Decoder
 from volparts.io import checkpoints
 from volparts.io.checkpoints import CueNetwork
 from volparts.paths import INDEX
 from volparts.synthetic.generator import SIZES
-from volparts.training.cache import Records, cache_folder, read_record
-from volparts.training.cue_data import CueExamples
+from volparts.training.cache import Records, cache_folder
+from volparts.training.cue_data import render_example
 from volparts.training.cue_module import CueModule
-from volparts.training.fitting import Batches, fit
+from volparts.training.fitting import Batches, StaggeredBatches, fit
 from volparts.training.run import Run
 from volparts.training.shapes import RENDERING
 from volparts.vocabulary import definitions_of, load_vocabulary, parse_vocabulary
 
-CODE = (*RENDERING, "synthetic", "cues/backbone", "devices", "training/cue_data")
+CODE = (*RENDERING, "synthetic", "cues/backbone", "training/cue_data")
 
 
 def train_cues(run: Run) -> CueNetwork:
@@ -27,21 +29,25 @@ def train_cues(run: Run) -> CueNetwork:
     volumes = definitions_of(load_vocabulary(config["vocabulary"]))
     volumes |= {name: volumes[name] | {"weight": own} for name, own in config["weights"].items() if name in volumes}
     vocabulary, backbone = parse_vocabulary(volumes), locate_backbone(run.config["backbone"])
-    cache = cache_folder(run.cache, "cue-scenes", CODE, volumes=volumes, backbone=fingerprint(backbone))
-    splits = [
-        Records(cache / stream, count, CueExamples(vocabulary, stream, backbone, run.device)).prepare(
-            f"Rendering scenes ({stream})", run.workers
-        )
+    cache = cache_folder(run.cache, "cue-scenes", CODE, volumes=volumes)
+    training, validation = (
+        Records(cache / stream, count, partial(render_example, vocabulary, stream))
         for stream, count in [("cues", config["scenes"]), ("validation", config["validation_scenes"])]
-    ]
+    )
+    validation.prepare("Rendering scenes (validation)", run.workers)
+    # While a GPU trains, the cores are free to render the scenes that it will need next.
+    renderers = 0 if run.device.type == "cpu" else run.workers
+    if not renderers:
+        training.prepare("Rendering scenes (cues)", run.workers)
+
     lightning.seed_everything(seed, verbose=False)
-    channels = read_record(splits[0][0])["tokens"].shape[-1]
-    module = CueModule(Decoder(channels, config["width"]), config["learning_rate"])
-    # A batch holds pictures of one size, which follows from a scene's index.
+    channels, epochs = token_channels(backbone), run.config["trainer"]["max_epochs"] or config["epochs"]
+    module = CueModule(Decoder(channels, config["width"]), backbone, config["learning_rate"])
     batches = [
-        Batches([own[first :: len(SIZES)] for first in range(len(SIZES))], config["batch"], seed) for own in splits
+        StaggeredBatches(_by_size(training), config["batch"], seed, training.__getitem__, epochs=epochs),
+        Batches(_by_size(validation), config["batch"], seed, validation.__getitem__),
     ]
-    metrics = fit(run, "cues", module, batches, config["epochs"])
+    metrics = fit(run, "cues", module, batches, epochs, renderers)
     if run.rank.number == 0:
         made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config["trainer"]}
         description = {"channels": channels, "width": config["width"], "backbone_sha256": fingerprint(backbone)}
@@ -51,3 +57,8 @@ def train_cues(run: Run) -> CueNetwork:
     if run.rank.total > 1:
         torch.distributed.barrier()
     return checkpoints.load_cue_network(folder)
+
+
+def _by_size(scenes: Records) -> list[range]:
+    """A batch holds pictures of one size, which follows from a scene's index."""
+    return [range(first, len(scenes), len(SIZES)) for first in range(len(SIZES))]

@@ -1,7 +1,8 @@
 """Running Lightning the same way for every task: resumable, with logged curves, in one process or many."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,25 @@ import lightning
 import matplotlib.figure
 import numpy as np
 import torch
+from jaxtyping import Int
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from volparts.errors import VolpartsError
 from volparts.io.formats import write_figure
-from volparts.training.cache import Record, read_record
+from volparts.training.cache import Record, read_record, worker_options
 from volparts.training.run import Run
 
 
-class Batches(Sampler[list[str]]):
-    """Shuffled batches of files, each from one of the groups. Every rank draws the same ones."""
+class Batches(Sampler[list[Any]]):
+    """Shuffled batches of items, each from one of the groups. Every rank draws the same ones."""
 
-    def __init__(self, groups: Sequence[Sequence[Path]], size: int, seed: int) -> None:
-        self.groups, self.size, self.seed, self.epoch = groups, size, seed, 0
+    def __init__(
+        self, groups: Sequence[Sequence[Any]], size: int, seed: int, read: Callable[[Any], Record] = read_record
+    ) -> None:
+        self.groups, self.size, self.seed, self.read, self.epoch = groups, size, seed, read, 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -32,25 +36,71 @@ class Batches(Sampler[list[str]]):
     def __len__(self) -> int:
         return sum(-(-len(group) // self.size) for group in self.groups)
 
-    def __iter__(self) -> Iterator[list[str]]:
-        rng = np.random.default_rng([self.seed, self.epoch])
-        shuffled = [[str(group[index]) for index in rng.permutation(len(group))] for group in self.groups]
-        batches = [own[first : first + self.size] for own in shuffled for first in range(0, len(own), self.size)]
-        return (batches[index] for index in rng.permutation(len(batches)))
+    def __iter__(self) -> Iterator[list[Any]]:
+        shuffled = [[group[index] for index in self.order(len(group))] for group in self.groups]
+        for first in range(0, max(map(len, shuffled)), self.size):
+            yield from (own[first : first + self.size] for own in shuffled if first < len(own))
+
+    def order(self, count: int) -> Int[np.ndarray, " count"]:
+        return np.random.default_rng([self.seed, self.epoch]).permutation(count)
+
+
+class StaggeredBatches(Batches):
+    """Shows each item `epochs` times, but brings new ones in at an even pace, so that they can be made on the way."""
+
+    STAY = 0.25  # how long an item stays in use, as a share of the time that it takes to bring them all in
+
+    def __init__(self, *arguments: Any, epochs: int) -> None:
+        super().__init__(*arguments)
+        self.epochs = epochs
+
+    def order(self, count: int) -> Int[np.ndarray, " count"]:
+        times = np.arange(count) / count + self.STAY * np.random.default_rng(self.seed).random((self.epochs, count))
+        return times.argsort(None).reshape(times.shape)[self.epoch] % count
+
+
+@dataclass
+class _Shares(Dataset[tuple[Any, float, int]]):
+    read: Callable[[Any], Record]
+    collate: Callable[[list[Record]], Any]
+    rank: int
+    ranks: int
+
+    def __getitem__(self, items: list[Any]) -> tuple[Any, float, int]:
+        """This rank's examples, the factor that makes the ranks' mean loss the batch's, and the batch's size."""
+        own = items[self.rank :: self.ranks]
+        # A rank that is left without an example must still take the step, or the others would wait for ever.
+        return self.collate([*map(self.read, own or items[:1])]), len(own) * self.ranks / len(items), len(items)
 
 
 class Task(lightning.LightningModule):
     """Ranks divide each batch between them, so their number does not change the steps that training takes."""
 
-    def collate(self, records: list[Record]) -> Any:
+    training_batches: Batches
+    validation_batches: Batches
+    workers: int
+
+    @staticmethod
+    def collate(records: list[Record]) -> Any:
         raise NotImplementedError
 
-    def on_before_batch_transfer(self, files: list[str], dataloader_idx: int) -> tuple[Any, float]:
-        """This rank's examples, and the factor that makes the mean of the ranks' mean losses that of the batch."""
-        ranks, self.batch_size = self.trainer.world_size, len(files)
-        own = files[self.global_rank :: ranks]
-        # A rank that is left without an example must still take the step, or the others would wait for ever.
-        return self.collate([read_record(Path(file)) for file in own or files[:1]]), len(own) * ranks / len(files)
+    def train_dataloader(self) -> DataLoader[Any]:
+        self.training_batches.set_epoch(self.current_epoch)  # on resuming, workers read before Lightning sets it
+        return self._loader(self.training_batches, self.workers)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.validation_batches, 0)
+
+    def _loader(self, batches: Batches, workers: int) -> DataLoader[Any]:
+        shares = _Shares(batches.read, self.collate, self.global_rank, self.trainer.world_size)
+        if not workers:
+            return DataLoader(shares, None, sampler=batches)
+        options: dict[str, Any] = worker_options(workers) | {"persistent_workers": True}
+        return DataLoader(shares, None, sampler=batches, pin_memory=True, prefetch_factor=4, **options)
+
+    def on_before_batch_transfer(self, share: tuple[Any, float, int], dataloader_idx: int) -> tuple[Any, float]:
+        examples, factor, self.batch_size = share
+        return examples, factor
 
     def record(self, name: str, value: torch.Tensor) -> None:
         self.log(name, value, prog_bar=name.endswith("loss"), batch_size=self.batch_size, sync_dist=True)
@@ -65,25 +115,24 @@ class Task(lightning.LightningModule):
         return {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, factor), "interval": "step"}
 
 
-class _Files:
-    def __getitem__(self, files: list[str]) -> list[str]:
-        return files
+def fit(
+    run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: int, workers: int = 0
+) -> dict[str, float]:
+    """Train on the first batches, or go on from the last epoch. Returns the final metrics of the second.
 
-
-def fit(run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: int) -> dict[str, float]:
-    """Train on the first batches, or go on from the last epoch. Returns the final metrics of the second."""
-    training, validation = (DataLoader(_Files(), None, sampler=own) for own in batches)  # type: ignore[arg-type,var-annotated]
+    `workers` read ahead, which pays only where an item must still be made.
+    """
+    (module.training_batches, module.validation_batches), module.workers = batches, workers
     folder = run.output / "training" / name
     options = _parallelism(run) | {key: value for key, value in run.config["trainer"].items() if value is not None}
     if run.rank.total == 1 and (options["devices"] not in (1, [run.device.index]) or options.get("strategy") == "ddp"):
         options["strategy"] = "ddp_spawn"  # plain ddp would start the whole command again in each rank, sweep and all
-    # The records are read from the page cache, so loader processes would only add cost.
     warnings.filterwarnings("ignore", ".*does not have many workers")
     warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # it holds the logs too
     last = folder / "last.ckpt"
     defaults: dict[str, Any] = {
         "max_epochs": epochs,
-        "log_every_n_steps": min(len(training), 20),
+        "log_every_n_steps": min(len(batches[0]), 20),
         "logger": CSVLogger(folder, name="logs"),
         "callbacks": [ModelCheckpoint(folder, filename=last.stem, enable_version_counter=False)],
         "num_sanity_val_steps": 0,
@@ -96,8 +145,8 @@ def fit(run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: i
         trainer = lightning.Trainer(**defaults | options)
     except (TypeError, ValueError, lightning.fabric.utilities.exceptions.MisconfigurationException) as error:
         raise VolpartsError(f"trainer: {error}") from error
-    trainer.fit(module, training, validation, ckpt_path=last if last.exists() else None, weights_only=True)
-    metrics = dict(trainer.validate(module, validation, verbose=False)[0])
+    trainer.fit(module, ckpt_path=last if last.exists() else None, weights_only=True)
+    metrics = dict(trainer.validate(module, verbose=False)[0])
     if run.rank.number == 0:
         _plot_curves(folder)
     return metrics

@@ -18,7 +18,8 @@ class PartModule(Task):
         super().__init__()
         self.potentials, self.learning_rate, self.joint = potentials, learning_rate, joint
 
-    def collate(self, records: list[Record]) -> Example:
+    @staticmethod
+    def collate(records: list[Record]) -> Example:
         return collate(records)
 
     def training_step(self, shared: tuple[Example, float]) -> Tensor:

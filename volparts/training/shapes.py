@@ -1,6 +1,5 @@
 """All that follows from the vocabulary alone: views, aspects, ASV spaces and the face detector."""
 
-import torch
 from filelock import FileLock
 
 from volparts.aspects import FaceViews, Sweep, sweep_volume
@@ -32,7 +31,7 @@ def prepare_shapes(run: Run, vocabulary: Vocabulary, renderer: str) -> tuple[Sha
             labels, spaces = build_spaces(vocabulary, sweeps, T, config["components"], config["entries"])
             detector = learn_face_detector(labels, sweeps, config["classifier_steps"])
             checkpoints.save_shapes(Shapes(labels, spaces, detector, renderer), folder)
-    return checkpoints.load_shapes(folder).for_cues(run.config["cues"] == "learned", torch.device("cpu")), folder.name
+    return checkpoints.load_shapes(folder).for_cues(run.config["cues"] == "learned", run.device), folder.name
 
 
 def _views(run: Run, volume: Volume, renderer: str) -> Sweep:

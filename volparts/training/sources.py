@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from volparts.errors import VolpartsError
-from volparts.io.files import file_digest
+from volparts.files import file_digest
 from volparts.io.manifests import Record, read_manifest
 
 RENDERED = "rendered"

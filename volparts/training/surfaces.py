@@ -32,7 +32,8 @@ class SurfaceModule(Task):
         super().__init__()
         self.labeller, self.patches, self.pictures = labeller, patches, pictures
 
-    def collate(self, records: list[Record]) -> tuple[Graph, int]:
+    @staticmethod
+    def collate(records: list[Record]) -> tuple[Graph, int]:
         return Graph.cat(records), len(records)
 
     def training_step(self, shared: tuple[tuple[Graph, int], float]) -> Tensor:

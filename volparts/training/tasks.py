@@ -9,12 +9,12 @@ from volparts.cues.backbone import locate_backbone
 from volparts.errors import VolpartsError
 from volparts.evaluation import Rendered, annotated_photo, judge, summarise
 from volparts.evaluation.labels import check_volumes
+from volparts.files import file_digest
 from volparts.io import checkpoints
 from volparts.io.checkpoints import Checkpoint
-from volparts.io.files import file_digest
 from volparts.io.formats import write_json
 from volparts.io.manifests import Record, read_manifest
-from volparts.model import BATCH, Model
+from volparts.model import Model
 from volparts.paths import INDEX, checkpoint_folder
 from volparts.progress import progress
 from volparts.recover import UNCORRECTED
@@ -109,15 +109,11 @@ def _test(model: Model, scenes: int, manifests: dict[str, list[Record]]) -> dict
     vocabulary, metrics = model.checkpoint.shapes.labels.vocabulary, {}
     sets: dict[str, Sequence[int | Record]] = {RENDERED: range(scenes), **manifests}
     for name, items in sets.items():
-        verdicts = []
-        for first in progress(range(0, len(items), BATCH), f"Testing on {name}"):
-            batch = [
-                Rendered().scene(vocabulary, item) if isinstance(item, int) else annotated_photo(item, vocabulary)
-                for item in items[first : first + BATCH]
-            ]
-            verdicts += judge(model, batch)
-        if verdicts:
-            metrics[name] = {
-                key: value for key, value in summarise(verdicts, intervals=False).items() if key != "curves"
-            }
+        photos = (
+            Rendered().scene(vocabulary, item) if isinstance(item, int) else annotated_photo(item, vocabulary)
+            for item in progress(items, f"Testing on {name}")
+        )
+        if verdicts := list(judge(model, photos)):
+            metrics[name] = summarise(verdicts, intervals=False)
+            del metrics[name]["curves"]
     return metrics

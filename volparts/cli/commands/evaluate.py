@@ -6,7 +6,7 @@ from typing import Any
 
 from volparts.cli.photos import Batch, check_photo_settings, output_folder, say
 from volparts.errors import VolpartsError
-from volparts.io.files import path_digest
+from volparts.files import path_digest
 from volparts.io.formats import read_json, write_figure, write_json, write_picture
 from volparts.io.manifests import Record, read_manifest
 from volparts.paths import INDEX, checkpoint_folder
@@ -21,6 +21,8 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
         items = read_manifest(source, labels=True)
         if not any(record.parts or record.complete for record in items):
             raise VolpartsError(f"{source} has no labels: no record has `parts` or is `complete`")
+    elif given := [key for key in ("K", "fov", "distortion") if config[key] is not None]:
+        raise VolpartsError(f"{given[0]} is for photos: rendered scenes have their own camera")
     metrics = output / "metrics.json"
     if (output / "config.json").exists() or path_digest(metrics) == path_digest(source):
         raise VolpartsError(f"{metrics} belongs to a training run or is the input: choose another output")

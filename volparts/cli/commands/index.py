@@ -27,8 +27,8 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
 
     known = [photo["made_from"] for photo in current().photos]
     files, scenes = [str(source.record.path) for source in inputs], []
-    config |= {"known": known, "results_only": all(source.is_result for source in inputs)}
-    batch = Batch("scenes:FindScenes", config, inputs, files, "Finding objects")
+    task = "scenes:ReadScenes" if all(source.is_result for source in inputs) else "scenes:FindScenes"
+    batch = Batch(task, config | {"known": known}, inputs, files, "Finding objects")
     for number, scene in batch:
         if scene:  # else the index has it already
             scenes.append((scene, os.path.abspath(scene.file or files[number])))

@@ -28,8 +28,8 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
     from volparts.retrieval.sheet import draw_sheet
 
     index, file = read_index(path), str(inputs[0].record.path)
-    config["results_only"] = inputs[0].is_result
-    if not (scene := dict(Batch("scenes:FindScenes", config, inputs, [file], "Finding objects")).get(0)):
+    task = "scenes:ReadScenes" if inputs[0].is_result else "scenes:FindScenes"
+    if not (scene := dict(Batch(task, config, inputs, [file], "Finding objects")).get(0)):
         return 1
     hits, sheet = index.search(scene, config["top"], config["object"]), inputs[0].file(output, MATCHES)
     matches = [
