@@ -1,12 +1,16 @@
 """What the cue network learns from: rendered pictures with their true maps, and random variations of them."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
 import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from volparts.cues.backbone import CELL
+from volparts.cues.backbone import CELL, Backbone
 from volparts.geometry import facing
 from volparts.synthetic import RenderedScene, render_scene
 from volparts.synthetic.generator import SIZES
@@ -16,11 +20,28 @@ from volparts.vocabulary import Vocabulary
 FAR_AWAY = 23  # every so many scenes show tiny objects, which a first look at a large photo must notice
 
 
-def render_example(vocabulary: Vocabulary, stream: str, index: int) -> Record:
-    """One cell larger than the network will see it, so that it can be cropped in many ways."""
+@dataclass
+class TokenedExamples:
+    """With the backbone's tokens, which a CPU is too slow to make again in every epoch."""
+
+    vocabulary: Vocabulary
+    stream: str
+    backbone_folder: Path
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return Backbone(self.backbone_folder, torch.device("cpu"))
+
+    def __call__(self, index: int) -> Record:
+        example = render_example(self.vocabulary, self.stream, index, margin=0)
+        return example | {"tokens": self.backbone(example["image"][None] / 255)[0]}
+
+
+def render_example(vocabulary: Vocabulary, stream: str, index: int, margin: int = CELL) -> Record:
+    """The `margin` is for `varied` to crop."""
     width, height = SIZES[index % len(SIZES)]
     fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
-    scene = render_scene(vocabulary, stream, index, size=(width + CELL, height + CELL), fill=fill)
+    scene = render_scene(vocabulary, stream, index, size=(width + margin, height + margin), fill=fill)
     maps, to_camera = true_maps(scene), facing(scene.camera.pixel_rays())
     normals = torch.from_numpy(np.stack([scene.volume_normals, scene.surface_normals]))
     normals = torch.stack([normals[..., axis, None] * to_camera[..., axis, :] for axis in range(3)]).sum(0)
@@ -33,17 +54,22 @@ def render_example(vocabulary: Vocabulary, stream: str, index: int) -> Record:
 
 
 def varied(batch: Record) -> Record:
-    """Cropped, perhaps mirrored, and recoloured, so that the backbone never gives the same tokens twice."""
-    (left, top), varied = torch.randint(CELL // 2 + 1, (2,)).tolist(), {}
+    """Recoloured, and also cropped and perhaps mirrored, unless it holds tokens that would then be out of place."""
+    varied = batch if "tokens" in batch else _moved(batch)
+    return varied | {"image": 255 * _recoloured(varied["image"] / 255)}
+
+
+def _moved(batch: Record) -> Record:
+    (left, top), moved = torch.randint(CELL // 2 + 1, (2,)).tolist(), {}
     mirrored = bool(torch.rand(()) < 0.5)
     for name, maps in batch.items():
         scale = 2 * maps.shape[-1] // batch["image"].shape[-1]  # the masks and normals are of half the size
         height, width = (side - scale * CELL // 2 for side in maps.shape[-2:])
         cropped = maps.narrow(-2, scale * top, height).narrow(-1, scale * left, width)
-        varied[name] = cropped.flip(-1) if mirrored else cropped
+        moved[name] = cropped.flip(-1) if mirrored else cropped
     if mirrored:
-        varied["normals"][:, :, 0] *= -1
-    return varied | {"image": 255 * _recoloured(varied["image"] / 255)}
+        moved["normals"][:, :, 0] *= -1
+    return moved
 
 
 def _recoloured(images: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b 3 h w"]:

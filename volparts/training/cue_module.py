@@ -39,7 +39,7 @@ class CueModule(Task):
     def losses(self, batch: Record) -> dict[str, Tensor]:
         batch = varied(batch) if self.training else batch
         images = batch["image"] / 255
-        tokens = self.backbone(images)
+        tokens = batch["tokens"] if "tokens" in batch else self.backbone(images)
         kept = functional.dropout(images.new_ones(len(tokens), 1, 1, tokens.shape[-1]), DROPOUT, self.training)
         with mixed_precision(self.device):
             predicted = self.decoder(images, tokens * kept)

@@ -12,14 +12,14 @@ from volparts.io.checkpoints import CueNetwork
 from volparts.paths import INDEX
 from volparts.synthetic.generator import SIZES
 from volparts.training.cache import Records, cache_folder
-from volparts.training.cue_data import render_example
+from volparts.training.cue_data import TokenedExamples, render_example
 from volparts.training.cue_module import CueModule
 from volparts.training.fitting import Batches, StaggeredBatches, fit
 from volparts.training.run import Run
 from volparts.training.shapes import RENDERING
 from volparts.vocabulary import definitions_of, load_vocabulary, parse_vocabulary
 
-CODE = (*RENDERING, "synthetic", "cues/backbone", "training/cue_data")
+CODE = (*RENDERING, "synthetic", "cues/backbone", "devices", "training/cue_data")
 
 
 def train_cues(run: Run) -> CueNetwork:
@@ -29,15 +29,16 @@ def train_cues(run: Run) -> CueNetwork:
     volumes = definitions_of(load_vocabulary(config["vocabulary"]))
     volumes |= {name: volumes[name] | {"weight": own} for name, own in config["weights"].items() if name in volumes}
     vocabulary, backbone = parse_vocabulary(volumes), locate_backbone(run.config["backbone"])
-    cache = cache_folder(run.cache, "cue-scenes", CODE, volumes=volumes)
-    training, validation = (
-        Records(cache / stream, count, partial(render_example, vocabulary, stream))
-        for stream, count in [("cues", config["scenes"]), ("validation", config["validation_scenes"])]
-    )
+    checksum, on_cpu = fingerprint(backbone), run.device.type == "cpu"
+    cache = cache_folder(run.cache, "cue-scenes", CODE, volumes=volumes, tokens=on_cpu and checksum)
+
+    def scenes(stream: str, count: int) -> Records:
+        make = TokenedExamples(vocabulary, stream, backbone) if on_cpu else partial(render_example, vocabulary, stream)
+        return Records(cache / stream, count, make)
+
+    training, validation = scenes("cues", config["scenes"]), scenes("validation", config["validation_scenes"])
     validation.prepare("Rendering scenes (validation)", run.workers)
-    # While a GPU trains, the cores are free to render the scenes that it will need next.
-    renderers = 0 if run.device.type == "cpu" else run.workers
-    if not renderers:
+    if on_cpu:  # while a GPU trains, its readers render each scene as it is first needed
         training.prepare("Rendering scenes (cues)", run.workers)
 
     lightning.seed_everything(seed, verbose=False)
@@ -47,10 +48,10 @@ def train_cues(run: Run) -> CueNetwork:
         StaggeredBatches(_by_size(training), config["batch"], seed, training.__getitem__, epochs=epochs),
         Batches(_by_size(validation), config["batch"], seed, validation.__getitem__),
     ]
-    metrics = fit(run, "cues", module, batches, epochs, renderers)
+    metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
         made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config["trainer"]}
-        description = {"channels": channels, "width": config["width"], "backbone_sha256": fingerprint(backbone)}
+        description = {"channels": channels, "width": config["width"], "backbone_sha256": checksum}
         checkpoints.save_cue_network(
             CueNetwork(module.decoder, description | {"config": made_by, "metrics": metrics}), folder
         )

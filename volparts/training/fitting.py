@@ -115,14 +115,9 @@ class Task(lightning.LightningModule):
         return {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, factor), "interval": "step"}
 
 
-def fit(
-    run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: int, workers: int = 0
-) -> dict[str, float]:
-    """Train on the first batches, or go on from the last epoch. Returns the final metrics of the second.
-
-    `workers` read ahead, which pays only where an item must still be made.
-    """
-    (module.training_batches, module.validation_batches), module.workers = batches, workers
+def fit(run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: int) -> dict[str, float]:
+    """Train on the first batches, or go on from the last epoch. Returns the final metrics of the second."""
+    (module.training_batches, module.validation_batches), module.workers = batches, run.readers
     folder = run.output / "training" / name
     options = _parallelism(run) | {key: value for key, value in run.config["trainer"].items() if value is not None}
     if run.rank.total == 1 and (options["devices"] not in (1, [run.device.index]) or options.get("strategy") == "ddp"):

@@ -34,6 +34,11 @@ class Run:
         return cls(config, output, cache, choose_device(config["device"], rank.on_node), workers, rank)
 
     @property
+    def readers(self) -> int:
+        """Processes that fetch batches while the device trains. A CPU has no cores to spare for them."""
+        return 0 if self.device.type == "cpu" else self.workers
+
+    @property
     def recipe(self) -> dict[str, Any]:
         """The settings that shape the model. Of a file only the name is kept, because checkpoints are passed on."""
         recipe = {key: value for key, value in self.config.items() if key not in (*CIRCUMSTANCES, "checkpoint")}
