@@ -37,7 +37,8 @@ def main() -> None:
         scene = render_scene(shapes.labels.vocabulary, "test", index, layout="single", exact=True)
         (true,), masks = scene.parts, true_faces(scene.parts).masks
         photo = Photo(Image.fromarray(scene.image), scene.camera, None)
-        found = judge(model, [Annotated(photo, [], False, shapes.labels.vocabulary, scene.parts)], oracle=True)[0].scene
+        truth = Annotated(photo, [], False, shapes.labels.vocabulary, scene.camera, scene.parts)
+        found = next(judge(model, [truth], oracle=True)).scene
         right = [part.volume for part in found.parts] == [true.volume.name]
         overlap = volume_iou(true.volume, found.parts[0].solid, true.volume, true.solid) if right else 0.0
         for name in ["~degenerate views"] if is_degenerate(true, len(masks)) else [true.volume.name, "~all volumes"]:

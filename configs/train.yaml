@@ -36,7 +36,7 @@ inference:
   pairs: true # cliques of two faces. Without them, a part is one face
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
-  threshold: 0.55 # the least probability of a reported part
+  threshold: 0.6 # the least probability of a reported part
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
 
 # The groups of features that the potentials see.
@@ -63,6 +63,7 @@ crf:
   learning_rate: 0.004
 
 cue_network:
+  further: false # true goes on training the network of `checkpoint`, on scenes that it has not seen
   vocabulary: geons
   # These replace the vocabulary's own, so that most of the network goes to the volumes that photos often hold.
   weights: {cone: 0.4, wedge: 0.6, hexagonal_prism: 0.7, tapered_cuboid: 0.6, bent_cylinder: 0.5, bent_cuboid: 0.5}
@@ -70,7 +71,7 @@ cue_network:
   validation_scenes: 128
   epochs: 6
   batch: 12
-  width: 160
+  width: 160 # of a new network
   learning_rate: 0.003
 
 surfaces:
@@ -83,7 +84,7 @@ surfaces:
   epochs: 20
   batch: 8
   learning_rate: 0.004
-  ridge: 50.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
+  ridge: 200.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
 
 # Passed to Lightning's Trainer. Any other of its arguments can be set too.

@@ -4,17 +4,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import volparts
+from volparts.io.checkpoints import load_checkpoint, save_checkpoint
 from volparts.retrieval.storage import read_index
 
 STORED = Path(__file__).parent / "stored"
 
 
-def test_a_checkpoint_of_format_1_opens_and_runs():
-    model, ball = volparts.load(STORED / "model", threshold=0.01), np.hypot(*np.mgrid[-64:64, -64:64]) < 40
-    assert [part.volume for part in model(0.9 - 0.6 * ball).parts] == ["ball"]
+@pytest.mark.parametrize(("name", "probability"), [("model", 0.2302), ("model-2", 0.4232)])
+def test_a_checkpoint_of_each_format_gives_the_answer_that_it_gave_when_stored(name, probability):
+    model, ball = volparts.load(STORED / name, threshold=0.01), np.hypot(*np.mgrid[-64:64, -64:64]) < 40
+    (part,) = model(0.9 - 0.6 * ball).parts
+    assert (part.volume, part.probability) == ("ball", pytest.approx(probability, abs=0.003))
     assert model.surfaces(0.9 - 0.6 * ball).shape == (128, 128)
+
+
+def test_a_checkpoint_of_format_1_can_be_stored_again(tmp_path):
+    old = load_checkpoint(STORED / "model")
+    save_checkpoint(old, tmp_path)
+    torch.testing.assert_close(load_checkpoint(tmp_path).potentials.state_dict(), old.potentials.state_dict())
 
 
 def test_a_result_file_of_format_1_opens_whole(tmp_path):

@@ -14,6 +14,7 @@ from staging import BOX_AND_BALL, labelled_photos, perfect_cues, posed, stage
 import volparts
 from volparts.cli import main
 from volparts.cues import View
+from volparts.io.checkpoints import load_cue_network
 from volparts.io.photos import open_photo
 from volparts.paths import CONFIGS
 from volparts.training.cache import Records, cache_folder, read_record
@@ -141,6 +142,14 @@ def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
     model = volparts.load(home / "cues/model", backbone=tiny_backbone)
     assert model(stage(posed("cuboid")).image).camera.size == (256, 256)
     assert model.checkpoint.cue_network.description["channels"] == 64
+
+    further = ["cue_network.further=true", "cue_network.learning_rate=1e-5", f"checkpoint={home / 'cues/model'}"]
+    assert train(home, "further", "task=cues", "cues=learned", f"backbone={tiny_backbone}", "seed=1", *further) == 0
+    before, after = model.checkpoint.cue_network, load_cue_network(home / "further/model")
+    assert after.description["earlier"] == [before.description["config"]]
+    assert 0 < (after.decoder.trunk[0].matrix - before.decoder.trunk[0].matrix).abs().max() < 0.002
+    old, new = (read_record(path)["image"] for path in home.glob("cache/cue-scenes-*/cues-*/000000.safetensors"))
+    assert not torch.equal(old, new)
 
 
 @pytest.mark.parametrize(

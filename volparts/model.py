@@ -144,14 +144,16 @@ def load(
 
 
 def front_end_for(network: CueNetwork | None, backbone: str | Path | None, device: torch.device) -> FrontEnd:
-    if network is None:
-        return ClassicCues()
+    return LearnedCues(network.decoder, checked_backbone(network, backbone), device) if network else ClassicCues()
+
+
+def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
     folder = locate_backbone(backbone)
     if fingerprint(folder) != network.description["backbone_sha256"]:
         raise VolpartsError(
             f"the backbone in {folder} is not the one that the cue network was trained on ({REPOSITORY}, if shipped)"
         )
-    return LearnedCues(network.decoder, folder, device)
+    return folder
 
 
 def _seen_by(photo: Photo, camera: Camera | None) -> Photo:

@@ -1,10 +1,11 @@
 """Equation 1 of the paper, with small MLPs for its feature functions."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from volparts.aspects import Labels
@@ -14,27 +15,42 @@ from volparts.crf.labelings import IMPOSSIBLE
 from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, RIVAL_COLUMNS, Layout, columns
 from volparts.standardise import Standardise
 
+# How fast a label's own weights learn, beside its family's. Most labels of a large vocabulary are seldom seen.
+OWN_EMBEDDING, OWN_READOUT = 0.3, 0.1
+
 
 class Potential(nn.Module):
-    """Scores every label of a clique. As in the paper, each label sees how well all the others fit."""
+    """Scores every label of a clique. Each label sees how well the best of every family fits."""
 
-    def __init__(self, layout: Layout, without: Collection[str], labels: int, width: int) -> None:
+    families: Int[Tensor, " labels"]
+
+    def __init__(self, layout: Layout, without: Collection[str], families: Sequence[int], width: int) -> None:
         super().__init__()
         self.columns, self.label_columns = columns(layout, without), columns(LABEL_LAYOUT, without)
         self.rival_columns = [column for column in RIVAL_COLUMNS if column in self.label_columns]
-        inputs, label_inputs = len(self.columns) + labels * len(self.rival_columns), len(self.label_columns)
+        self.register_buffer("families", torch.tensor(families, dtype=torch.long))
+        count, rivals = len(set(families)), len(self.rival_columns)
+        inputs, label_inputs = len(self.columns) + count * rivals, len(self.label_columns) + 2 * rivals
         self.standardise, self.standardise_labels = Standardise(inputs), Standardise(label_inputs)
         self.shared, self.own = nn.Linear(inputs, width), nn.Linear(label_inputs, width, bias=False)
-        self.embedding = nn.Parameter(0.5 * torch.randn(labels, width))
+        self.embedding = nn.Parameter(0.5 * torch.randn(count, width))
         self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
-        self.readout = nn.Parameter(torch.zeros(labels, width))
+        self.readout = nn.Parameter(torch.zeros(count, width))
+        self.own_embedding, self.own_readout = (nn.Parameter(torch.zeros(len(families), width)) for _ in range(2))
         self.common = nn.Linear(width, 1)
 
     def forward(self, features: Float[Tensor, "g f"], labels: Float[Tensor, "g labels l"]) -> Float[Tensor, "g labels"]:
-        shared = torch.cat([features[:, self.columns], labels[..., self.rival_columns].flatten(1)], 1)
-        own = self.own(self.standardise_labels(labels[..., self.label_columns]))
-        hidden = self.hidden(self.shared(self.standardise(shared))[:, None] + own + self.embedding)
-        return self.common(hidden)[..., 0] + (hidden * self.readout).sum(2)
+        if not len(self.families):  # as for three faces, in a vocabulary of cylinders
+            return features[:, :0]
+        misfits = labels[..., self.rival_columns]
+        best = misfits.new_zeros(len(misfits), len(self.embedding), misfits.shape[2])
+        best = best.scatter_reduce(1, self.families[:, None].expand_as(misfits), misfits, "amin", include_self=False)
+        shared = self.shared(self.standardise(torch.cat([features[:, self.columns], best.flatten(1)], 1)))
+        own = [labels[..., self.label_columns], best[:, self.families], best.amin(1, True).expand_as(misfits)]
+        embedding = self.embedding[self.families] + OWN_EMBEDDING * self.own_embedding
+        hidden = self.hidden(shared[:, None] + self.own(self.standardise_labels(torch.cat(own, 2))) + embedding)
+        readout = self.readout[self.families] + OWN_READOUT * self.own_readout
+        return self.common(hidden)[..., 0] + (hidden * readout).sum(2)
 
 
 class Potentials(nn.Module):
@@ -44,15 +60,18 @@ class Potentials(nn.Module):
     label fixes those of all its faces and pairs, and the circuit holds only sets of candidates that satisfy ff.
     """
 
-    def __init__(self, labels: Labels, width: int, without: Collection[str]) -> None:
-        """`without` names groups of features to ignore."""
+    def __init__(
+        self, labels: Labels, width: int, without: Collection[str], families: Sequence[Sequence[int]] | None = None
+    ) -> None:
+        """`without` names groups of features to ignore. Labels of one family share weights: by default, a volume's."""
         super().__init__()
-        counts = {order: len(labels.of_order(order)) for order in ORDERS}
+        names = [[label.volume for label in own] for own in labels.by_order]
+        families = families or [np.unique(own, return_inverse=True)[1].tolist() for own in names]
         self.without = sorted(without)
-        self.cliques = nn.ModuleList(Potential(CLIQUE_LAYOUTS[n], without, counts[n], width) for n in ORDERS)
-        self.parts = nn.ModuleList(Potential(OUTLINE_LAYOUT, without, counts[n], width) for n in ORDERS)
+        self.cliques = nn.ModuleList(Potential(CLIQUE_LAYOUTS[n], without, families[n - 1], width) for n in ORDERS)
+        self.parts = nn.ModuleList(Potential(OUTLINE_LAYOUT, without, own, width) for own in families)
         self.selection_penalty = nn.Parameter(torch.tensor(2.0))
-        self.most_labels = max(counts.values())
+        self.most_labels = max(map(len, families))
         self.face_labels = [[labels.restricted(order, (slot,)) for slot in range(order)] for order in ORDERS]
         self.pair_labels = [
             [labels.restricted(order, slots) for slots in itertools.combinations(range(order), 2)] for order in ORDERS

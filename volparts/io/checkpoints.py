@@ -17,12 +17,13 @@ from volparts.errors import VolpartsError
 from volparts.faces import FaceDetector
 from volparts.files import write_atomically
 from volparts.io.formats import read_versioned, write_json
+from volparts.io.migrations import from_format_1
 from volparts.paths import INDEX, checkpoint_folder
 from volparts.settings import Settings
 from volparts.surfaces import Labeller
 from volparts.vocabulary import definitions_of, parse_vocabulary
 
-FORMAT = 1
+FORMAT = 2
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -89,7 +90,10 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
     if "potentials" not in index["files"]:
         raise VolpartsError(f"{folder} is not a whole model: train the rest with `volparts train checkpoint={folder}`")
     shapes, weights = load_shapes(folder), _tensors(folder, "potentials")
-    potentials = Potentials(shapes.labels, weights["parts.0.embedding"].shape[1], index["without"])
+    if index["format"] == 1:
+        index, weights = from_format_1(index, weights)
+    families = [weights[f"parts.{order}.families"].tolist() for order in range(len(shapes.spaces))]
+    potentials = Potentials(shapes.labels, weights["parts.0.embedding"].shape[1], index["without"], families)
     cue_network = load_cue_network(folder) if index["cue_network"] else None
     return Checkpoint(
         shapes.for_cues(cue_network is not None, torch.device("cpu")),

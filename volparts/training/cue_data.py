@@ -26,6 +26,7 @@ class TokenedExamples:
 
     vocabulary: Vocabulary
     stream: str
+    seed: int
     backbone_folder: Path
 
     @cached_property
@@ -33,15 +34,15 @@ class TokenedExamples:
         return Backbone(self.backbone_folder, torch.device("cpu"))
 
     def __call__(self, index: int) -> Record:
-        example = render_example(self.vocabulary, self.stream, index, margin=0)
+        example = render_example(self.vocabulary, self.stream, self.seed, index, margin=0)
         return example | {"tokens": self.backbone(example["image"][None] / 255)[0]}
 
 
-def render_example(vocabulary: Vocabulary, stream: str, index: int, margin: int = CELL) -> Record:
+def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, margin: int = CELL) -> Record:
     """The `margin` is for `varied` to crop."""
     width, height = SIZES[index % len(SIZES)]
     fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
-    scene = render_scene(vocabulary, stream, index, size=(width + margin, height + margin), fill=fill)
+    scene = render_scene(vocabulary, stream, index, seed, size=(width + margin, height + margin), fill=fill)
     maps, to_camera = true_maps(scene), facing(scene.camera.pixel_rays())
     normals = torch.from_numpy(np.stack([scene.volume_normals, scene.surface_normals]))
     normals = torch.stack([normals[..., axis, None] * to_camera[..., axis, :] for axis in range(3)]).sum(0)

@@ -1,5 +1,6 @@
 """The cue decoder's losses and optimisers."""
 
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from volparts.training.cue_data import varied
 from volparts.training.fitting import Task
 
 DROPOUT = 0.1  # of the tokens' channels
+KEPT = 0.3  # of a network that is trained further; the blend beats both ends, which fit their own scenes too well
 APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
 class CueModule(Task):
-    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float) -> None:
+    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, further: bool) -> None:
         super().__init__()
+        self.start = deepcopy(decoder.state_dict()) if further else {}
         self.decoder, self.backbone_folder, self.learning_rate = decoder, backbone_folder, learning_rate
         self.automatic_optimization = False  # there are two optimisers
 
@@ -64,6 +67,12 @@ class CueModule(Task):
     def validation_step(self, shared: tuple[Record, float], _: int) -> None:
         for name, loss in self.losses(shared[0]).items():
             self.record(f"val_{name}", shared[1] * loss)
+
+    def on_fit_end(self) -> None:
+        weights = self.decoder.state_dict()
+        for name, start in self.start.items():
+            if start.is_floating_point():
+                weights[name].lerp_(start.to(weights[name]), KEPT)
 
     def configure_optimizers(self) -> Any:
         matrices = [weight for weight in self.parameters() if weight.ndim == 2]

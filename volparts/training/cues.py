@@ -22,7 +22,8 @@ from volparts.vocabulary import definitions_of, load_vocabulary, parse_vocabular
 CODE = (*RENDERING, "synthetic", "cues/backbone", "devices", "training/cue_data")
 
 
-def train_cues(run: Run) -> CueNetwork:
+def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
+    """A new network, or `start` trained further on scenes that it has not seen."""
     config, seed, folder = run.config["cue_network"], run.config["seed"], run.output / "cues"
     if (folder / INDEX).exists():
         return checkpoints.load_cue_network(folder)
@@ -32,18 +33,23 @@ def train_cues(run: Run) -> CueNetwork:
     checksum, on_cpu = fingerprint(backbone), run.device.type == "cpu"
     cache = cache_folder(run.cache, "cue-scenes", CODE, volumes=volumes, tokens=on_cpu and checksum)
 
-    def scenes(stream: str, count: int) -> Records:
-        make = TokenedExamples(vocabulary, stream, backbone) if on_cpu else partial(render_example, vocabulary, stream)
-        return Records(cache / stream, count, make)
+    def scenes(stream: str, draw: int, count: int) -> Records:
+        source = vocabulary, stream, draw
+        make = TokenedExamples(*source, backbone) if on_cpu else partial(render_example, *source)
+        return Records(cache / f"{stream}-{draw}", count, make)
 
-    training, validation = scenes("cues", config["scenes"]), scenes("validation", config["validation_scenes"])
+    earlier = [*start.description.get("earlier", []), start.description["config"]] if start else []
+    training = scenes("cues", len(earlier), config["scenes"])
+    validation = scenes("validation", 0, config["validation_scenes"])
     validation.prepare("Rendering scenes (validation)", run.workers)
     if on_cpu:  # while a GPU trains, its readers render each scene as it is first needed
         training.prepare("Rendering scenes (cues)", run.workers)
 
     lightning.seed_everything(seed, verbose=False)
     channels, epochs = token_channels(backbone), run.config["trainer"]["max_epochs"] or config["epochs"]
-    module = CueModule(Decoder(channels, config["width"]), backbone, config["learning_rate"])
+    width = start.description["width"] if start else config["width"]
+    decoder = start.decoder.train() if start else Decoder(channels, width)
+    module = CueModule(decoder, backbone, config["learning_rate"], further=bool(start))
     batches = [
         StaggeredBatches(_by_size(training), config["batch"], seed, training.__getitem__, epochs=epochs),
         Batches(_by_size(validation), config["batch"], seed, validation.__getitem__),
@@ -51,7 +57,7 @@ def train_cues(run: Run) -> CueNetwork:
     metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
         made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config["trainer"]}
-        description = {"channels": channels, "width": config["width"], "backbone_sha256": checksum}
+        description = {"channels": channels, "width": width, "backbone_sha256": checksum, "earlier": earlier}
         checkpoints.save_cue_network(
             CueNetwork(module.decoder, description | {"config": made_by, "metrics": metrics}), folder
         )

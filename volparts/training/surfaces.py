@@ -24,6 +24,7 @@ from volparts.training.surface_data import Graph, MeasuredSurfaces, RenderedSurf
 from volparts.vocabulary import Vocabulary, definitions_of
 
 CODE = (*RENDERING, "synthetic", "surfaces", "io/photos", "io/depth", "io/selections", "training/surface_data")
+TOKEN_RIDGE = 0.25  # beside that on the other features
 COMMON = 0.02  # the share of the patches from which a label counts in the mean recall
 
 
@@ -37,7 +38,8 @@ class SurfaceModule(Task):
         return Graph.cat(records), len(records)
 
     def training_step(self, shared: tuple[tuple[Graph, int], float]) -> Tensor:
-        squares = self.labeller.products.square().sum() + self.labeller.linear.square().sum()
+        own, tokens = self.labeller.linear.tensor_split([self.labeller.multiplied])
+        squares = self.labeller.products.square().sum() + own.square().sum() + TOKEN_RIDGE * tokens.square().sum()
         loss = shared[1] * self._loss(*shared[0]) + self.labeller.description["ridge"] * squares / self.patches
         self.record("train_loss", loss)
         return loss
@@ -61,7 +63,7 @@ def train_surfaces(
     run: Run, vocabulary: Vocabulary, front: Front, photos: Sequence[list[manifests.Record]]
 ) -> tuple[Labeller, dict[str, Any]]:
     # The cue network should see photos at about the size of those that the labeller learns from.
-    config, splits = run.config["surfaces"] | {"side": 224 if RENDERED in run.config["data"] else 304}, []
+    config, splits = run.config["surfaces"] | {"side": 224 if RENDERED in run.config["data"] else 448}, []
     seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit", "side")} | {"cues": front.key}
     for stream, key, records in zip(("parts", "validation"), ("scenes", "validation_scenes"), photos, strict=True):
         folder = cache_folder(

@@ -14,7 +14,7 @@ from volparts.io import checkpoints
 from volparts.io.checkpoints import Checkpoint
 from volparts.io.formats import write_json
 from volparts.io.manifests import Record, read_manifest
-from volparts.model import Model
+from volparts.model import Model, checked_backbone
 from volparts.paths import INDEX, checkpoint_folder
 from volparts.progress import progress
 from volparts.recover import UNCORRECTED
@@ -47,6 +47,9 @@ def _parts(run: Run) -> None:
     config, network, labeller = run.config, None, None
     settings = Settings(T=config["T"], **config["inference"])
     vocabulary, renderer = load_vocabulary(config["vocabulary"]), choose_renderer(config["renderer"])
+    if config["task"] == "cues" and config["cue_network"]["further"]:
+        network = checkpoints.load_cue_network(checkpoint_folder(config["checkpoint"], "learned"))
+        checked_backbone(network, config["backbone"])
     if config["task"] == "parts":
         base = checkpoint_folder(config["checkpoint"], config["cues"])
         network = checkpoints.load_cue_network(base) if config["cues"] == "learned" else None
@@ -70,7 +73,7 @@ def _parts(run: Run) -> None:
     if (run.output / METRICS).exists() and (run.output / "model" / INDEX).exists():
         return
 
-    network = train_cues(run) if config["task"] == "cues" else network
+    network = train_cues(run, network) if config["task"] == "cues" else network
     front, (shapes, shapes_key) = Front.of(run, network), prepare_shapes(run, vocabulary, renderer)
     potentials, validation = train_parts(run, shapes, shapes_key, front, settings, photos, used)
     if run.rank.number == 0:

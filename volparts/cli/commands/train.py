@@ -17,6 +17,7 @@ CHOICES = {
     "crf.objective": ("joint", "separate"),
     "surfaces.features": ("cues", "paper"),
     "surfaces.superpixels": ("edges", "colour"),
+    "cue_network.further": (True, False),
     "surfaces.pairwise": (True, False),
 }
 COUNTS = {
