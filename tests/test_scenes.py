@@ -87,8 +87,8 @@ def test_objects_of_80_pixels_in_a_large_photo_are_found(model):
 def test_a_partly_hidden_ball_is_completed_behind_its_occluder(shipped):
     ball = posed("ellipsoid", at=(0.1, 0, 2.6), fractions=(0.5,) * 5)
     scene = stage(ball, posed("cuboid", at=(-0.3, 0, 1.9)))
-    assert scene.parts[0].visible.sum() < 0.8 * (scene.parts[0].surfaces >= 0).sum()
-    (part,) = (part for part in from_true_faces(scene, shipped).parts if part.volume == "ellipsoid")
+    assert scene.parts[0].visible.sum() < 0.5 * (scene.parts[0].surfaces >= 0).sum()  # so it need not be probable
+    (part,) = (part for part in from_true_faces(scene, doubting(shipped)).parts if part.volume == "ellipsoid")
     assert overlap(part, ball) > 0.8
 
 
