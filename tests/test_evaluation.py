@@ -63,7 +63,8 @@ def test_evaluate_counts_a_wrong_label_and_a_missing_object_at_their_stages(mode
     assert low <= found["recall@0.5"] <= high and sum(found["recall_lost_at"].values()) == pytest.approx(
         1 - found["recall@0.5"]
     )
-    assert found["curves"]["faces"]["CRF"][0] == 1 and (tmp_path / "out/summary.png").exists()
+    # The mislabelled ball is as certain as the 11 right faces, so rounding decides where it ranks.
+    assert found["curves"]["faces"]["CRF"][0] > 11 / 12 - 0.001 and (tmp_path / "out/summary.png").exists()
     if oracle:
         assert found["curves"]["faces"]["face detector"] == [1] * 100
     else:
