@@ -29,12 +29,14 @@ def verdict_features(place: list[Contender]) -> Float[Tensor, "c 9"]:
     rows = [(c.choice.probability, c.cost, c.area, c.covered) for c in place]
     probability, cost, area, covered = torch.tensor(rows).T
     empty, ones = (1 - probability.sum()).clamp_min(1e-3), torch.ones_like(cost)
-    behind = ((cost + 5) / (cost.min() + 5)).log() * place[0].comparable  # a rough object fits no volume well
-    columns = [probability.log(), empty.log() * ones, behind, cost.min() / 10 * ones]
+
+    def behind(best: Tensor) -> Float[Tensor, " c"]:
+        return ((cost + 5) / (best + 5)).log() * place[0].comparable  # a rough object fits no volume well
+
     # Fewer faces are easier to fit, so a cost says most beside those of the same faces.
     peers = torch.tensor([min(c.cost for c in place if c.choice.faces == own.choice.faces) for own in place])
-    behind_peers = ((cost + 5) / (peers + 5)).log() * place[0].comparable
-    return torch.stack([*columns, (area / 2000).log(), covered, ones, behind_peers, (area / area.max()).log()], 1)
+    columns = [probability.log(), empty.log() * ones, behind(cost.min()), cost.min() / 10 * ones]
+    return torch.stack([*columns, (area / 2000).log(), covered, ones, behind(peers), (area / area.max()).log()], 1)
 
 
 def log_probabilities(features: Float[Tensor, "c 9"], weights: Float[Tensor, " 9"]) -> Float[Tensor, " c+1"]:
