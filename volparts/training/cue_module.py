@@ -1,51 +1,40 @@
-"""The cue decoder's losses and optimisers."""
+"""The cue decoder's losses."""
 
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import default_collate
 
 from volparts.cues.backbone import Backbone
 from volparts.cues.decoder import Decoder
-from volparts.devices import mixed_precision
 from volparts.training.cache import Record
 from volparts.training.cue_data import varied
-from volparts.training.fitting import Task
+from volparts.training.map_task import MapTask
 
-DROPOUT = 0.1  # of the tokens' channels
 KEPT = 0.3  # of a network that is trained further; the blend beats both ends, which fit their own scenes too well
 APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
-class CueModule(Task):
+class CueModule(MapTask):
     def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, further: bool) -> None:
-        super().__init__()
+        super().__init__(learning_rate)
         self.start = deepcopy(decoder.state_dict()) if further else {}
-        self.decoder, self.backbone_folder, self.learning_rate = decoder, backbone_folder, learning_rate
-        self.automatic_optimization = False  # there are two optimisers
+        self.decoder, self.backbone_folder = decoder, backbone_folder
 
     @cached_property
     def backbone(self) -> Backbone:
         """Not a child module, so that it is neither saved nor synchronised."""
         return Backbone(self.backbone_folder, self.device)
 
-    @staticmethod
-    def collate(records: list[Record]) -> Record:
-        return default_collate(records)
-
     def losses(self, batch: Record) -> dict[str, Tensor]:
         batch = varied(batch) if self.training else batch
         images = batch["image"] / 255
         tokens = batch["tokens"] if "tokens" in batch else self.backbone(images)
-        kept = functional.dropout(images.new_ones(len(tokens), 1, 1, tokens.shape[-1]), DROPOUT, self.training)
-        with mixed_precision(self.device):
-            predicted = self.decoder(images, tokens * kept)
+        predicted = self.predict(self.decoder, images, tokens)
         edges, masks, normals = batch["edges"].float(), batch["masks"] / 255, batch["normals"] / 127
         return {
             "boundary": _sparse_loss(predicted.edges[:, 0], edges[:, 0]),
@@ -55,33 +44,11 @@ class CueModule(Task):
             **_normal_losses(predicted.normals, normals, masks[:, 0]),
         }
 
-    def training_step(self, shared: tuple[Record, float]) -> None:
-        loss = shared[1] * torch.stack(list(self.losses(shared[0]).values())).sum()
-        self.zero_grad()
-        self.manual_backward(loss)
-        torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
-        for stepper in (*self.optimizers(), *self.lr_schedulers()):  # type: ignore[misc]
-            stepper.step()
-        self.record("train_loss", loss)
-
-    def validation_step(self, shared: tuple[Record, float], _: int) -> None:
-        for name, loss in self.losses(shared[0]).items():
-            self.record(f"val_{name}", shared[1] * loss)
-
     def on_fit_end(self) -> None:
         weights = self.decoder.state_dict()
         for name, start in self.start.items():
             if start.is_floating_point():
                 weights[name].lerp_(start.to(weights[name]), KEPT)
-
-    def configure_optimizers(self) -> Any:
-        matrices = [weight for weight in self.parameters() if weight.ndim == 2]
-        others = [weight for weight in self.parameters() if weight.ndim != 2]
-        optimisers = [
-            torch.optim.Muon(matrices, self.learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, self.learning_rate, weight_decay=0, fused=True),
-        ]
-        return optimisers, [self.schedule(optimiser)["scheduler"] for optimiser in optimisers]
 
 
 def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:
