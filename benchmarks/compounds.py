@@ -60,11 +60,10 @@ def viewed(parts, number, view):
         things.append(
             Thing([Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume)
         )
-    camera, rotation, shift = aim(rng, things, SIZE, 0.85)
+    camera, rotation, shift = aim(rng, things, SIZE, 0.85, from_above=False)
     seen, scale = copy.deepcopy(parts), rng.uniform(0.5, 2)
     for thing, part in zip(things, seen, strict=True):
-        pose = thing.solid
-        thing.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
+        thing.move(rotation, shift)
         solid, _ = symmetry_of(thing.volume).canonical(thing.solid)
         part.size, part.rotation, part.translation = (
             solid.size.numpy(),

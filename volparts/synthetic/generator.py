@@ -65,13 +65,12 @@ def render_scene(
     framed = arrange(rng, layout, vocabulary, exact, count)
     fills = {"single": (0.25, 1.03), "crowd": (0.7, 1.6), "empty": (0.5, 2.2)}.get(layout, (0.55, 1.1))
     fill = fill or (rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7)
-    camera, rotation, shift = aim(rng, framed, size or SIZES[index % len(SIZES)], fill)
+    camera, rotation, shift = aim(rng, framed, size or SIZES[index % len(SIZES)], fill, from_above=layout == "empty")
 
     setting = rng.choice(["studio", "backdrop", "room"], p=[0.2, 0.15, 0.65])
     things = framed + (surroundings(rng, framed, props=not exact) if setting == "room" else [])
     for thing in things:
-        pose = thing.solid
-        thing.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
+        thing.move(rotation, shift)
     if layout == "empty" and setting != "studio" and rng.random() < 0.5:  # nothing but the background
         things[0].solid = things[0].solid._replace(translation=torch.tensor([0.0, 0, -9]))
         things[0].hides = False

@@ -47,9 +47,9 @@ def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, co
     for _ in range(count):
         volume = volume if rng.random() < 0.3 else draw()
         thing = make_part(rng, volume, rng.uniform(0.55, 1.2) if things else 1, exact)
-        _rest(rng, thing, tumbled=rng.random() < 0.15)
+        rest(rng, thing, tumbled=rng.random() < 0.15)
         if things:
-            _join(rng, thing, things)
+            join(rng, thing, things)
         things.append(thing)
     return things
 
@@ -58,11 +58,11 @@ def _move(thing: Thing, offset: Float[Tensor, " 3"]) -> None:
     thing.solid = thing.solid._replace(translation=thing.solid.translation + offset)
 
 
-def _lower(thing: Thing, level: float) -> None:
+def lower(thing: Thing, level: float) -> None:
     _move(thing, vector(0, 0, level - float(thing.points()[:, 2].min())))
 
 
-def _rest(rng: Generator, thing: Thing, tumbled: bool = False, standing: bool = False) -> None:
+def rest(rng: Generator, thing: Thing, tumbled: bool = False, standing: bool = False) -> None:
     """Stand or lay a thing on the ground."""
     tilt = 0.0
     if thing.volume is not None:
@@ -72,10 +72,10 @@ def _rest(rng: Generator, thing: Thing, tumbled: bool = False, standing: bool = 
     if not tumbled and rng.random() < 0.25:  # people often photograph a thing square on
         rotation = turn(tilt, 0, np.pi / 2 * rng.integers(4) + rng.normal(0, 0.08))
     thing.solid = thing.solid._replace(rotation=rotation)
-    _lower(thing, 0)
+    lower(thing, 0)
 
 
-def _join(rng: Generator, thing: Thing, others: list[Thing]) -> None:
+def join(rng: Generator, thing: Thing, others: list[Thing]) -> None:
     """Put a thing on top of another, or slide it outwards from one until it is clear of them all."""
     anchor = others[rng.integers(len(others))]
     _move(thing, anchor.solid.translation * vector(1, 1, 0))
@@ -83,7 +83,7 @@ def _join(rng: Generator, thing: Thing, others: list[Thing]) -> None:
     back = (thing.points()[:, :2] @ _COMPASS.T).amin(0)
     if anchor.volume is not None and not anchor.volume.rounded and rng.random() < 0.25:
         below = [other for other, gaps in zip(others, back - reach, strict=True) if gaps.max() < 0]
-        _lower(thing, max(float(other.points()[:, 2].max()) for other in below or [anchor]))
+        lower(thing, max(float(other.points()[:, 2].max()) for other in below or [anchor]))
         _move(thing, vector(*rng.normal(0, 0.05, 2), 0))
         return
     path = torch.linspace(0, 8, 400)[:, None] * _COMPASS[rng.integers(len(_COMPASS))]
@@ -96,9 +96,9 @@ def _stack(rng: Generator, things: list[Thing]) -> list[Thing]:
     """One object of several parts on a common axis, some joined by thin stems, as a lamp is."""
     level = 0.0
     for thing in things:
-        _rest(rng, thing, standing=True)
+        rest(rng, thing, standing=True)
         stem = rng.uniform(0.05, 0.7) if rng.random() < 0.5 else 0
-        _lower(thing, level + stem)
+        lower(thing, level + stem)
         if stem:
             thickness, height = rng.uniform(0.02, 0.06), float(thing.solid.translation[2])
             world = solid(vector(thickness, thickness, height - level), vector(0, 0, (level - height) / 2))
@@ -118,8 +118,8 @@ def _no_parts(rng: Generator) -> list[Thing]:
             make_sheet(vector(1, 1, rng.uniform(0.02, 0.15)), material, np.abs(noise(rng, 48, rng.uniform(0.4, 0.9))))
         ]
     thing = make_prop(rng, 1) if kind < 3 else _paper(rng)
-    _rest(rng, thing)
-    _lower(thing, 0.004)
+    rest(rng, thing)
+    lower(thing, 0.004)
     return [thing]
 
 
@@ -154,24 +154,26 @@ def surroundings(rng: Generator, framed: list[Thing], props: bool) -> list[Thing
     for _ in range(rng.choice([0, 0, 0, 1, 2, 4]) if props else 0):
         flat = rng.random() < 0.4
         prop = _paper(rng) if flat else make_prop(rng, rng.uniform(0.5, 1.2))
-        _rest(rng, prop)
+        rest(rng, prop)
         if flat:
             _move(prop, vector(*rng.normal(0, reach, 2), 0))
             prop.bodies[0].mesh.vertices[:, 2] = 0
-            _lower(prop, rng.uniform(0.001, 0.004))
+            lower(prop, rng.uniform(0.001, 0.004))
         else:
-            _join(rng, prop, framed)
+            join(rng, prop, framed)
         things.append(prop)
     return things
 
 
-def aim(rng: Generator, framed: list[Thing], size: tuple[int, int], fill: float) -> tuple[Camera, Tensor, Tensor]:
+def aim(
+    rng: Generator, framed: list[Thing], size: tuple[int, int], fill: float, from_above: bool
+) -> tuple[Camera, Tensor, Tensor]:
     """A camera in whose picture the things span `fill` of the frame, with its world-to-camera rotation and shift."""
     points = torch.cat([thing.points() for thing in framed])
     centre = (points.amin(0) + points.amax(0)) / 2
     diameter = 2 * float((points - centre).norm(dim=1).max())
     elevation = np.radians(rng.uniform(*[(0, 20), (12, 50), (12, 50), (35, 88)][rng.integers(4)]))
-    if framed[0].volume is None:
+    if from_above:
         elevation = np.radians(rng.uniform(25, 90))
     roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.08 else rng.normal(0, 0.04)
     rotation = turn(np.pi / 2 + elevation, 0, roll)

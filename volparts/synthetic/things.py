@@ -46,6 +46,10 @@ class Thing:
     def points(self) -> Float[Tensor, "n 3"]:
         return self.bodies[0].mesh.vertices @ self.solid.rotation.T + self.solid.translation
 
+    def move(self, rotation: Float[Tensor, "3 3"], shift: Float[Tensor, " 3"]) -> None:
+        pose = self.solid
+        self.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
+
 
 def vector(*values: float) -> Tensor:
     return torch.tensor([float(value) for value in values])
