@@ -74,11 +74,20 @@ cue_network:
   width: 160 # of a new network
   learning_rate: 0.003
 
+curvature_network:
+  train: false # true trains a new one before the surface labeller; false takes that of `checkpoint`
+  scenes: 16000
+  validation_scenes: 200
+  epochs: 6
+  batch: 16
+  learning_rate: 0.002
+
 surfaces:
   features: cues # or paper
   superpixels: edges # follow the cues' boundaries and creases; or colour
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
+  crops: 1500 # of the photos in `data`, to which the curvature network is first adapted; 0 leaves it as it is
   scenes: 600
   validation_scenes: 60
   epochs: 20

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import volparts
-from volparts.io.checkpoints import load_checkpoint, save_checkpoint
+from volparts.cues import Cues, View
+from volparts.io.checkpoints import load_checkpoint, load_labeller, save_checkpoint
 from volparts.retrieval.storage import read_index
+from volparts.surfaces import with_surfaces
 
 STORED = Path(__file__).parent / "stored"
 
@@ -19,6 +21,27 @@ def test_a_checkpoint_of_each_format_gives_the_answer_that_it_gave_when_stored(n
     (part,) = model(0.9 - 0.6 * ball).parts
     assert (part.volume, part.probability) == ("ball", pytest.approx(probability, abs=0.003))
     assert model.surfaces(0.9 - 0.6 * ball).shape == (128, 128)
+
+
+def cues_of_a_ball():
+    x, y = torch.from_numpy(np.mgrid[-64:64, -64:64][::-1] / 40).float()
+    ball = (x.hypot(y) < 1).float()
+    normals, rim = torch.stack([x, y, -(1 - x**2 - y**2).abs().sqrt()]) * ball, (-((20 * (x.hypot(y) - 1)) ** 2)).exp()
+    tokens = (30 * torch.arange(8 * 8 * 8.0).sin()).view(8, 8, 8).to(torch.int8)
+    view = View((200 - 150 * normals.abs()).permute(1, 2, 0).byte().numpy(), volparts.Camera.default((128, 128)))
+    return view, Cues(rim, 0 * rim, ball, 0 * rim, normals, normals, ball.long(), tokens)
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"),
+    [
+        ("labeller-2", [0.128, 0.156, 0.27, 0.201, 0.173, 0.073]),
+        ("labeller-3", [0.136, 0.039, 0.228, 0.294, 0.273, 0.03]),
+    ],
+)
+def test_a_surface_labeller_on_learned_cues_gives_the_answer_that_it_gave_when_stored(name, shares):
+    found = with_surfaces(*cues_of_a_ball(), load_labeller(STORED / name)).surfaces
+    assert found.mean((1, 2)).tolist() == pytest.approx(shares, abs=0.003)
 
 
 def test_a_checkpoint_of_format_1_can_be_stored_again(tmp_path):

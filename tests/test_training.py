@@ -14,7 +14,8 @@ from staging import BOX_AND_BALL, labelled_photos, perfect_cues, posed, stage
 import volparts
 from volparts.cli import main
 from volparts.cues import View
-from volparts.io.checkpoints import load_cue_network
+from volparts.io.checkpoints import load_cue_network, load_curvature_network
+from volparts.io.manifests import read_manifest
 from volparts.io.photos import open_photo
 from volparts.paths import CONFIGS
 from volparts.training.cache import Records, cache_folder, read_record
@@ -22,6 +23,8 @@ from volparts.training.cue_data import varied
 from volparts.training.fitting import StaggeredBatches
 from volparts.training.part_data import Graphs
 from volparts.training.part_scenes import Seen
+from volparts.training.surface_data import Graph, MeasuredSurfaces
+from volparts.training.surfaces import measure
 from volparts.vocabulary import load_vocabulary
 
 VOCABULARY = """
@@ -137,14 +140,21 @@ def test_a_varied_example_keeps_its_maps_on_its_picture():
     assert len(centres) > 6 and normals[0, 0, 0] < 0
 
 
-def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
-    assert train(home, "cues", "task=cues", "cues=learned", f"backbone={tiny_backbone}", "cue_network.epochs=3") == 0
+@pytest.fixture(scope="module")
+def learned(home, first, tiny_backbone):
+    """The arguments that go on from a model with its own cue network."""
+    cues = ["cues=learned", f"backbone={tiny_backbone}"]
+    assert train(home, "cues", "task=cues", *cues, "cue_network.epochs=3") == 0
+    return [*cues, f"checkpoint={home / 'cues/model'}"]
+
+
+def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
     model = volparts.load(home / "cues/model", backbone=tiny_backbone)
     assert model(stage(posed("cuboid")).image).camera.size == (256, 256)
     assert model.checkpoint.cue_network.description["channels"] == 64
 
-    further = ["cue_network.further=true", "cue_network.learning_rate=1e-5", f"checkpoint={home / 'cues/model'}"]
-    assert train(home, "further", "task=cues", "cues=learned", f"backbone={tiny_backbone}", "seed=1", *further) == 0
+    further = ["cue_network.further=true", "cue_network.learning_rate=1e-5"]
+    assert train(home, "further", "task=cues", *learned, "seed=1", *further) == 0
     before, after = model.checkpoint.cue_network, load_cue_network(home / "further/model")
     assert after.description["earlier"] == [before.description["config"]]
     assert 0 < (after.decoder.trunk[0].matrix - before.decoder.trunk[0].matrix).abs().max() < 0.002
@@ -165,6 +175,7 @@ def test_the_cue_task_gives_a_whole_model(home, first, tiny_backbone):
         "features.colour=false",
         "spaces.views=10000000",
         "data=none.json",
+        "curvature_network.train=true",
     ],
 )
 def test_a_wrong_call_starts_nothing(home, argument):
@@ -255,6 +266,35 @@ def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(hom
     assert train(home, "fed", "features.surfaces=true", f"checkpoint={home / 'surfaces/model'}") == 0
     model, scene = volparts.load(home / "fed/model"), stage(posed("cuboid"))
     assert model.analyse([open_photo(scene.image)])[0].survey.looks[0].cues.surfaces.shape == (6, 256, 256)
+
+
+def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned, tiny_backbone):
+    task = ["task=surfaces", *learned, "surfaces.epochs=10"]
+    assert train(home, "curvature", *task, "curvature_network.train=true") == 0
+    manifest, start = labelled_photos(home / "depths", 8), f"checkpoint={home / 'curvature/model'}"
+    assert train(home, "adapted", *task, start, f"data={manifest}") == 0
+    before, after = (load_curvature_network(home / name / "model") for name in ("curvature", "adapted"))
+    assert after.description == before.description | {"adapted_to": ["depths"]}
+    assert 0 < (after.head.weight - before.head.weight).abs().max() < 0.01
+
+    # The stored model gives the figure that training reported.
+    model, photo = (
+        volparts.load(home / "adapted/model", backbone=tiny_backbone),
+        read_manifest(manifest, labels=True)[7:],
+    )
+    graph = Graph(**MeasuredSurfaces(photo, model.front_end, model.labeller().describer)(0))
+    reported = metrics(home / "adapted")["surfaces"]
+    assert measure(model.labeller(), graph)["accuracy"] == pytest.approx(reported["accuracy"], abs=0.05)
+    assert reported["accuracy"] > reported["majority_baseline"]
+
+
+def test_the_shipped_curvature_network_is_not_lent_to_another_backbone(home, learned):
+    assert train(home, "unlent", "task=surfaces", *learned) == 0
+    assert load_curvature_network(home / "unlent/model") is None
+
+
+def test_the_settings_of_another_task_do_not_make_another_run(home, first):
+    assert train(home, "first", "surfaces.ridge=1") == 0
 
 
 def numbered(index):

@@ -20,10 +20,10 @@ from volparts.io.formats import read_versioned, write_json
 from volparts.io.migrations import from_format_1
 from volparts.paths import INDEX, checkpoint_folder
 from volparts.settings import Settings
-from volparts.surfaces import Labeller
+from volparts.surfaces import CurvatureNetwork, Labeller
 from volparts.vocabulary import definitions_of, parse_vocabulary
 
-FORMAT = 2
+FORMAT = 3
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -60,6 +60,8 @@ class Checkpoint:
     def to(self, device: torch.device) -> "Checkpoint":
         self.shapes = self.shapes.for_cues(self.cue_network is not None, device)
         self.potentials.to(device)
+        if self.surfaces and self.surfaces.describer.network:
+            self.surfaces.describer.network.to(device)
         return self
 
 
@@ -70,6 +72,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     files["potentials"] = checkpoint.potentials.state_dict()
     if checkpoint.surfaces:
         fields["surfaces"], files["surfaces"] = checkpoint.surfaces.description, checkpoint.surfaces.state_dict()
+        if network := checkpoint.surfaces.describer.network:
+            fields["curvature_network"], files["curvature"] = network.description, _halved(network.state_dict())
     if checkpoint.cue_network:
         fields["cue_network"], files["cues"] = (
             checkpoint.cue_network.description,
@@ -108,7 +112,14 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
 
 def load_labeller(folder: Path) -> Labeller | None:
     description = _index(folder).get("surfaces")
-    return _filled(Labeller(description), _tensors(folder, "surfaces"), folder) if description else None
+    if not description:
+        return None
+    return _filled(Labeller(description, load_curvature_network(folder)), _tensors(folder, "surfaces"), folder)
+
+
+def load_curvature_network(folder: Path) -> CurvatureNetwork | None:
+    description = _index(folder).get("curvature_network")
+    return _filled(CurvatureNetwork(**description), _tensors(folder, "curvature"), folder) if description else None
 
 
 def save_cue_network(network: CueNetwork, folder: Path) -> None:

@@ -1,16 +1,19 @@
 """Qualitative surface labels for superpixels, after Levinshtein, Sminchisescu and Dickinson."""
 
 from volparts.surfaces.curvature import NAMES, UNLABELLED, true_labels
-from volparts.surfaces.labeller import Labeller, label_photo, patches_and_features, with_surfaces
+from volparts.surfaces.describer import Describer
+from volparts.surfaces.labeller import Labeller, label_photo, with_surfaces
+from volparts.surfaces.network import CurvatureNetwork
 from volparts.surfaces.patches import Patches
 
 __all__ = [
     "NAMES",
     "UNLABELLED",
+    "CurvatureNetwork",
+    "Describer",
     "Labeller",
     "Patches",
     "label_photo",
-    "patches_and_features",
     "true_labels",
     "with_surfaces",
 ]

@@ -1,7 +1,5 @@
 """The paper's CRF over superpixels, and its use on a photo."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import cv2
@@ -11,24 +9,24 @@ from jaxtyping import Float, Int, UInt8
 from PIL import Image
 from torch import Tensor, nn
 
-from volparts.cues import Cues, FrontEnd, View, working_view
+from volparts.cues import Cues, FrontEnd, View
 from volparts.geometry import Camera
 from volparts.standardise import Standardise
 from volparts.surfaces.curvature import NAMES
-from volparts.surfaces.features import FEATURES, cue_features, paper_features
-from volparts.surfaces.patches import Patches
+from volparts.surfaces.describer import Describer
+from volparts.surfaces.features import FEATURES
+from volparts.surfaces.network import CurvatureNetwork
 from volparts.surfaces.propagation import PairwiseField
-
-LARGEST = 640  # a photo with a longer side is shrunk to this, so that a patch still covers enough surface to curve
-SMALLEST_SIDE = 160  # of the cue network's picture
+from volparts.surfaces.relief import RELIEF_FEATURES
 
 
 class Labeller(nn.Module):
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: dict[str, Any], network: CurvatureNetwork | None = None) -> None:
         """`description` holds `features` (paper or cues), their `width` and `pairwise`, among its training settings."""
         super().__init__()
         self.description, self.standardise = description, Standardise(description["width"])
-        self.multiplied = count = FEATURES[description["features"]]
+        self.describer = Describer(description, network)  # the network is trained apart, so it is no child module
+        self.multiplied = count = FEATURES[description["features"]] + RELIEF_FEATURES * bool(network)
         self.linear = nn.Parameter(torch.zeros(description["width"], len(NAMES)))
         self.products = nn.Parameter(torch.zeros(count * (count + 1) // 2, len(NAMES)))  # 666 for the paper's 36
         self.bias, self.pairs = nn.Parameter(torch.zeros(len(NAMES))), nn.Parameter(torch.zeros(len(NAMES), len(NAMES)))
@@ -48,46 +46,16 @@ class Labeller(nn.Module):
         return (self(features, edges).marginals().log() + self.balance).softmax(1)
 
 
-def patches_and_features(
-    photo: Image.Image, camera: Camera, front_end: FrontEnd, settings: dict[str, Any]
-) -> tuple[Patches, Float[Tensor, "n width"]]:
-    """The patches belong to the photo shrunk to LARGEST. `settings` holds `superpixels`, `features` and `side`."""
-    zoom = min(LARGEST / max(photo.size), 1)
-    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
-    small = photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
-    # Labels belong to the photo's own pixels, so lens distortion is left in.
-    view = working_view(
-        small, Camera(camera.resized(size).K, size), np.clip(np.sqrt(np.prod(size)), SMALLEST_SIDE, settings["side"])
-    )
-    return _describe(np.asarray(small), view, cache(lambda: front_end([view])[0]), settings)
-
-
-def _describe(
-    image: UInt8[np.ndarray, "h w 3"], view: View, cues: Callable[[], Cues], settings: dict[str, Any]
-) -> tuple[Patches, Float[Tensor, "n width"]]:
-    """The paper's own model never asks for the cues."""
-    size = image.shape[1], image.shape[0]
-    patches = (
-        Patches.by_colour(image)
-        if settings["superpixels"] == "colour"
-        else Patches.by_edges(cues().edges.numpy(), size)
-    )
-    features = (
-        paper_features(image, patches) if settings["features"] == "paper" else cue_features(view, cues(), patches)
-    )
-    return patches, torch.from_numpy(features).float()
-
-
 def label_photo(
     photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller
 ) -> UInt8[np.ndarray, "h w"]:
-    patches, features = patches_and_features(photo, camera, front_end, labeller.description)
+    patches, features = labeller.describer.of_photo(photo, camera, front_end)
     labels = labeller.probabilities(features, torch.from_numpy(patches.edges())).argmax(1).byte().numpy()
     return np.asarray(cv2.resize(labels[patches.picture], photo.size, interpolation=cv2.INTER_NEAREST_EXACT))
 
 
 def with_surfaces(view: View, cues: Cues, labeller: Labeller) -> Cues:
     """The cues of a working picture, with the probabilities of its surface labels."""
-    patches, features = _describe(view.image, view, lambda: cues, labeller.description)
+    patches, features = labeller.describer.of_view(view.image, view, lambda: cues)
     probabilities = labeller.probabilities(features, torch.from_numpy(patches.edges()))
     return cues._replace(surfaces=probabilities.T[:, torch.from_numpy(patches.picture.astype(int))])

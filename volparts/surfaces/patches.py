@@ -10,6 +10,7 @@ from skimage.segmentation import slic, watershed
 ACROSS = 25  # pixels
 SHRINK = 3  # those of colour are found in a picture this much smaller, which is ten times faster
 COMPACTNESS = 0.3  # the strength of edge that a patch would rather cross than grow one more step of the grid
+SHIFT = np.array([0.755, 0.57])  # in steps of the grid; its multiples cover a cell evenly
 
 
 class Patches:
@@ -24,10 +25,16 @@ class Patches:
         return cls(found).resized((width, height))
 
     @classmethod
-    def by_edges(cls, edges: Float[np.ndarray, "y x"], size: tuple[int, int]) -> "Patches":
-        """Grown from a grid, and stopped by boundaries and creases, so that few patches straddle two faces."""
-        counts = [max(round(side / ACROSS), 1) for side in size]
-        x, y = ((np.arange(count) + 0.5) * side / count for count, side in zip(counts, edges.shape[::-1], strict=True))
+    def by_edges(cls, edges: Float[np.ndarray, "y x"], size: tuple[int, int], grid: int = 0) -> "Patches":
+        """Grown from a grid, and stopped by boundaries and creases, so that few patches straddle two faces.
+
+        Each `grid` lies a little apart from the others.
+        """
+        counts, phases = [max(round(side / ACROSS), 1) for side in size], (0.5 + grid * SHIFT) % 1
+        x, y = (
+            (np.arange(count) + phase) * side / count
+            for count, phase, side in zip(counts, phases, edges.shape[::-1], strict=True)
+        )
         seeds = np.zeros(edges.shape, np.int32)
         seeds[np.ix_(y.astype(int), x.astype(int))] = np.arange(1, 1 + len(x) * len(y)).reshape(len(y), len(x))
         step = edges.shape[1] / counts[0]

@@ -59,7 +59,7 @@ def _drapes(rng: Generator, framed: list[Thing]) -> list[Thing]:
     cloth = make_cloth(rng, float(points.norm(dim=1).max()) * rng.uniform(2, 3.5))
     cloth.move(turn(rng.uniform(0.5, 1.6), 0, 0) @ turn(0, 0, rng.normal(0, 0.5)), torch.zeros(3))
     lower(cloth, -0.4)
-    cloth.move(torch.eye(3), vector(0, 0.7 * points[:, 1].max() - cloth.points()[:, 1].min(), 0))
+    cloth.move(torch.eye(3), vector(0, float(0.7 * points[:, 1].max() - cloth.points()[:, 1].min()), 0))
     return [cloth]
 
 

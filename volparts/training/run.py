@@ -41,7 +41,10 @@ class Run:
     @property
     def recipe(self) -> dict[str, Any]:
         """The settings that shape the model. Of a file only the name is kept, because checkpoints are passed on."""
-        recipe = {key: value for key, value in self.config.items() if key not in (*CIRCUMSTANCES, "checkpoint")}
+        unused = () if self.config["task"] == "surfaces" else ("surfaces", "curvature_network")
+        recipe = {
+            key: value for key, value in self.config.items() if key not in (*CIRCUMSTANCES, "checkpoint", *unused)
+        }
         recipe["cue_network"] = recipe["cue_network"] | {"vocabulary": Path(recipe["cue_network"]["vocabulary"]).name}
         names = {key: [set_name(path) for path in recipe[key]] for key in ("data", "test")}
         return recipe | names | {"vocabulary": Path(recipe["vocabulary"]).name}

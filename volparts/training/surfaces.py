@@ -13,17 +13,28 @@ from torch import Tensor
 from volparts.crf.labelings import IMPOSSIBLE
 from volparts.errors import VolpartsError
 from volparts.io import manifests
-from volparts.surfaces import NAMES, UNLABELLED, Labeller
+from volparts.surfaces import NAMES, UNLABELLED, CurvatureNetwork, Describer, Labeller
+from volparts.training.adaptation import adapt
 from volparts.training.cache import Record, Records, cache_folder, read_record
 from volparts.training.fitting import Batches, Task, fit
-from volparts.training.front import Front
+from volparts.training.front import Front, weights_digest
 from volparts.training.run import Run
 from volparts.training.shapes import RENDERING
 from volparts.training.sources import RENDERED, records_digest
 from volparts.training.surface_data import Graph, MeasuredSurfaces, RenderedSurfaces
 from volparts.vocabulary import Vocabulary, definitions_of
 
-CODE = (*RENDERING, "synthetic", "surfaces", "io/photos", "io/depth", "io/selections", "training/surface_data")
+CODE = (
+    *RENDERING,
+    "synthetic",
+    "surfaces",
+    "io/photos",
+    "io/depth",
+    "io/selections",
+    "training/measured",
+    "training/surface_data",
+)
+GRIDS = 3  # of patches on each training photo, since a measured label depends much on where its patch lies
 TOKEN_RIDGE = 0.25  # beside that on the other features
 COMMON = 0.02  # the share of the patches from which a label counts in the mean recall
 
@@ -60,23 +71,32 @@ class SurfaceModule(Task):
 
 
 def train_surfaces(
-    run: Run, vocabulary: Vocabulary, front: Front, photos: Sequence[list[manifests.Record]]
+    run: Run,
+    vocabulary: Vocabulary,
+    front: Front,
+    photos: Sequence[list[manifests.Record]],
+    network: CurvatureNetwork | None,
 ) -> tuple[Labeller, dict[str, Any]]:
     # The cue network should see photos at about the size of those that the labeller learns from.
     config, splits = run.config["surfaces"] | {"side": 224 if RENDERED in run.config["data"] else 448}, []
-    seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit", "side")} | {"cues": front.key}
+    if network and photos[0] and config["crops"]:
+        network = adapt(run, network, front, photos, config)
+    describer = Describer(config, network and network.to(run.device))
+    seen_with = {key: config[key] for key in ("superpixels", "features", "poor_fit", "side")}
+    seen_with |= {"cues": front.key, "network": weights_digest(network)}
+    copies = 2 * (GRIDS if config["superpixels"] == "edges" else 1)  # of each training photo
     for stream, key, records in zip(("parts", "validation"), ("scenes", "validation_scenes"), photos, strict=True):
         folder = cache_folder(
             run.cache, "surfaces", CODE, stream=stream, volumes=definitions_of(vocabulary), **seen_with
         )
         # Where there are photos to validate on, rendered scenes would only dilute the figures.
         count = config[key] * (RENDERED in run.config["data"] and not (stream == "validation" and records))
-        rendered = Records(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, config))
+        rendered = Records(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, describer))
         folder = cache_folder(run.cache, "surfaces", CODE, photos=records_digest(records), **seen_with)
         measured = Records(
             folder,
-            len(records) * (2 if stream == "parts" else 1),
-            MeasuredSurfaces(records, front.cached, config),
+            len(records) * (copies if stream == "parts" else 1),
+            MeasuredSurfaces(records, front.cached, describer),
         )
         splits.append(
             [path for own in (measured, rendered) for path in own.prepare(f"Labelling patches ({stream})", run.workers)]
@@ -88,7 +108,7 @@ def train_surfaces(
 
     lightning.seed_everything(run.config["seed"], verbose=False)
     labeller = Labeller(
-        config | {"width": training.features.shape[1], "data": run.recipe["data"], "seed": run.config["seed"]}
+        config | {"width": training.features.shape[1], "data": run.recipe["data"], "seed": run.config["seed"]}, network
     )
     labeller.standardise(training.features[labelled])
     shares = (training.labels[labelled].bincount(minlength=len(NAMES)) + 1) / labelled.sum()

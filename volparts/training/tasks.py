@@ -11,7 +11,7 @@ from volparts.evaluation import Rendered, annotated_photo, judge, summarise
 from volparts.evaluation.labels import check_volumes
 from volparts.files import file_digest
 from volparts.io import checkpoints
-from volparts.io.checkpoints import Checkpoint
+from volparts.io.checkpoints import Checkpoint, CueNetwork
 from volparts.io.formats import write_json
 from volparts.io.manifests import Record, read_manifest
 from volparts.model import Model, checked_backbone
@@ -20,8 +20,10 @@ from volparts.progress import progress
 from volparts.recover import UNCORRECTED
 from volparts.render import choose_renderer
 from volparts.settings import Settings
+from volparts.surfaces import CurvatureNetwork
 from volparts.training.calibration import calibrate
 from volparts.training.cues import train_cues
+from volparts.training.curvature import train_curvature
 from volparts.training.front import Front, weights_digest
 from volparts.training.parts import teaches_parts, train_parts
 from volparts.training.run import Run, set_name
@@ -47,12 +49,11 @@ def _parts(run: Run) -> None:
     config, network, labeller = run.config, None, None
     settings = Settings(T=config["T"], **config["inference"])
     vocabulary, renderer = load_vocabulary(config["vocabulary"]), choose_renderer(config["renderer"])
-    if config["task"] == "cues" and config["cue_network"]["further"]:
-        network = checkpoints.load_cue_network(checkpoint_folder(config["checkpoint"], "learned"))
+    base = checkpoint_folder(config["checkpoint"], config["cues"])
+    if config["cues"] == "learned" and (config["task"] == "parts" or config["cue_network"]["further"]):
+        network = checkpoints.load_cue_network(base)
         checked_backbone(network, config["backbone"])
     if config["task"] == "parts":
-        base = checkpoint_folder(config["checkpoint"], config["cues"])
-        network = checkpoints.load_cue_network(base) if config["cues"] == "learned" else None
         labeller = checkpoints.load_labeller(base)
         if labeller and not network and labeller.description["features"] == "cues":
             labeller = None
@@ -94,18 +95,33 @@ def _surfaces(run: Run) -> None:
     if "surfaces" not in base.potentials.without:
         raise VolpartsError(f"the CRF of {folder} was trained on its own surface labels: start from another checkpoint")
     photos = read_splits(config["data"], lambda record: record.depth is not None, "a depth image")
+    network = _curvature_network(folder, base.cue_network) if config["surfaces"]["features"] == "cues" else None
     inputs = {"volumes": definitions_of(vocabulary), "checkpoint": file_digest(folder / INDEX)}
-    run.claim_output(inputs | {"photos": [*map(records_digest, photos)]})
+    run.claim_output(inputs | {"network": weights_digest(network), "photos": [*map(records_digest, photos)]})
     if (run.output / METRICS).exists() and (run.output / "model" / INDEX).exists():
         return
 
-    labeller, metrics = train_surfaces(run, vocabulary, Front.of(run, base.cue_network), photos)
+    if config["curvature_network"]["train"] and base.cue_network:
+        network = train_curvature(run, vocabulary, base.cue_network)
+    labeller, metrics = train_surfaces(run, vocabulary, Front.of(run, base.cue_network), photos, network)
     if run.rank.number == 0:
         checkpoints.save_checkpoint(replace(base, surfaces=labeller), run.output / "model")
         write_json(run.output / METRICS, metrics)
         print(
             *(f"{key}: {value:.3f}" for key, value in metrics["surfaces"].items() if isinstance(value, float)), sep="\n"
         )
+
+
+def _curvature_network(folder: Path, cues: CueNetwork | None) -> CurvatureNetwork | None:
+    """The checkpoint's own, or else the shipped one, which serves any cue network on the same backbone."""
+    network = checkpoints.load_curvature_network(folder) or checkpoints.load_curvature_network(
+        checkpoint_folder(None, "learned")
+    )
+    return (
+        network
+        if cues and network and network.description["backbone_sha256"] == cues.description["backbone_sha256"]
+        else None
+    )
 
 
 def _test(model: Model, scenes: int, manifests: dict[str, list[Record]]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from volparts.paths import checkpoint_folder, vocabulary_file
 from volparts.settings import Settings, check_choice, check_number
 
 MANY = 10**7
+TRAINED = ("crf", "cue_network", "curvature_network", "surfaces")
 CHOICES = {
     "task": ("parts", "cues", "surfaces"),
     "cues": ("learned", "classic"),
@@ -18,6 +19,7 @@ CHOICES = {
     "surfaces.features": ("cues", "paper"),
     "surfaces.superpixels": ("edges", "colour"),
     "cue_network.further": (True, False),
+    "curvature_network.train": (True, False),
     "surfaces.pairwise": (True, False),
 }
 COUNTS = {
@@ -29,19 +31,16 @@ COUNTS = {
     "crf.width": (1, MANY),
     "cue_network.width": (20, MANY),
     "crf.calibration_scenes": (0, MANY),
+    "surfaces.crops": (0, MANY),
     "crf.test_scenes": (0, MANY),
     "crf.photo_repeats": (1, 1000),
-    **{
-        f"{task}.{name}": (1, MANY)
-        for task in ("crf", "cue_network", "surfaces")
-        for name in ("scenes", "validation_scenes", "epochs", "batch")
-    },
+    **{f"{task}.{name}": (1, MANY) for task in TRAINED for name in ("scenes", "validation_scenes", "epochs", "batch")},
 }
 NUMBERS = {
     "surfaces.ridge": (0, MANY),
     "surfaces.poor_fit": (0, 1),
     "surfaces.balance": (0, 1),
-    **{f"{task}.learning_rate": (1e-9, 1) for task in ("crf", "cue_network", "surfaces")},
+    **{f"{task}.learning_rate": (1e-9, 1) for task in TRAINED},
 }
 
 
@@ -68,6 +67,11 @@ def _check(config: dict[str, Any]) -> None:
     Settings(T=config["T"], **config["inference"])
     if (config["task"], config["cues"]) == ("cues", "classic"):
         raise VolpartsError("classic cues have nothing to train: use task=parts")
+    if config["curvature_network"]["train"] and (config["task"], config["surfaces"]["features"]) != (
+        "surfaces",
+        "cues",
+    ):
+        raise VolpartsError("curvature_network.train needs task=surfaces and surfaces.features=cues")
     if config["cue_network"]["width"] % 4:
         raise VolpartsError("cue_network.width must be a multiple of 4")
     if not any(config["features"][group] for group in ("distances", "normals", "missing")):

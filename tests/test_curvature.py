@@ -1,0 +1,80 @@
+"""The curvature network: what it learns from, and how it is trained, adapted and stored."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from staging import PAPER, labelled_photos
+from test_surfaces import CAMERA, RADIUS, SURFACES, depth_of
+
+from volparts.io.manifests import read_manifest
+from volparts.surfaces import NAMES, UNLABELLED
+from volparts.surfaces.curvature import FLAT, label_of
+from volparts.synthetic.shading import Picture
+from volparts.synthetic.still_life import render_still_life
+from volparts.training.adaptation import Crops
+from volparts.training.curvature_data import true_curvatures
+from volparts.training.measured import Measured
+
+
+def curvatures_of(depth):
+    down, across = np.gradient(CAMERA.pixel_rays().numpy() * depth[..., None], axis=(0, 1))
+    normals = np.cross(down, across)
+    return true_curvatures(Picture(None, depth, normals / np.linalg.norm(normals, axis=-1, keepdims=True)), CAMERA)
+
+
+@pytest.mark.parametrize(("tilt", "spin"), [(0, 0), (0.5, 0.3)])
+@pytest.mark.parametrize("name", NAMES)
+def test_the_networks_targets_follow_the_labels_rule(name, tilt, spin):
+    assert NAMES[label_of(*curvatures_of(depth_of(SURFACES[name], tilt, spin))[:, 3, 3], FLAT)] == name
+
+
+def test_a_curvature_is_counted_in_radii_of_a_patch():
+    patch = 12.5 / CAMERA.K[0, 0]
+    assert curvatures_of(depth_of(SURFACES["ridge"]))[:, 3, 3] == pytest.approx([0, patch / RADIUS], abs=0.01)
+
+
+def test_a_step_in_depth_is_no_curvature():
+    found = curvatures_of(np.where(np.arange(25) < 14, 1.0, 1.2) * np.ones((25, 1)))
+    assert np.isnan(found[:, :, 3]).all() and np.abs(found[:, :, [0, 5]]).max() < 0.01
+
+
+def test_still_lifes_hold_every_label():
+    counts = 0
+    for index in range(30):
+        curvatures = true_curvatures(*render_still_life(PAPER, "test", index, (224, 224)))
+        counts += np.bincount(label_of(*curvatures[:, np.isfinite(curvatures[0])], FLAT), minlength=len(NAMES))
+    assert (counts > 0.003 * counts.sum()).all()
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    return labelled_photos(tmp_path / "rgbd", 1)
+
+
+def test_a_mirrored_square_of_a_photo_holds_its_points_mirrored(manifest):
+    def points(own):
+        return own.camera.pixel_rays().numpy() * own.depth[..., None]
+
+    photo = Measured.read(read_manifest(manifest, labels=True)[0])
+    square = photo.mirrored().square(-10, 60, 140)
+    assert not square.depth[:, :10].any() and square.depth.any()
+    np.testing.assert_allclose(points(square)[:, 10:] * (-1, 1, 1), points(photo)[60:200, :-131:-1], atol=1e-5)
+    assert np.array_equal(np.asarray(square.image)[:, 10:], np.asarray(photo.image)[60:200, :-131:-1])
+
+
+@pytest.mark.parametrize(
+    ("masked", "commonest"), [(np.s_[:, :128], "peak"), (np.s_[:, 128:], "flat"), (np.s_[:], None)]
+)
+def test_crops_are_labelled_only_inside_the_mask(model, manifest, masked, commonest):
+    mask = np.full((256, 256), 255, np.uint8)
+    mask[masked] = 0
+    mask[0, 0] = 255
+    Image.fromarray(mask).save(manifest.with_name("mask.png"))
+    manifest.write_text(json.dumps([json.loads(manifest.read_text())[0] | {"mask": "mask.png"}]))
+    crops = Crops(read_manifest(manifest, labels=True), model.front_end, {"side": 448, "poor_fit": 0.05})
+    labels = torch.stack([crops(index)["labels"] for index in range(3)])
+    labels = labels[labels != UNLABELLED]
+    assert (NAMES[labels.mode().values] if len(labels) else None) == commonest
