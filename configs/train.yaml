@@ -88,8 +88,8 @@ surfaces:
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
   crops: 1500 # of the photos in `data`, to which the curvature network is first adapted; 0 leaves it as it is
-  scenes: 600
-  validation_scenes: 60
+  scenes: 750
+  validation_scenes: 75
   epochs: 20
   batch: 8
   learning_rate: 0.004

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from volparts.model import Model, load
     from volparts.scene import Part, Scene
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Camera", "Model", "Part", "Scene", "VolpartsError", "load"]
 _HOMES = {"Camera": "geometry", "Model": "model", "load": "model", "Part": "scene", "Scene": "scene"}
 

@@ -40,7 +40,7 @@ def _gather(rng: Generator, vocabulary: Vocabulary) -> list[Thing]:
     things: list[Thing] = []
     for _ in range(rng.choice([1, 1, 2, 3, 4, 6, 8])):
         diameter = rng.uniform(0.6, 1.2)
-        if rng.random() < share_of_volumes:
+        if rng.random() < share_of_volumes and volumes:
             thing = make_part(rng, volumes[rng.choice(len(volumes), p=weights / weights.sum())], diameter)
         else:
             thing = list(FORMS)[rng.choice(len(FORMS), p=list(FORMS.values()))](rng, 0.7 * diameter)
