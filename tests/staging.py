@@ -110,6 +110,16 @@ def perfect_cues(scene):
     return Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
 
 
+def cues_of_a_ball():
+    """By formula, so that stored answers do not hang on the renderer."""
+    x, y = torch.from_numpy(np.mgrid[-64:64, -64:64][::-1] / 40).float()
+    ball = (x.hypot(y) < 1).float()
+    normals, rim = torch.stack([x, y, -(1 - x**2 - y**2).abs().sqrt()]) * ball, (-((20 * (x.hypot(y) - 1)) ** 2)).exp()
+    tokens = (30 * torch.arange(8 * 8 * 8.0).sin()).view(8, 8, 8).to(torch.int8)
+    view = View((200 - 150 * normals.abs()).permute(1, 2, 0).byte().numpy(), Camera.default((128, 128)))
+    return view, Cues(rim, 0 * rim, ball, 0 * rim, normals, normals, ball.long(), tokens)
+
+
 def from_true_faces(scene, checkpoint, keep=slice(None)):
     faces = describe(true_faces(scene.parts).masks[keep], checkpoint.shapes.detector)
     return from_cues(scene, perfect_cues(scene), checkpoint, faces).scene

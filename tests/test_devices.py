@@ -7,13 +7,14 @@ import pickle
 import pytest
 import torch
 from second_device import second_device
-from staging import PAPER, from_true_faces, posed, stage, two_touching_boxes
+from staging import PAPER, cues_of_a_ball, from_true_faces, posed, stage, two_touching_boxes
 
 import volparts
 from volparts.aspects import sweep_volume
 from volparts.asv import build_spaces
 from volparts.evaluation import volume_iou
 from volparts.render import choose_renderer, rasterizer
+from volparts.surfaces import with_surfaces
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -66,3 +67,13 @@ def test_a_model_that_has_run_can_be_sent_to_a_worker_process(model):
     image = stage(posed("cuboid")).image
     expected = model(image)
     assert_same_parts(pickle.loads(pickle.dumps(model))(image), expected)
+
+
+def test_the_curvature_network_gives_the_same_surface_labels(shipped, device, monkeypatch):
+    if device.type != "cuda":  # autocast does not know the simulated device
+        monkeypatch.setattr("volparts.surfaces.relief.mixed_precision", contextlib.nullcontext)
+    view, cues = cues_of_a_ball()
+    cues, moved = cues._replace(tokens=cues.tokens.repeat(1, 1, 192)), copy.deepcopy(shipped).to(device)
+    assert moved.surfaces.describer.network.head.weight.device.type == device.type
+    found, expected = (with_surfaces(view, cues, own.surfaces).surfaces for own in (moved, shipped))
+    assert (found - expected).abs().mean() < 0.01

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from staging import cues_of_a_ball
 
 import volparts
-from volparts.cues import Cues, View
 from volparts.io.checkpoints import load_checkpoint, load_labeller, save_checkpoint
 from volparts.retrieval.storage import read_index
 from volparts.surfaces import with_surfaces
@@ -21,15 +21,6 @@ def test_a_checkpoint_of_each_format_gives_the_answer_that_it_gave_when_stored(n
     (part,) = model(0.9 - 0.6 * ball).parts
     assert (part.volume, part.probability) == ("ball", pytest.approx(probability, abs=0.003))
     assert model.surfaces(0.9 - 0.6 * ball).shape == (128, 128)
-
-
-def cues_of_a_ball():
-    x, y = torch.from_numpy(np.mgrid[-64:64, -64:64][::-1] / 40).float()
-    ball = (x.hypot(y) < 1).float()
-    normals, rim = torch.stack([x, y, -(1 - x**2 - y**2).abs().sqrt()]) * ball, (-((20 * (x.hypot(y) - 1)) ** 2)).exp()
-    tokens = (30 * torch.arange(8 * 8 * 8.0).sin()).view(8, 8, 8).to(torch.int8)
-    view = View((200 - 150 * normals.abs()).permute(1, 2, 0).byte().numpy(), volparts.Camera.default((128, 128)))
-    return view, Cues(rim, 0 * rim, ball, 0 * rim, normals, normals, ball.long(), tokens)
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,9 @@ def _check(config: dict[str, Any]) -> None:
         * network["width"]
         * network["batch"]
         * (config["task"] == "cues"),
+        "curvature_network.batch": 30_000_000
+        * config["curvature_network"]["batch"]
+        * config["curvature_network"]["train"],
     }
     for keys, size in needs.items():
         if size > (memory := psutil.virtual_memory().total):
