@@ -63,6 +63,7 @@ class AdaptationModule(MapTask):
     def __init__(self, network: CurvatureNetwork, learning_rate: float) -> None:
         super().__init__(learning_rate)
         self.network = network
+        self.keep_start()
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
         self.network.eval()  # a few photos would skew its batch statistics

@@ -1,6 +1,5 @@
 """The cue decoder's losses."""
 
-from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 
@@ -15,15 +14,15 @@ from volparts.training.cache import Record
 from volparts.training.cue_data import varied
 from volparts.training.map_task import MapTask
 
-KEPT = 0.3  # of a network that is trained further; the blend beats both ends, which fit their own scenes too well
 APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
 class CueModule(MapTask):
     def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, further: bool) -> None:
         super().__init__(learning_rate)
-        self.start = deepcopy(decoder.state_dict()) if further else {}
         self.decoder, self.backbone_folder = decoder, backbone_folder
+        if further:
+            self.keep_start()
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -43,12 +42,6 @@ class CueModule(MapTask):
             "hidden": 0.25 * _sparse_loss(predicted.masks[:, 1], masks[:, 1]),
             **_normal_losses(predicted.normals, normals, masks[:, 0]),
         }
-
-    def on_fit_end(self) -> None:
-        weights = self.decoder.state_dict()
-        for name, start in self.start.items():
-            if start.is_floating_point():
-                weights[name].lerp_(start.to(weights[name]), KEPT)
 
 
 def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:

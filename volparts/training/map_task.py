@@ -12,6 +12,7 @@ from volparts.training.cache import Record
 from volparts.training.fitting import Task
 
 DROPOUT = 0.1  # of the tokens' channels
+KEPT = 0.3  # of a network that is trained further; the blend beats both ends, which fit their own scenes too well
 
 
 class MapTask(Task):
@@ -19,6 +20,7 @@ class MapTask(Task):
         super().__init__()
         self.learning_rate = learning_rate
         self.automatic_optimization = False  # there are two optimisers
+        self.start: dict[str, Tensor] = {}
 
     @staticmethod
     def collate(records: list[Record]) -> Record:
@@ -44,6 +46,15 @@ class MapTask(Task):
     def validation_step(self, shared: tuple[Record, float], _: int) -> None:
         for name, loss in self.losses(shared[0]).items():
             self.record(f"val_{name}", shared[1] * loss)
+
+    def keep_start(self) -> None:
+        """Training will end on a blend with the weights as they are now."""
+        self.start = {name: own.clone() for name, own in self.state_dict().items() if own.is_floating_point()}
+
+    def on_fit_end(self) -> None:
+        weights = self.state_dict()
+        for name, start in self.start.items():
+            weights[name].lerp_(start.to(weights[name]), KEPT)
 
     def configure_optimizers(self) -> Any:
         matrices = [weight for weight in self.parameters() if weight.ndim == 2]
