@@ -23,6 +23,7 @@ from volparts.ranks import launched_rank, usable_cores
 FEW = 16  # photos, for which starting workers would take longer than the work
 SMALLEST_BATCH, LARGEST_BATCH = 4, 16
 CPU_WORKERS = 2  # each holds its own torch and model; further cores become their threads
+CPU_BATCH = 8  # with more, the workers together would pass 3 GB
 GPU_WORKERS, GPU_MEMORY_EACH = 16, 3e9
 
 Task = Callable[[list[Any]], list[Any]]  # from some items to a result for each
@@ -63,8 +64,8 @@ def _in_workers(task: str, config: dict[str, Any], items: Sequence[Any]) -> Iter
         running[workers[number].submit(_start, task, config, process, max(cores // count, 1))] = number, []
 
     try:
-        count = config["workers"] or min(workers[0].submit(_capacity, config["device"]).result(), cores)
-        count = min(count, -(-len(items) // SMALLEST_BATCH))
+        most, largest = workers[0].submit(_capacity, config["device"]).result()
+        count = min(config["workers"] or min(most, cores), -(-len(items) // SMALLEST_BATCH))
         workers += [_executor() for _ in range(count - 1)]
         for number in range(count):
             start(number)
@@ -83,7 +84,7 @@ def _in_workers(task: str, config: dict[str, Any], items: Sequence[Any]) -> Iter
                     continue
                 results = future.result()
                 # Batches shrink towards the end, so that the workers finish together.
-                size = min(max(len(waiting) // (2 * count), SMALLEST_BATCH), LARGEST_BATCH, len(waiting))
+                size = min(max(len(waiting) // (2 * count), SMALLEST_BATCH), largest, len(waiting))
                 if taken := [suspects.popleft()] if suspects else [waiting.popleft() for _ in range(size)]:
                     running[_submit(workers[number], [items[index] for index in taken])] = number, taken
                 yield from zip(batch, results, strict=True)
@@ -120,15 +121,15 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _capacity(device: str) -> int:
+def _capacity(device: str) -> tuple[int, int]:
     import torch
 
     from volparts.devices import choose_device
 
     if (chosen := choose_device(device)).type != "cuda":
-        return CPU_WORKERS
+        return CPU_WORKERS, CPU_BATCH
     gpus = torch.cuda.device_count() if ":" not in device and launched_rank().per_node == 1 else 1
-    return gpus * max(min(GPU_WORKERS, int(torch.cuda.mem_get_info(chosen)[0] / GPU_MEMORY_EACH)), 1)
+    return gpus * max(min(GPU_WORKERS, int(torch.cuda.mem_get_info(chosen)[0] / GPU_MEMORY_EACH)), 1), LARGEST_BATCH
 
 
 def _start(task: str, config: dict[str, Any], process: int, threads: int) -> list[Any]:
