@@ -23,7 +23,7 @@ from volparts.ranks import launched_rank, usable_cores
 FEW = 16  # photos, for which starting workers would take longer than the work
 SMALLEST_BATCH, LARGEST_BATCH = 4, 16
 CPU_WORKERS = 2  # each holds its own torch and model; further cores become their threads
-CPU_BATCH = 8  # with more, the workers together would pass 3 GB
+CPU_BATCH = 8  # twice as many take the workers together to 3 GB
 GPU_WORKERS, GPU_MEMORY_EACH = 16, 3e9
 
 Task = Callable[[list[Any]], list[Any]]  # from some items to a result for each
