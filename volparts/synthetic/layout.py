@@ -33,25 +33,31 @@ def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, co
     """The things that the camera frames. `count` replaces a group's or a crowd's random size."""
     if layout == "empty":
         return _no_parts(rng)
-    volumes = list(vocabulary.values())
-    weights = np.array([volume.weight for volume in volumes])
-
-    def draw() -> Volume:
-        return volumes[rng.choice(len(volumes), p=weights / weights.sum())]
-
     if layout == "stack":
-        return _stack(rng, [make_part(rng, draw(), rng.uniform(0.5, 1), exact) for _ in range(rng.integers(2, 4))])
+        return _stack(
+            rng,
+            [
+                make_part(rng, draw_volume(rng, vocabulary), rng.uniform(0.5, 1), exact)
+                for _ in range(rng.integers(2, 4))
+            ],
+        )
     count = count or {"single": 1, "group": int(rng.integers(2, 5)), "crowd": int(rng.integers(5, 13))}[layout]
     things: list[Thing] = []
-    volume = draw()
+    volume = draw_volume(rng, vocabulary)
     for _ in range(count):
-        volume = volume if rng.random() < 0.3 else draw()
+        volume = volume if rng.random() < 0.3 else draw_volume(rng, vocabulary)
         thing = make_part(rng, volume, rng.uniform(0.55, 1.2) if things else 1, exact)
         rest(rng, thing, tumbled=rng.random() < 0.15)
         if things:
             join(rng, thing, things)
         things.append(thing)
     return things
+
+
+def draw_volume(rng: Generator, vocabulary: Vocabulary) -> Volume:
+    volumes = list(vocabulary.values())
+    weights = np.array([volume.weight for volume in volumes])
+    return volumes[rng.choice(len(volumes), p=weights / weights.sum())]
 
 
 def _move(thing: Thing, offset: Float[Tensor, " 3"]) -> None:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from volparts.geometry import Camera
 from volparts.synthetic.forms import make_cloth, make_figure, make_ring, make_stone, make_vessel
 from volparts.synthetic.generator import STREAMS
-from volparts.synthetic.layout import aim, join, lower, rest, surroundings
+from volparts.synthetic.layout import aim, draw_volume, join, lower, rest, surroundings
 from volparts.synthetic.shading import Picture, photograph
 from volparts.synthetic.things import Thing, make_part, turn, vector
 from volparts.vocabulary import Vocabulary
@@ -35,13 +35,12 @@ def render_still_life(vocabulary: Vocabulary, stream: str, index: int, size: tup
 
 
 def _gather(rng: Generator, vocabulary: Vocabulary) -> list[Thing]:
-    volumes, share_of_volumes = list(vocabulary.values()), rng.choice([0, 0.3, 0.6, 1])
-    weights = np.array([volume.weight for volume in volumes])
+    share_of_volumes = rng.choice([0, 0.3, 0.6, 1])
     things: list[Thing] = []
     for _ in range(rng.choice([1, 1, 2, 3, 4, 6, 8])):
         diameter = rng.uniform(0.6, 1.2)
-        if rng.random() < share_of_volumes and volumes:
-            thing = make_part(rng, volumes[rng.choice(len(volumes), p=weights / weights.sum())], diameter)
+        if rng.random() < share_of_volumes and vocabulary:
+            thing = make_part(rng, draw_volume(rng, vocabulary), diameter)
         else:
             thing = list(FORMS)[rng.choice(len(FORMS), p=list(FORMS.values()))](rng, 0.7 * diameter)
         rest(rng, thing, tumbled=rng.random() < 0.25)
