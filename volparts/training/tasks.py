@@ -11,7 +11,7 @@ from volparts.evaluation import Rendered, annotated_photo, judge, summarise
 from volparts.evaluation.labels import check_volumes
 from volparts.files import file_digest
 from volparts.io import checkpoints
-from volparts.io.checkpoints import Checkpoint, CueNetwork
+from volparts.io.checkpoints import Checkpoint
 from volparts.io.formats import write_json
 from volparts.io.manifests import Record, read_manifest
 from volparts.model import Model, checked_backbone
@@ -95,7 +95,7 @@ def _surfaces(run: Run) -> None:
     if "surfaces" not in base.potentials.without:
         raise VolpartsError(f"the CRF of {folder} was trained on its own surface labels: start from another checkpoint")
     photos = read_splits(config["data"], lambda record: record.depth is not None, "a depth image")
-    network = _curvature_network(folder, base.cue_network) if config["surfaces"]["features"] == "cues" else None
+    network = _curvature_network(base) if config["surfaces"]["features"] == "cues" else None
     inputs = {"volumes": definitions_of(vocabulary), "checkpoint": file_digest(folder / INDEX)}
     run.claim_output(inputs | {"network": weights_digest(network), "photos": [*map(records_digest, photos)]})
     if (run.output / METRICS).exists() and (run.output / "model" / INDEX).exists():
@@ -112,16 +112,12 @@ def _surfaces(run: Run) -> None:
         )
 
 
-def _curvature_network(folder: Path, cues: CueNetwork | None) -> CurvatureNetwork | None:
+def _curvature_network(base: Checkpoint) -> CurvatureNetwork | None:
     """The checkpoint's own, or else the shipped one, which serves any cue network on the same backbone."""
-    network = checkpoints.load_curvature_network(folder) or checkpoints.load_curvature_network(
-        checkpoint_folder(None, "learned")
-    )
-    return (
-        network
-        if cues and network and network.description["backbone_sha256"] == cues.description["backbone_sha256"]
-        else None
-    )
+    own = base.surfaces.describer.network if base.surfaces else None
+    network = own or checkpoints.load_curvature_network(checkpoint_folder(None, "learned"))
+    backbone = base.cue_network and base.cue_network.description["backbone_sha256"]
+    return network if network and network.description["backbone_sha256"] == backbone else None
 
 
 def _test(model: Model, scenes: int, manifests: dict[str, list[Record]]) -> dict[str, Any]:
