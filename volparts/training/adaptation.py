@@ -16,7 +16,6 @@ from volparts.surfaces import UNLABELLED, CurvatureNetwork, Patches, true_labels
 from volparts.surfaces.describer import viewing_side
 from volparts.surfaces.network import STRIDE
 from volparts.training.cache import Record, Records, cache_folder
-from volparts.training.cue_data import varied
 from volparts.training.fitting import Batches, fit
 from volparts.training.front import Front
 from volparts.training.map_task import MapTask
@@ -67,7 +66,6 @@ class AdaptationModule(MapTask):
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
         self.network.eval()  # a few photos would skew its batch statistics
-        batch = varied(batch) if self.training else batch
         found, labels = self.predict(self.network, batch["image"] / 255, batch["tokens"]).labels, batch["labels"]
         entropy = functional.cross_entropy(found, labels, ignore_index=UNLABELLED, reduction="sum")
         return {"labels": entropy / (labels != UNLABELLED).sum().clamp_min(1)}

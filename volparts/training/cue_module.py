@@ -11,8 +11,7 @@ from torch.nn import functional
 from volparts.cues.backbone import Backbone
 from volparts.cues.decoder import Decoder
 from volparts.training.cache import Record
-from volparts.training.cue_data import varied
-from volparts.training.map_task import MapTask
+from volparts.training.map_task import MapTask, turning
 
 APART = 3  # pixels of the normals' maps, over which their turning is compared
 
@@ -30,7 +29,6 @@ class CueModule(MapTask):
         return Backbone(self.backbone_folder, self.device)
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
-        batch = varied(batch) if self.training else batch
         images = batch["image"] / 255
         tokens = batch["tokens"] if "tokens" in batch else self.backbone(images)
         predicted = self.predict(self.decoder, images, tokens)
@@ -56,18 +54,14 @@ def _normal_losses(
 ) -> dict[str, Tensor]:
     """Of the normals, and of how they turn within a surface, which tells a flat face from a gently curved one."""
 
-    def turning(normals: Float[Tensor, "b 2 3 h w"]) -> Float[Tensor, "b 2 6 y x"]:
-        down, across = normals[..., APART:, :-APART], normals[..., :-APART, APART:]
-        return torch.cat([own - normals[..., :-APART, :-APART] for own in (down, across)], 2)
-
     def mean_error(errors: Float[Tensor, "b 2 c y x"], weight: Float[Tensor, "b 2 y x"]) -> Float[Tensor, " 2"]:
         return ((errors.square().sum(2) + 1e-4).sqrt() * weight).sum((0, 2, 3)) / weight.sum((0, 2, 3)).clamp_min(1)
 
-    turns = turning(truth)
+    turns = turning(truth, APART)
     turned = turns.square().sum(2).sqrt()
     # The floor fills most pictures, and matters least.
     shaped = torch.maximum(foreground, functional.pad(turned[:, 1] > 0.06, (0, APART, 0, APART)))
     weight = (truth.square().sum(2) > 0.25) * torch.stack([foreground, 0.1 + shaped], 1)
     volume, surface = mean_error(found - truth, weight)
-    curvature = mean_error(turning(found) - turns, weight[..., :-APART, :-APART] * (turned < 0.6))
+    curvature = mean_error(turning(found, APART) - turns, weight[..., :-APART, :-APART] * (turned < 0.6))
     return {"normals": 2 * volume + surface, "curvature": 1.5 * curvature.sum()}

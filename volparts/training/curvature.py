@@ -11,10 +11,9 @@ from volparts.model import checked_backbone
 from volparts.surfaces.curvature import FLAT, NAMES, label_of
 from volparts.surfaces.network import STRONG, CurvatureNetwork
 from volparts.training.cache import Record, Records, cache_folder
-from volparts.training.cue_data import varied
 from volparts.training.curvature_data import StillLifes
 from volparts.training.fitting import Batches, fit
-from volparts.training.map_task import MapTask
+from volparts.training.map_task import MapTask, turning
 from volparts.training.run import Run
 from volparts.training.shapes import RENDERING
 from volparts.vocabulary import Vocabulary, definitions_of
@@ -31,18 +30,17 @@ class CurvatureModule(MapTask):
         self.network = network
 
     def losses(self, batch: Record) -> dict[str, Tensor]:
-        batch = varied(batch) if self.training else batch
         found = self.predict(self.network, batch["image"] / 255, batch["tokens"])
         normals, curvatures = batch["normals"].float(), batch["curvatures"].float()
         smooth, curvatures = curvatures[:, 0].isfinite(), curvatures.nan_to_num()
         least, most = curvatures.cpu().numpy().swapaxes(0, 1)
         labels = torch.from_numpy(label_of(least, most, FLAT)).to(self.device)
         weight = normals.new_tensor([WEIGHTS[name] for name in NAMES])[labels]
-        error, turned = found.normals - normals, _length(_turning(normals))
+        error, turned = found.normals - normals, _length(turning(normals, APART))
         seen = weight * (_length(normals) > 0.5)
         return {
             "normals": _mean(_length(error), seen),
-            "turning": 3 * _mean(_length(_turning(error)), seen[..., :-APART, :-APART] * (turned < 0.7)),
+            "turning": 3 * _mean(_length(turning(error, APART)), seen[..., :-APART, :-APART] * (turned < 0.7)),
             "curvatures": _mean(((found.curvatures - (curvatures / STRONG).tanh()) ** 2).sum(1), weight * smooth),
             "labels": 0.5 * _mean(functional.cross_entropy(found.labels, labels, reduction="none"), weight * smooth),
         }
@@ -66,11 +64,6 @@ def train_curvature(run: Run, vocabulary: Vocabulary, cues: CueNetwork) -> Curva
     metrics = fit(run, "curvature", CurvatureModule(network, config["learning_rate"]), batches, config["epochs"])
     network.description |= {"backbone_sha256": checksum, "config": config | {"seed": seed}, "metrics": metrics}
     return network.half().float().eval()  # as it will be stored
-
-
-def _turning(normals: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b 6 y x"]:
-    down, across = normals[..., APART:, :-APART], normals[..., :-APART, APART:]
-    return torch.cat([own - normals[..., :-APART, :-APART] for own in (down, across)], 1)
 
 
 def _length(vectors: Float[Tensor, "b c h w"]) -> Float[Tensor, "b h w"]:

@@ -9,6 +9,7 @@ from torch.utils.data import default_collate
 
 from volparts.devices import mixed_precision
 from volparts.training.cache import Record
+from volparts.training.cue_data import varied
 from volparts.training.fitting import Task
 
 DROPOUT = 0.1  # of the tokens' channels
@@ -35,7 +36,7 @@ class MapTask(Task):
             return network(images, tokens * kept)
 
     def training_step(self, shared: tuple[Record, float]) -> None:
-        loss = shared[1] * torch.stack(list(self.losses(shared[0]).values())).sum()
+        loss = shared[1] * torch.stack(list(self.losses(varied(shared[0])).values())).sum()
         self.zero_grad()
         self.manual_backward(loss)
         torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
@@ -64,3 +65,9 @@ class MapTask(Task):
             torch.optim.AdamW(others, self.learning_rate, weight_decay=0, fused=True),
         ]
         return optimisers, [self.schedule(optimiser)["scheduler"] for optimiser in optimisers]
+
+
+def turning(normals: Float[Tensor, "*b 3 h w"], apart: int) -> Float[Tensor, "*b 6 y x"]:
+    """How the normals change over so many pixels, down and across."""
+    down, across = normals[..., apart:, :-apart], normals[..., :-apart, apart:]
+    return torch.cat([own - normals[..., :-apart, :-apart] for own in (down, across)], -3)
