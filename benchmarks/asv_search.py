@@ -8,26 +8,30 @@ from scipy.spatial import cKDTree
 from timing import describe, seconds
 
 import volparts
-from volparts.aspects import sweep_volume
 from volparts.asv import build_spaces, signatures
 from volparts.asv.search import Tree
+from volparts.common.devices import choose_device
+from volparts.common.tensors import select
 from volparts.cues import View
-from volparts.devices import choose_device
-from volparts.faces import oversegment
-from volparts.pipeline import find_faces
-from volparts.render import rasterizer
-from volparts.synthetic import render_scene
+from volparts.data.synthetic import render_scene
+from volparts.faces import find_faces
+from volparts.faces.readings import read_cues
+from volparts.geometry import Cameras
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import sweep_volume
 
 QUERIES = 4096
 
 
+@torch.no_grad()
 def real_queries(model):
-    shapes, settings, found = model.checkpoint.shapes, model.checkpoint.settings, []
+    aspects, settings, found = model.checkpoint.aspects, model.checkpoint.settings, []
     for index in range(10**6):
-        scene = render_scene(shapes.labels.vocabulary, "test", index)
-        (cues,) = model.front_end([View(scene.image, scene.camera)])
-        if faces := find_faces(oversegment(cues), shapes, settings):
-            found.append(signatures(faces.views(cues, scene.camera).select((slice(None), None)), settings.T).vectors)
+        scene = render_scene(aspects.labels.vocabulary, "test", index)
+        cues = model.front_end([View(scene.image, scene.camera)])
+        if len((faces := find_faces(cues.host, aspects.detector, settings)).scores):
+            views = read_cues(faces, cues, Cameras.of([scene.camera], model.device)).views
+            found.append(signatures(select(views, (slice(None), None)), settings.T).vectors)
         if sum(map(len, found)) >= QUERIES:
             return torch.cat(found)[:QUERIES]
 
@@ -56,7 +60,7 @@ def main():
     device = choose_device(parser.parse_args().device)
     describe(device)
     model = volparts.load(device=device)
-    vectors, cuboid = real_queries(model).to(device), model.checkpoint.shapes.labels.vocabulary["cuboid"]
+    vectors, cuboid = real_queries(model).to(device), model.checkpoint.aspects.labels.vocabulary["cuboid"]
     sweeps = {"cuboid": sweep_volume(cuboid, 30_000, rasterizer("torch"), device)}
     for size in (2500, 25_000):
         spaces = build_spaces({"cuboid": cuboid}, sweeps, 64, 16, size)[1][0].spaces

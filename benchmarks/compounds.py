@@ -7,10 +7,12 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from volparts import Camera, Part, Scene
-from volparts.synthetic.layout import aim
-from volparts.synthetic.shading import photograph
-from volparts.synthetic.things import Body, Thing, object_material
-from volparts.vocabulary import load_vocabulary, symmetry_of
+from volparts.common.tensors import select
+from volparts.data.synthetic.layout import aim
+from volparts.data.synthetic.objects import Body, SceneObject, object_material
+from volparts.data.synthetic.shading import photograph
+from volparts.vocabulary import Volumes, load_vocabulary, symmetry_of
+from volparts.vocabulary.symmetry import canonical
 
 VOLUMES = load_vocabulary("paper")
 SIZE = (384, 384)
@@ -48,7 +50,7 @@ def as_scene(parts, name):
 
 def viewed(parts, number, view):
     """The true scene from a random viewpoint, as a result would give it, and a function that takes its picture."""
-    paint, rng, things = np.random.default_rng([1, number]), np.random.default_rng([2, number, view]), []
+    paint, rng, scene_objects = np.random.default_rng([1, number]), np.random.default_rng([2, number, view]), []
     spin = torch.from_numpy(Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_matrix()).float()
     for part in parts:
         volume, solid = VOLUMES[part.volume], part.solid
@@ -57,18 +59,21 @@ def viewed(parts, number, view):
             object_material(paint, part.size, volume.polygon is None, volume.rounded),
         )
         pose = solid._replace(rotation=spin @ solid.rotation, translation=spin @ solid.translation)
-        things.append(
-            Thing([Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume)
+        scene_objects.append(
+            SceneObject(
+                [Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume
+            )
         )
-    camera, rotation, shift = aim(rng, things, SIZE, 0.85, from_above=False)
+    camera, rotation, shift = aim(rng, scene_objects, SIZE, 0.85, from_above=False)
     seen, scale = copy.deepcopy(parts), rng.uniform(0.5, 2)
-    for thing, part in zip(things, seen, strict=True):
-        thing.move(rotation, shift)
-        solid, _ = symmetry_of(thing.volume).canonical(thing.solid)
+    for scene_object, part in zip(scene_objects, seen, strict=True):
+        scene_object.move(rotation, shift)
+        symmetry = Volumes((scene_object.volume,), torch.tensor([0])).table(symmetry_of)
+        solid = select(canonical(select(scene_object.solid, None), symmetry)[0], 0)
         part.size, part.rotation, part.translation = (
             solid.size.numpy(),
             solid.rotation.numpy(),
             solid.translation.numpy(),
         )
     scene = Scene([seen[index].scaled(scale) for index in rng.permutation(len(seen))], camera, VOLUMES)
-    return scene, lambda: photograph(rng, things, camera, rotation[:, 2], studio=True).image
+    return scene, lambda: photograph(rng, scene_objects, camera, rotation[:, 2], studio=True).image

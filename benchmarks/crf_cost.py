@@ -8,11 +8,12 @@ from torch.profiler import ProfilerActivity, profile
 
 import volparts
 from volparts.crf import Labelings
-from volparts.cues import Cues, View
-from volparts.evaluation import true_faces
-from volparts.faces import describe
-from volparts.pipeline import build_fields
-from volparts.synthetic import render_scene
+from volparts.cues import CueBatch, Cues, View
+from volparts.data.synthetic import render_scene
+from volparts.experiments.evaluation import true_faces
+from volparts.faces import Cycles, abstract
+from volparts.geometry import Cameras
+from volparts.inference import build_graphs, read_features
 
 USUAL = 12  # hypotheses; about the mean on photos of single objects
 
@@ -28,13 +29,15 @@ def rivals(masks, count):
 
 
 def measure(checkpoint, masks, cues, camera):
-    faces = describe(masks, checkpoint.shapes.detector)
+    faces, cpu = abstract([Cycles.of_masks(masks.numpy())], checkpoint.aspects.detector), torch.device("cpu")
+    cues, cameras = CueBatch.of([cues], cpu), Cameras.of([camera], cpu)
 
     @torch.no_grad()
     def infer():
-        (field,) = build_fields([(faces, cues, camera)], checkpoint.shapes, checkpoint.settings)
-        labelings = Labelings(field.circuit, checkpoint.potentials(field.evidence))
-        return field.circuit, labelings.marginals(), labelings.best()
+        (graph,) = build_graphs(faces, cues, checkpoint.settings)
+        features = read_features(faces, [graph], cues, cameras, checkpoint.aspects, checkpoint.settings)[1]
+        labelings = Labelings(graph.circuit, checkpoint.potentials(features))
+        return graph.circuit, labelings.marginals(), labelings.best()
 
     time, (circuit, *_) = seconds(infer, 3), infer()
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
@@ -54,7 +57,7 @@ def measure(checkpoint, masks, cues, camera):
 
 def main():
     model = volparts.load(device="cpu")
-    cuboid = {"cuboid": model.checkpoint.shapes.labels.vocabulary["cuboid"]}
+    cuboid = {"cuboid": model.checkpoint.aspects.labels.vocabulary["cuboid"]}
     scenes = (
         render_scene(cuboid, "test", index, layout="single", exact=True, size=(128, 128), fill=0.85)
         for index in range(99)

@@ -18,21 +18,24 @@ from timing import describe, seconds
 from transformers import Dinov2Model
 
 import volparts
-from volparts.cues.backbone import locate_backbone
-from volparts.io.inputs import list_inputs
-from volparts.io.photos import open_record
-from volparts.looking import survey
-from volparts.model import batches
+from volparts.cues.backbone import CELL, locate_backbone
+from volparts.cues.crops import multiscale_crops
+from volparts.data.inputs import list_inputs
+from volparts.data.records import open_record
+from volparts.geometry import Cameras
 
 
+@torch.no_grad()
 def floor(records, device):
-    """Seconds a photo, with every core, and the pictures of the passes."""
+    """Seconds a photo, with every core, and the sizes in cells of each pass's pictures."""
     model, passes = volparts.load(device=device), []
     predict = model.front_end.predict
-    model.front_end.predict = lambda pictures: passes.append(pictures) or predict(pictures)
-    for photos in batches(map(open_record, records)):
-        survey(photos, [None] * len(photos), model.front_end, model.checkpoint.settings)
-    return seconds(lambda: [predict(pictures) and None for pictures in passes], 1) / len(records), passes
+    model.front_end.predict = lambda *batch: passes.append(batch) or predict(*batch)
+    for photos in model.batches(map(open_record, records)):
+        images, cameras = [photo.image for photo in photos], Cameras.of([photo.camera for photo in photos], device)
+        multiscale_crops(images, cameras, [None] * len(photos), model.front_end, model.checkpoint.settings)
+    cells = [padding.cells for _, padding in passes]
+    return seconds(lambda: [predict(*batch) and None for batch in passes], 1) / len(records), cells
 
 
 def run(records, count, command, *settings):
@@ -73,13 +76,13 @@ def main():
             print(f"{count} photos: at most {run(records, count, 'infer', device)[2] / 1e9:.2f} GB", flush=True)
         return
 
-    chosen = volparts.load(device=options.device).front_end.device
+    chosen = volparts.load(device=options.device).device
     describe(chosen)
     network, pixels = Dinov2Model.from_pretrained(locate_backbone()).to(chosen), torch.rand(1, 3, 336, 336).to(chosen)
     with torch.no_grad():
         plain = seconds(lambda: network(pixels), 10)
     least, passes = floor(records, chosen)
-    sides = [np.sqrt(np.prod(picture.shape[:2])) for pictures in passes for picture in pictures]
+    sides = CELL * np.sqrt(np.concatenate(passes).prod(1))
     print(f"One float32 pass of DINOv2-small at 336 px: {plain * 1e3:.0f} ms")
     print(f"Floor: {len(sides)} pictures for {len(records)} photos, in {len(passes)} passes,", end=" ")
     print(f"of {min(sides):.0f} to {max(sides):.0f} px (mean {np.mean(sides):.0f}): {least * 1e3:.0f} ms a photo")

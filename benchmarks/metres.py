@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import volparts
-from volparts.evaluation import annotated_photo
-from volparts.evaluation.matching import SAME_BOX, match, projected_box
-from volparts.io.manifests import read_manifest
-from volparts.progress import progress
+from volparts.common.progress import progress
+from volparts.data.manifests import read_manifest
+from volparts.experiments.evaluation import annotated_photo
+from volparts.experiments.evaluation.matching import SAME_BOX, match, projected_box
 
 
 def main():
@@ -21,7 +21,7 @@ def main():
     records = [record for record in read_manifest(options.posed, labels=True) if record.path.name in depths]
     errors, total = [], 0
     for record in progress(records, "Photos"):
-        truth, measured = annotated_photo(record, model.checkpoint.shapes.labels.vocabulary), depths[record.path.name]
+        truth, measured = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary), depths[record.path.name]
         scene = model(truth.photo.image, truth.photo.camera).with_depth(measured.depth, measured.depth_scale)
         boxes = [projected_box(scene.volumes[part.volume], part.solid, scene.camera) for part in scene.parts]
         pairs = match([part.volume for part in scene.parts], boxes, [own[:2] for own in truth.parts], SAME_BOX)

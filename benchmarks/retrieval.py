@@ -15,11 +15,11 @@ from timing import seconds
 from transformers import Dinov2Model
 
 import volparts
+from volparts.common.devices import mixed_precision
+from volparts.common.progress import progress
 from volparts.cues.backbone import locate_backbone
-from volparts.devices import mixed_precision
-from volparts.io.manifests import read_manifest
-from volparts.io.photos import open_record
-from volparts.progress import progress
+from volparts.data.manifests import read_manifest
+from volparts.data.records import open_record
 from volparts.retrieval import ShapeIndex
 
 QUERY_THRESHOLD = 0.1  # as in configs/search.yaml

@@ -6,11 +6,10 @@ from importlib.util import find_spec
 
 from timing import describe
 
-from volparts.aspects import sweep_volume
 from volparts.asv import build_spaces
-from volparts.devices import choose_device
-from volparts.render import rasterizer
-from volparts.vocabulary import load_vocabulary
+from volparts.common.devices import choose_device
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import load_vocabulary, sweep_volume
 
 
 def main():

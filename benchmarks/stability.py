@@ -8,10 +8,10 @@ import torch
 from PIL import Image, ImageOps
 
 import volparts
-from volparts.evaluation.matching import box_iou, projected_box
-from volparts.io.inputs import list_inputs
+from volparts.common.progress import progress
+from volparts.data.inputs import list_inputs
+from volparts.experiments.evaluation.matching import box_iou, projected_box
 from volparts.io.photos import open_photo
-from volparts.progress import progress
 
 SAME_BOX = 0.7  # IoU
 

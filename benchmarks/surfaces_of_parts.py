@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 import volparts
-from volparts.evaluation import annotated_photo
-from volparts.io.manifests import read_manifest
-from volparts.progress import progress
+from volparts.common.progress import progress
+from volparts.data.manifests import read_manifest
+from volparts.experiments.evaluation import annotated_photo
 from volparts.surfaces import NAMES
 
 EXPECTED = {"cuboid": "flat", "cylinder": "ridge", "ellipsoid": "peak"}
@@ -33,7 +33,7 @@ def main():
     options = parser.parse_args()
     model, shares = volparts.load(options.checkpoint), defaultdict(list)
     for record in progress([own for path in options.manifests for own in read_manifest(path, labels=True)], "Photos"):
-        truth = annotated_photo(record, model.checkpoint.shapes.labels.vocabulary)
+        truth = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary)
         if wanted := [(volume, mask) for volume, mask in regions(truth) if volume in EXPECTED and mask.any()]:
             labels = model.surfaces(truth.photo.image, truth.photo.camera)
             for volume, mask in wanted:

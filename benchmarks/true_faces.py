@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 import volparts
-from volparts.evaluation import Annotated, judge, true_faces, volume_iou
+from volparts.common.progress import progress
+from volparts.data.synthetic import TruePart, render_scene
+from volparts.experiments.evaluation import Annotated, score_photos, true_faces, volume_iou
 from volparts.io.photos import Photo
-from volparts.progress import progress
-from volparts.synthetic import TruePart, render_scene
 
 
 def is_degenerate(part: TruePart, faces: int) -> bool:
@@ -30,15 +30,15 @@ def main() -> None:
     parser.add_argument("--refinement-steps", type=int, default=12)
     options = parser.parse_args()
     model = volparts.load(options.checkpoint, cues=options.cues, refinement_steps=options.refinement_steps)
-    shapes = model.checkpoint.shapes
+    aspects = model.checkpoint.aspects
 
     rows = defaultdict(list)
     for index in progress(range(options.scenes), "Scenes"):
-        scene = render_scene(shapes.labels.vocabulary, "test", index, layout="single", exact=True)
+        scene = render_scene(aspects.labels.vocabulary, "test", index, layout="single", exact=True)
         (true,), masks = scene.parts, true_faces(scene.parts).masks
         photo = Photo(Image.fromarray(scene.image), scene.camera, None)
-        truth = Annotated(photo, [], False, shapes.labels.vocabulary, scene.camera, scene.parts)
-        found = next(judge(model, [truth], oracle=True)).scene
+        truth = Annotated(photo, [], False, aspects.labels.vocabulary, scene.camera, scene.parts)
+        found = next(score_photos(model, [truth], oracle=True)).scene
         right = [part.volume for part in found.parts] == [true.volume.name]
         overlap = volume_iou(true.volume, found.parts[0].solid, true.volume, true.solid) if right else 0.0
         for name in ["~degenerate views"] if is_degenerate(true, len(masks)) else [true.volume.name, "~all volumes"]:

@@ -1,4 +1,5 @@
 defaults:
+  - evaluate_types
   - shared/model
   - shared/photos
   - _self_

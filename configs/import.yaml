@@ -1,4 +1,5 @@
 defaults:
+  - import_types
   - shared/model
   - _self_
   - hydra: quiet

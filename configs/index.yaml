@@ -1,4 +1,5 @@
 defaults:
+  - index_types
   - shared/model
   - shared/photos
   - _self_

@@ -1,4 +1,5 @@
 defaults:
+  - infer_types
   - shared/model
   - shared/photos
   - _self_
@@ -10,10 +11,11 @@ stages: false # also draw cues, regions, hypotheses and chosen faces
 report: null # report.html and parts.csv; null writes them for more than one photo
 shard: null # i/n does share i of n, counted from 0; null follows torchrun or srun
 
-# One of these limits the search to one object.
+# One of these points out one object, which always gets its best fit.
 box: null # x0,y0,x1,y1
 point: null # x,y
-mask: null # a picture of the photo's size, not black on the object
+mask: null # a picture of the photo's size, bright or opaque on the object
+volume: null # the name that the parts must have
 
 # One of these gives metres.
 depth: null # a registered depth image

@@ -1,4 +1,5 @@
 defaults:
+  - search_types
   - shared/model
   - shared/photos
   - _self_

@@ -1,4 +1,5 @@
 defaults:
+  - summarize_types
   - shared/model
   - _self_
   - hydra: quiet

@@ -1,4 +1,5 @@
 defaults:
+  - surfaces_types
   - shared/model
   - shared/photos
   - _self_

@@ -1,4 +1,5 @@
 defaults:
+  - train_types
   - _self_
   - hydra: quiet
   - experiment: null
@@ -14,7 +15,7 @@ T: 64 # points on each contour of an ASV
 cues: learned # or classic
 checkpoint: null # whose cue network and surface labeller to use; null is the shipped one
 backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
-renderer: auto # of the views for the ASV spaces: pytorch3d if it is installed, else torch
+renderer: auto # of the views for the ASV spaces: pytorch3d if it runs on the device, else torch
 
 device: auto
 workers: null # processes that prepare data; null is one for each core, up to 8
@@ -29,14 +30,14 @@ spaces:
 # Stored in the checkpoint as its defaults.
 inference:
   side: 256 # photos are resized to about the area of a square of this side
-  largest_side: 512 # of the second, closer look at small objects; 0 takes none
+  largest_side: 512 # of the closer crops of small objects; 0 takes none
   tolerance: 0.12 # how far a cycle may lie from a model face, as RMS distance in radii
   cycle_budget: 200 # cycles traced in one photo
   most_faces: 64 # hypotheses kept
   pairs: true # cliques of two faces. Without them, a part is one face
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
-  threshold: 0.6 # the least probability of a reported part
+  threshold: 0.6 # the least probability of a reported part, summed over its names
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
 
 # The groups of features that the potentials see.
@@ -51,7 +52,9 @@ features:
   surfaces: false # qualitative surface labels
 
 crf:
-  objective: joint # or separate: each potential is trained as a classifier of its own, as in the paper
+  # separate trains each potential as a classifier of its own, as in the paper.
+  # end_to_end adds an epoch in which the likelihood trains the cue decoder too.
+  objective: joint
   scenes: 4000
   validation_scenes: 300
   calibration_scenes: 400

@@ -1,4 +1,5 @@
 defaults:
+  - vocabulary_types
   - shared/model
   - _self_
   - hydra: quiet

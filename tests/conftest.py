@@ -5,9 +5,9 @@ import torch
 from transformers import Dinov2Config, Dinov2Model
 
 import volparts
+from volparts.common.paths import CHECKPOINTS
 from volparts.cues.backbone import locate_backbone
 from volparts.io.checkpoints import load_checkpoint
-from volparts.paths import CHECKPOINTS
 
 # Subprocesses run from other folders.
 os.environ["PYTHONPATH"] = os.pathsep.join(

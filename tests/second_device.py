@@ -61,6 +61,8 @@ class _Literals(TorchFunctionMode):
         if name == "conj":  # it would only set a flag, which the wrapper loses
             return arguments[0].conj_physical()
         if arguments and isinstance(arguments[0], Remote):
+            if name == "numpy" and (options or {}).get("force"):
+                return arguments[0].values.detach().clone().numpy()
             if name == "new_tensor":
                 return Remote(arguments[0].values.new_tensor(arguments[1]))
             if name in ("__getitem__", "__setitem__"):

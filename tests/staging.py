@@ -8,22 +8,24 @@ import torch
 from PIL import Image
 
 from volparts import Part, Scene
-from volparts.cues import Cues, View
-from volparts.evaluation import true_faces, volume_iou
-from volparts.faces import describe
-from volparts.framing import Window
-from volparts.geometry import Camera
+from volparts.common.tensors import select
+from volparts.cues import CueBatch, Cues, View
+from volparts.cues.crops import Crop
+from volparts.cues.framing import Window
+from volparts.data.synthetic import RenderedScene
+from volparts.data.synthetic.generator import abstraction
+from volparts.data.synthetic.materials import Finish, Material
+from volparts.data.synthetic.objects import Body, SceneObject, simple_body, turn, vector
+from volparts.data.synthetic.shading import photograph
+from volparts.experiments.evaluation import true_faces, volume_iou
+from volparts.experiments.training.cues.data import true_maps
+from volparts.faces import Cycles, abstract
+from volparts.geometry import Camera, Cameras
+from volparts.inference import Choices, build_graphs, infer, read_features
 from volparts.io.photos import Photo
-from volparts.looking import Survey
-from volparts.model import Model
-from volparts.pipeline import Look
-from volparts.synthetic import RenderedScene
-from volparts.synthetic.generator import abstraction
-from volparts.synthetic.materials import Finish, Material
-from volparts.synthetic.shading import photograph
-from volparts.synthetic.things import Body, Thing, simple_body, turn, vector
-from volparts.training.cue_data import true_maps
-from volparts.vocabulary import load_vocabulary
+from volparts.results import analyses_of
+from volparts.vocabulary import Volumes, load_vocabulary, symmetry_of
+from volparts.vocabulary.symmetry import canonical
 
 PAPER = load_vocabulary("paper")
 CAMERA = Camera.from_fov(40, (256, 256))
@@ -34,6 +36,14 @@ COLOURS = [(0.8, 0.3, 0.2), (0.2, 0.4, 0.8)]
 def posed(name, rotation=THREE_QUARTER, at=(0, 0, 2.2), fractions=(0.7, 0.5, 0.6, 0.6, 0.6)):
     solid = PAPER[name].shapes(vector(*fractions))
     return PAPER[name], solid._replace(rotation=rotation, translation=vector(*at))
+
+
+def well_seen(name, **placement):
+    return posed(name, turn(1.3, 0.2, 0.7), **placement) if name == "bent_ellipsoid" else posed(name, **placement)
+
+
+def as_tensor(*scenes):
+    return torch.stack([torch.from_numpy(scene.image) for scene in scenes]).permute(0, 3, 1, 2) / 255
 
 
 BOX_AND_BALL = posed("cuboid", at=(-0.5, 0, 3)), posed("ellipsoid", at=(0.6, 0, 3))
@@ -93,14 +103,14 @@ def two_touching_boxes():
 
 def stage(*objects, camera=CAMERA, extras=()):
     """`extras` are (volume, solid) attachments of the first object, in its own frame."""
-    things = []
+    scene_objects = []
     for (volume, solid), colour in zip(objects, itertools.cycle(COLOURS), strict=False):
         mesh = volume.mesh._replace(vertices=solid.deform(volume.mesh.vertices))
         paint = Material("sheet", np.array(colour), np.full((4, 4, 3), colour, np.float32), Finish(), 0, np.ones(3))
-        things.append(Thing([Body(mesh, volume.mesh.vertices, paint)], solid, volume, mesh))
-    things[0].bodies += [simple_body(*extra, things[0].bodies[0].material) for extra in extras]
-    picture = photograph(np.random.default_rng(1), things, camera, THREE_QUARTER[:, 2], studio=True)
-    parts, normals = abstraction(things, camera)
+        scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, paint)], solid, volume, mesh))
+    scene_objects[0].bodies += [simple_body(*extra, scene_objects[0].bodies[0].material) for extra in extras]
+    picture = photograph(np.random.default_rng(1), scene_objects, camera, THREE_QUARTER[:, 2], studio=True)
+    parts, normals = abstraction(scene_objects, camera)
     return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals)
 
 
@@ -120,12 +130,35 @@ def cues_of_a_ball():
     return view, Cues(rim, 0 * rim, ball, 0 * rim, normals, normals, ball.long(), tokens)
 
 
+def canonical_pose(volume, solid):
+    symmetry = Volumes((volume,), torch.tensor([0])).table(symmetry_of)
+    return select(canonical(select(solid, None), symmetry), 0)
+
+
+def faces_from(checkpoint, *masks):
+    """The given faces of some pictures."""
+    return abstract([Cycles.of_masks(np.asarray(own)) for own in masks], checkpoint.aspects.detector)
+
+
+def crf_of(checkpoint, *scenes, faces=None):
+    """The faces, graphs and features of a batch. By default the faces are the true ones."""
+    faces = faces or faces_from(checkpoint, *(true_faces(scene.parts).masks for scene in scenes))
+    cues = CueBatch.of([*map(perfect_cues, scenes)], faces.scores.device)
+    graphs, cameras = (
+        build_graphs(faces, cues, checkpoint.settings),
+        Cameras.of([s.camera for s in scenes], cues.device),
+    )
+    return faces, graphs, read_features(faces, graphs, cues, cameras, checkpoint.aspects, checkpoint.settings)[1]
+
+
 def from_true_faces(scene, checkpoint, keep=slice(None)):
-    faces = describe(true_faces(scene.parts).masks[keep], checkpoint.shapes.detector)
+    faces = faces_from(checkpoint, true_faces(scene.parts).masks[keep])
     return from_cues(scene, perfect_cues(scene), checkpoint, faces).scene
 
 
+@torch.no_grad()
 def from_cues(scene, cues, checkpoint, faces=None):
-    photo = Photo(Image.fromarray(scene.image), scene.camera, None)
-    look = Look(View(scene.image, scene.camera), cues, scene.camera, faces)
-    return Model(checkpoint, None).conclude([photo], [Survey.single(look, Window.whole(photo.image, 256))])[0]
+    photo, device = Photo(Image.fromarray(scene.image), scene.camera, None), checkpoint.aspects.detector.means.device
+    choices = Choices([Crop(0, Window.whole(scene.camera, 256), View(scene.image, scene.camera))], faces)
+    inference = infer(checkpoint, Cameras.of([scene.camera], device), CueBatch.of([cues], device), choices)
+    return analyses_of(inference, [photo], checkpoint.aspects.labels)[0]

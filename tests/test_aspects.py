@@ -4,9 +4,9 @@ import pytest
 import torch
 from staging import PAPER
 
-from volparts.aspects import Label, sweep_volume
 from volparts.asv import build_spaces
-from volparts.render import rasterizer
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import Label, sweep_volume
 
 
 @pytest.fixture(scope="module")
@@ -36,4 +36,4 @@ def test_symmetry_merges_labels_but_mirror_images_stay_apart(labels):
 
 
 def test_the_shipped_labels_are_those_that_rendering_finds(labels, shipped):
-    assert shipped.shapes.labels.by_order == labels.by_order
+    assert shipped.aspects.labels.by_order == labels.by_order

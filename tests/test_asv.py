@@ -4,14 +4,15 @@ import pytest
 import torch
 from staging import posed
 
-from volparts.aspects import FaceViews
-from volparts.aspects.sweep import look_at
 from volparts.asv import Spaces, signatures
 from volparts.asv.search import Tree
 from volparts.asv.signature import normalise, seen_from
-from volparts.geometry import facing
-from volparts.render import rasterizer
-from volparts.synthetic.things import turn
+from volparts.common.tensors import select
+from volparts.data.synthetic.objects import turn
+from volparts.geometry import look_at
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import FaceViews
+from volparts.vocabulary.aspects import render_views
 
 SIDE_ON = turn(torch.pi / 2, 0, 0)
 CASES = {
@@ -27,8 +28,8 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def faces_of(volume, solid):
-    sweep = look_at(volume, solid.select(None), rasterizer("torch"))
-    return sweep.faces.select(sweep.shares > 0).select(None)
+    sweep = render_views(volume, select(solid, None), rasterizer("torch"))
+    return select(select(sweep.faces, sweep.shares > 0), None)
 
 
 def gap(a, b, T=64):
@@ -76,7 +77,7 @@ def test_an_asv_has_unit_length_and_T_points_on_each_face(T):
 
 def test_an_object_at_the_pictures_edge_has_the_asv_of_a_centred_one():
     centred = faces_of(*CASES["box"])
-    away = facing(torch.tensor([[0.6, -0.4, 1]])).mT
+    away = look_at(torch.tensor([[0.6, -0.4, 1]])).mT
     aside = FaceViews(seen_from(away, centred.contours), seen_from(away, centred.interior), centred.normals @ away)
     here, there = signatures(centred, 64), signatures(aside, 64)
     assert gap(centred.contours, aside.contours) > 0.04
@@ -101,15 +102,15 @@ def test_a_space_of_too_few_entries_repeats_its_own():
 
 
 def test_faces_lie_nearest_to_their_own_labels_space(shipped):
-    match = shipped.shapes.spaces[1].match(signatures(faces_of(*CASES["can"]), shipped.settings.T))
+    match = shipped.aspects.spaces[1].match(signatures(faces_of(*CASES["can"]), shipped.settings.T))
     best = int(match.distance.argmin())
-    assert shipped.shapes.labels.of_order(2)[best].volume == "cylinder"
+    assert shipped.aspects.labels.of_order(2)[best].volume == "cylinder"
     assert match.distance_set[best].shape == (1, 2, 64)
     assert match.distance_set[best].square().mean().sqrt() == pytest.approx(float(match.distance[best]), rel=1e-3)
 
 
 def test_what_lies_outside_the_pca_subspace_counts(shipped):
-    space, query = shipped.shapes.spaces[2][0], signatures(faces_of(*CASES["box"]), shipped.settings.T)
+    space, query = shipped.aspects.spaces[2][0], signatures(faces_of(*CASES["box"]), shipped.settings.T)
     junk = torch.randn(len(space.mean))
     junk -= space.basis @ (junk @ space.basis)
     vector = space.mean + space.basis @ space.coordinates[0] + 0.5 * junk / junk.norm()

@@ -2,15 +2,20 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
 from staging import posed, stage
 
 from volparts.cli import HELP, main
+from volparts.cli.arguments import split_arguments
+from volparts.cues.backbone import fingerprint, locate_backbone
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,17 +38,17 @@ def results(folder="out"):
 
 def test_each_photo_gets_a_result_an_overlay_and_its_stages(ball):
     assert infer("ball.png", "stages=true") == 0
-    assert sorted(os.listdir("out")) == ["ball.png.json", "ball.png.overlay.jpg", "ball.png.stages.jpg"]
+    assert sorted(os.listdir("out")) == [".volparts", "ball.png.json", "ball.png.overlay.jpg", "ball.png.stages.jpg"]
     assert [part["volume"] for part in results()[0]["parts"]] == ["ellipsoid"]
 
 
 def test_paths_work_as_people_type_them(ball):
-    names = ["IMG (1).jpg", "café.jpg", "a,b.jpg", "a=b.jpg", "[1].jpg", "output=x.jpg"]
+    names = ["IMG (1).jpg", "café.jpg", "a,b.jpg", "a=b.jpg", "[1].jpg", "~nobody here.jpg", "output=x.jpg"]
     for name in names:
         ball.save(name)
     output = "2024_01/it's ${a}, (b)"
     assert infer("overlay=false", "report=false", f"output={output}", *names[:-1], "--", names[-1]) == 0
-    assert sorted(os.listdir(output)) == sorted(f"{name}.json" for name in names)
+    assert sorted(os.listdir(output)) == sorted([".volparts", *(f"{name}.json" for name in names)])
 
 
 def test_unreadable_files_get_one_line_each_and_the_rest_go_on(ball, capsys):
@@ -80,8 +85,14 @@ def test_a_second_run_over_a_folder_does_not_read_its_own_overlays(ball):
 
 
 def test_the_camera_comes_from_the_command_line_else_the_manifest(ball):
-    Path("manifest.json").write_text(json.dumps([{"file": "ball.png", "K": [[400, 0, 100], [0, 400, 120], [0, 0, 1]]}]))
-    for arguments, row in [([], [400, 0, 100]), (["K=500,500,90,80"], [500, 0, 90]), (["fov=90"], [128, 0, 127.5])]:
+    record = {"file": "ball.png", "width": 256, "height": 256, "K": [[400, 0, 100], [0, 400, 120], [0, 0, 1]]}
+    Path("manifest.json").write_text(json.dumps([record]))
+    assert infer("manifest.json", "K=500,500,80,80") == 1  # a crop that could be a smaller picture must say so
+    for arguments, row in [
+        ([], [400, 0, 100]),
+        (["K=500,500,80,80", "cropped=true"], [500, 0, 80]),
+        (["fov=90"], [128, 0, 127.5]),
+    ]:
         assert infer("manifest.json", *arguments) == 0
         assert results()[0]["camera"]["K"][0] == pytest.approx(row)
         assert results()[0]["camera"]["source"] == "given"
@@ -105,6 +116,48 @@ def test_a_sweep_gives_each_job_its_own_folder(ball):
     assert [len(results(*Path("out").glob(f"*threshold={value}"))[0]["parts"]) for value in (0.3, 1)] == [1, 0]
 
 
+def test_hydras_choice_and_glob_make_sweeps(ball):
+    for name in ("a (1).png", "b.png"):
+        ball.convert("L").point(lambda value: 255 * (value < 200)).save(name)
+    assert infer("ball.png", "-m", "mask=choice('a (1).png', b.png)", "threshold=choice(0.3)") == 0
+    assert len(results()) == 2
+    for arguments, expected in [
+        (["vocabulary=glob(*,exclude=geons)"], ["vocabulary='minimal','paper'"]),
+        (["experiment=glob(*)", "test=glob(b*.png)"], ["experiment=ablation,smoke", "test=['b.png'],['ball.png']"]),
+    ]:
+        assert split_arguments("train", ["-m", *arguments]).overrides == expected
+    assert split_arguments("infer", ["a.png", "-m", "point=[1,2],[3,4]"]).overrides == ["point=[1,2],[3,4]"]
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m"]])
+def test_an_output_may_be_named_after_the_time(ball, sweep):
+    assert infer("ball.png", "output=runs/${now:%Y}/${a}", *sweep) == 0
+    assert len(results(f"runs/{time.localtime().tm_year}/${{a}}")) == 1
+
+
+def test_hydras_quotes_and_chdir_leave_the_results_where_they_are_asked_for(ball):
+    assert infer("ball.png", "-m", "output='my out'", "hydra.job.chdir=true") == 0 and len(results("my out")) == 1
+    assert infer("ball.png", "-m", "threshold=0.3,0.6", "output=out/${threshold}") == 2
+
+
+def test_cfg_prints_the_settings_and_runs_nothing(ball, capsys):
+    assert main(["infer", "--cfg", "job", "threshold=0.25", "output=a, b"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out).items() >= {"threshold": 0.25, "output": "a, b"}.items()
+    assert main(["train", "experiment=smoke", "--cfg=all"]) == 0
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert shown["crf"]["width"] == 16 and "launcher" in shown["hydra"] and os.listdir() == ["ball.png"]
+
+
+def test_the_folder_that_download_prints_can_be_copied(tiny_backbone, tmp_path, capsys):
+    (tmp_path / "snapshot").mkdir()
+    for file in tiny_backbone.iterdir():
+        (tmp_path / "snapshot" / file.name).symlink_to(os.path.relpath(file, tmp_path / "snapshot"))
+    assert main(["download", f"backbone={tmp_path / 'snapshot'}", f"cache={tmp_path / 'cache'}"]) == 0
+    printed = capsys.readouterr().out.removeprefix("The backbone is in ").strip()
+    copy = shutil.copytree(printed, tmp_path / "far" / "away", symlinks=True)
+    assert fingerprint(locate_backbone(copy)) == fingerprint(tiny_backbone)
+
+
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
@@ -112,8 +165,8 @@ def test_a_sweep_gives_each_job_its_own_folder(ball):
         ("--fast", "not an option"),
         ("K=1,2", "K must be fx,fy,cx,cy"),
         ("box=9,9,1,1", "x0 < x1"),
-        ("point=here", "point must be x,y"),
-        ("fov=wide", "fov must be"),
+        ("point=5", "point must be x,y"),
+        ("fov=wide", "fov=wide: Value 'wide'"),
         ("threshold=2", "threshold must be"),
         ("cues=best", "learned or classic"),
         ("device=cuda:99", "not available"),
@@ -124,6 +177,10 @@ def test_a_sweep_gives_each_job_its_own_folder(ball):
         ("depth=none.png", "no file none.png"),
         ("output=ball.png/x", "is a file"),
         ("checkpoint=nowhere", "not a checkpoint"),
+        ("volume=cube", "not one of the model's volumes"),
+        ("cues=glob(*)", "list its values"),
+        ("lens=wide", "lens must be"),
+        ("--cfg=mine", "invalid choice"),
     ],
 )
 def test_a_wrong_call_names_its_cause_and_writes_nothing(ball, capsys, argument, cause):
@@ -160,8 +217,12 @@ def test_help_and_wrong_calls_need_no_torch():
     assert printed.count("example: volparts") == len(HELP)
 
 
+def test_the_process_that_hands_out_photos_needs_no_torch():
+    assert python("import sys, volparts.cli.commands.infer; print('torch' in sys.modules)") == "False\n"
+
+
 def test_inference_needs_no_lightning():
     assert (
-        python("import sys, volparts.batch.parts, volparts.batch.surfaces; print('lightning' in sys.modules)")
+        python("import sys, volparts.cli.batch.parts, volparts.cli.batch.surfaces; print('lightning' in sys.modules)")
         == "False\n"
     )

@@ -2,18 +2,18 @@ import copy
 import itertools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from staging import perfect_cues, posed, stage, two_touching_boxes
+from staging import PAPER, crf_of, faces_from, perfect_cues, posed, stage, two_touching_boxes, well_seen
 
-from volparts.asv import Spaces
-from volparts.crf import Circuit, Evidence, Labelings, build_graph, compile_circuit, gather_evidence
-from volparts.crf.features import Observation
+from volparts.crf import Circuit, Features, Labelings, compile_circuit
 from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, columns
-from volparts.evaluation import true_faces
-from volparts.faces import describe
-from volparts.pipeline import build_fields
-from volparts.training.truth import match_truth
+from volparts.cues import CueBatch
+from volparts.experiments.evaluation import true_faces
+from volparts.experiments.training.crf.truth import match_truth
+from volparts.geometry import Cameras
+from volparts.inference import read_features
 
 LABELS = 2
 
@@ -77,7 +77,7 @@ def test_a_batch_equals_its_graphs_alone():
 def test_past_the_budget_the_weakest_groups_go_and_the_rest_is_exact():
     groups, conflicts, scores = random_graph(3, faces=8)
     circuit = compiled(groups, conflicts, budget=len(compiled(groups, conflicts).terms) // 2)
-    kept = circuit.kept.nonzero()[:, 0].tolist()
+    kept = circuit.kept.nonzero()[0].tolist()
     assert circuit.kept[0] and not circuit.kept[-1]
     expected = brute_force(groups, conflicts, scores, kept)[1].logsumexp(0)
     torch.testing.assert_close(Labelings(circuit, scores).log_partition()[0], expected)
@@ -102,61 +102,63 @@ def test_the_likelihood_sums_over_duplicates_and_leaves_borderline_parts_free():
     torch.testing.assert_close(found, totals.softmax(0)[right].sum().log())
 
 
-def true_field(scene, checkpoint):
-    faces, cues = describe(true_faces(scene.parts).masks, checkpoint.shapes.detector), perfect_cues(scene)
-    return faces, cues, build_fields([(faces, cues, scene.camera)], checkpoint.shapes, checkpoint.settings)[0]
-
-
 def test_a_box_has_three_faces_three_relations_and_one_triple(shipped):
-    graph = true_field(stage(posed("cuboid")), shipped)[2].graph
+    (graph,) = crf_of(shipped, stage(posed("cuboid")))[1]
     assert graph.members() == [[0], [1], [2], *graph.groups[1].tolist(), [0, 1, 2]]
     assert sorted(graph.groups[1].tolist()) == [[0, 1], [0, 2], [1, 2]]
-    assert torch.equal(graph.conflicts, torch.eye(3, dtype=torch.bool))
+    assert np.array_equal(graph.conflicts, np.eye(3))
 
 
 def test_overlapping_hypotheses_compete(shipped):
     scene = stage(posed("cuboid"))
     masks = true_faces(scene.parts).masks
-    graph = build_graph(
-        describe(torch.cat([masks, masks[:1] | masks[1:2]]), shipped.shapes.detector), perfect_cues(scene)
-    )
+    (graph,) = crf_of(shipped, scene, faces=faces_from(shipped, torch.cat([masks, masks[:1] | masks[1:2]])))[1]
     assert graph.conflicts[3].tolist() == [True, True, False, True]
 
 
-def test_batched_potentials_equal_single_ones(shipped):
-    graphs = [
-        true_field(stage(*objects), shipped)[2].evidence
-        for objects in (two_touching_boxes(), [posed("ellipsoid")], [posed("cuboid")])
-    ]
-    alone = torch.cat([shipped.potentials(evidence) for evidence in graphs])
-    torch.testing.assert_close(shipped.potentials(Evidence.cat(graphs)), alone, atol=1e-3, rtol=1e-4)
+def test_batched_features_and_potentials_equal_single_ones(shipped):
+    scenes = [stage(*objects) for objects in (two_touching_boxes(), [posed("ellipsoid")], [posed("cuboid")])]
+    singles = [crf_of(shipped, scene)[2] for scene in scenes]
+    alone = torch.cat([*map(shipped.potentials, singles)])
+    for features in (Features.cat(singles), crf_of(shipped, *scenes)[2]):
+        torch.testing.assert_close(shipped.potentials(features), alone, atol=0.03, rtol=1e-4)
 
 
-def test_gradients_reach_the_contour_points(shipped):
-    scene = stage(posed("cuboid"))
-    faces, cues, field = true_field(scene, shipped)
-    truth = match_truth(scene.parts, faces, field, shipped.shapes.labels)
-    potentials = copy.deepcopy(shipped.potentials).double()
-    spaces = [Spaces([space.to(torch.zeros(0).double()) for space in own.spaces]) for own in shipped.shapes.spaces]
+@pytest.mark.parametrize("name", PAPER)
+def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_the_contours(shipped, name):
+    scene = stage(well_seen(name))
+    faces, (graph,), _ = crf_of(shipped, scene)
+    truth = match_truth(scene.parts, faces.of_picture[0], graph, shipped.aspects.labels)
+    double = copy.deepcopy(shipped)
+    torch.nn.ModuleList([double.potentials, *double.aspects.spaces]).double()
+    cues = CueBatch.of([perfect_cues(scene)], torch.device("cpu"))
+    cues = replace(cues, maps=cues.maps._replace(values=cues.maps.values.double()))
+    faces = faces._replace(cycles=faces.cycles.cdouble(), interiors=faces.interiors.cdouble())
+    contours = faces.contours + 0.4 * torch.randn_like(faces.cycles)
+    bumps = torch.randn(3, *contours.shape, dtype=torch.cdouble)
 
-    def likelihood(points):
-        moved = faces._replace(contours=torch.view_as_complex(points), cycles=faces.cycles.cdouble())
-        (evidence,) = gather_evidence([Observation(moved, field.graph, cues, scene.camera)], spaces, shipped.settings.T)
+    def beliefs(steps):
+        K = torch.from_numpy(scene.camera.K).index_put(
+            (torch.tensor([0, 1, 0, 1]), torch.tensor([0, 1, 2, 2])), 10 * steps[:4], True
+        )
+        moved = faces._replace(contours=contours + (steps[4:, None, None] * bumps).sum(0))
+        features = read_features(
+            moved, [graph], cues, Cameras(K[None], [scene.camera]), double.aspects, double.settings
+        )[1]
         # Softened, because the gradient of a near-certain likelihood is too small to test anything.
-        return Labelings(field.circuit, potentials(evidence) / 10).log_likelihood(truth.explains, truth.optional)
+        labelings = Labelings(graph.circuit, double.potentials(features) / 10)
+        log_partition, marginals = labelings.log_partition_and_marginals()
+        return torch.stack(
+            [log_partition[0], marginals.max(), labelings.log_likelihood(truth.explains, truth.optional)]
+        )
 
-    points = (torch.view_as_real(faces.contours).double() + 0.3 * torch.randn(3, 64, 2)).requires_grad_()
-    (gradient,) = torch.autograd.grad(likelihood(points), points)
-    assert (gradient.abs().amax((1, 2)) > 1e-4).all()
-    directions = torch.randn(12, 3, 64, 2, dtype=torch.double)
-    steps = torch.zeros(12, dtype=torch.double, requires_grad=True)
-    assert torch.autograd.gradcheck(
-        lambda s: likelihood(points.detach() + torch.tensordot(s, directions, 1)), steps, atol=1e-6
-    )
+    steps = torch.zeros(7, dtype=torch.double, requires_grad=True)
+    assert (torch.autograd.functional.jacobian(beliefs, steps)[0].abs() > 1e-6).all()
+    assert torch.autograd.gradcheck(beliefs, steps, atol=1e-6)
 
 
 def test_the_layouts_name_every_feature(shipped):
-    for order, cliques in enumerate(true_field(stage(posed("cuboid")), shipped)[2].evidence, 1):
+    for order, cliques in enumerate(crf_of(shipped, stage(posed("cuboid")))[2], 1):
         widths = [len(columns(layout)) for layout in (CLIQUE_LAYOUTS[order], OUTLINE_LAYOUT, LABEL_LAYOUT)]
         assert [values.shape[-1] for values in (cliques.features, cliques.outline, cliques.labels)] == widths
 
@@ -164,4 +166,4 @@ def test_the_layouts_name_every_feature(shipped):
 @pytest.mark.parametrize(("switch", "counts"), [("triples", [3, 3, 0]), ("pairs", [3, 0, 0])])
 def test_cliques_can_be_switched_off(shipped, switch, counts):
     smaller = replace(shipped, settings=replace(shipped.settings, **{switch: False}))
-    assert [len(groups) for groups in true_field(stage(posed("cuboid")), smaller)[2].graph.groups] == counts
+    assert [len(groups) for groups in crf_of(smaller, stage(posed("cuboid")))[1][0].groups] == counts

@@ -9,14 +9,14 @@ from PIL import Image
 from staging import PAPER, labelled_photos
 from test_surfaces import CAMERA, RADIUS, SURFACES, depth_of
 
-from volparts.io.manifests import read_manifest
+from volparts.data.manifests import read_manifest
+from volparts.data.synthetic.shading import Picture
+from volparts.data.synthetic.still_life import render_still_life
+from volparts.experiments.training.surfaces.adaptation import Crops
+from volparts.experiments.training.surfaces.curvature_data import true_curvatures
+from volparts.experiments.training.surfaces.measured import Measured
 from volparts.surfaces import NAMES, UNLABELLED
 from volparts.surfaces.curvature import FLAT, label_of
-from volparts.synthetic.shading import Picture
-from volparts.synthetic.still_life import render_still_life
-from volparts.training.adaptation import Crops
-from volparts.training.curvature_data import true_curvatures
-from volparts.training.measured import Measured
 
 
 def curvatures_of(depth):

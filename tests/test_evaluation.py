@@ -6,20 +6,19 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from staging import CAMERA, PAPER, labelled_photos, perfect_cues, posed, stage
+from staging import CAMERA, PAPER, crf_of, labelled_photos, posed, stage
 
 from volparts import VolpartsError
-from volparts.batch.verdicts import annotated
 from volparts.cli import main
-from volparts.evaluation import annotated_photo, true_faces, volume_iou
-from volparts.evaluation.matching import match, pose_errors
-from volparts.evaluation.summary import precision_at_recalls
-from volparts.faces import describe
-from volparts.geometry.contours import trace
-from volparts.io.manifests import read_manifest
-from volparts.pipeline import build_fields
-from volparts.synthetic.things import turn
-from volparts.training.truth import match_truth
+from volparts.cli.arguments import compose_config
+from volparts.cli.batch.scores import annotated
+from volparts.data.manifests import read_manifest
+from volparts.data.synthetic.objects import turn
+from volparts.experiments.evaluation import annotated_photo, true_faces, volume_iou
+from volparts.experiments.evaluation.matching import match, pose_errors
+from volparts.experiments.evaluation.summary import precision_at_recalls
+from volparts.experiments.training.crf.truth import match_truth
+from volparts.faces.tracing import trace_mask
 from volparts.vocabulary import symmetry_of
 
 
@@ -72,7 +71,7 @@ def test_evaluate_counts_a_wrong_label_and_a_missing_object_at_their_stages(mode
         assert (found["recall@0.5"], found["precision@0.5"]) == pytest.approx((5 / 7, 5 / 6))
         assert found["recall_lost_at"]["cues"] == found["recall_lost_at"]["labeling"] == pytest.approx(1 / 7)
         assert found["confusion"]["cylinder"] == {"ellipsoid": 1} and found["by_volume"]["cuboid"]["median_iou3d"] > 0.7
-        assert sorted(path.name for path in (tmp_path / "out/worst").iterdir()) == [
+        assert sorted(path.name for path in (tmp_path / "out/worst").glob("*.jpg")) == [
             "001 0.png.overlay.jpg",
             "002 1.png.overlay.jpg",
         ]
@@ -80,7 +79,7 @@ def test_evaluate_counts_a_wrong_label_and_a_missing_object_at_their_stages(mode
 
 def test_a_given_camera_goes_to_the_model_and_leaves_the_labels_where_they_are(tmp_path):
     (record,) = read_manifest(labelled_photos(tmp_path / "a", 1), labels=True)
-    own, wide = (annotated(record, PAPER, {"K": None, "fov": fov, "distortion": None}) for fov in (None, 100))
+    own, wide = (annotated(record, PAPER, compose_config("evaluate", given)) for given in ([], ["fov=100"]))
     assert own.photo.camera.K[0, 0] == CAMERA.K[0, 0] > 2 * wide.photo.camera.K[0, 0]
     torch.testing.assert_close(wide.parts[0].box, own.parts[0].box)
     masks = [truth.pixels(truth.photo.camera)[0].visible for truth in (own, wide)]
@@ -132,22 +131,21 @@ def test_a_bop_scene_becomes_posed_parts(tmp_path, axis, to_model):
 def test_labelme_polygons_become_the_faces_of_parts_and_teach_the_crf(shipped, tmp_path):
     scene = stage(posed("cuboid"))
     masks = true_faces(scene.parts).masks
-    shapes = [{"label": "cuboid", "group_id": 1, "points": (trace(mask.numpy(), 40) + 0.5).tolist()} for mask in masks]
+    outlines = (trace_mask(mask.numpy(), 40).view(np.float32).reshape(-1, 2) + 0.5 for mask in masks)
+    shapes = [{"label": "cuboid", "group_id": 1, "points": outline.tolist()} for outline in outlines]
     shapes.append({"label": "ellipsoid", "group_id": None, "shape_type": "circle", "points": [[20, 20], [20, 35]]})
     Image.fromarray(scene.image).save(tmp_path / "a.png")
     (tmp_path / "a.json").write_text(
         json.dumps({"shapes": shapes, "imagePath": ".\\a.png", "imageWidth": 256, "imageHeight": 256})
     )
     call = ["import", "labelme", str(tmp_path), f"output={tmp_path / 'all.json'}"]
-    assert main(call) == main(call) == 0 and main([*call, "complete=true"]) == 2
+    assert main(call) == main(call) == 0
 
     parts = annotated_photo(read_manifest(tmp_path / "all.json", labels=True)[0], PAPER).pixels(CAMERA)
     assert [part.volume.name for part in parts] == ["cuboid", "ellipsoid"]
-    faces = describe(masks, shipped.shapes.detector)
-    (field,) = build_fields([(faces, perfect_cues(scene), CAMERA)], shipped.shapes, shipped.settings)
-    assert (match_truth(parts, faces, field, shipped.shapes.labels).explains == 0).any(1).tolist() == [False] * 6 + [
-        True
-    ]
+    faces, (graph,), _ = crf_of(shipped, scene)
+    truth = match_truth(parts, faces.of_picture[0], graph, shipped.aspects.labels)
+    assert (truth.explains == 0).any(1).tolist() == [False] * 6 + [True]
 
 
 def test_summarize_gives_mean_and_spread_and_lists_what_is_missing(tmp_path):

@@ -8,10 +8,10 @@ import roma
 import torch
 import trimesh
 import yourdfpy
-from staging import posed, scene_of
+from staging import CAMERA, from_true_faces, posed, scene_of, stage
 
-from volparts import Camera, VolpartsError
-from volparts.export.collision import convex_pieces
+from volparts import Camera, Scene, VolpartsError
+from volparts.io.export.collision import convex_pieces
 from volparts.vocabulary import load_vocabulary, parse_vocabulary
 
 GEONS = load_vocabulary("geons")
@@ -33,7 +33,9 @@ def scene():
         for volume in (GEONS | parse_vocabulary({NASTY: point, "ball": ball})).values()
     ]
     return scene_of(
-        *objects, camera=Camera.from_opencv([[500, 0, 200], [0, 520, 300], [0, 0, 1]], None, (640, 480)), units="metres"
+        *objects,
+        camera=Camera.from_opencv([[500, 0, 200], [0, 520, 300], [0, 0, 1]], None, (640, 480)),
+        units="metres",
     )
 
 
@@ -171,3 +173,33 @@ def test_a_scene_without_parts_still_exports(tmp_path):
         scene_of(units="metres").export(tmp_path / f"a.{suffix}")
     assert len(pygltflib.GLTF2().load(tmp_path / "a.glb").cameras) == 1
     assert mujoco.MjModel.from_xml_path(str(tmp_path / "a.xml")).nbody == 1
+
+
+def test_each_urdf_link_has_the_mass_and_inertia_without_which_gazebo_drops_it(scene, tmp_path):
+    scene.export(tmp_path / "a.urdf")
+    links = yourdfpy.URDF.load(str(tmp_path / "a.urdf")).robot.links[1:]
+    assert all(link.inertial.mass > 0 and np.linalg.eigvalsh(link.inertial.inertia).min() > 0 for link in links)
+    size, box = scene.parts[0].size, links[0].inertial
+    assert box.mass == pytest.approx(1000 * size.prod(), rel=1e-4)
+    np.testing.assert_allclose(box.inertia, np.diag(box.mass * (size @ size - size**2) / 12), atol=1e-4)
+
+
+def test_a_ball_as_it_is_fitted_is_a_urdf_sphere_that_holds_it(model, tmp_path):
+    scene = model(stage(posed("ellipsoid", fractions=(0.5,) * 5)).image, CAMERA).with_length(0.07)
+    scene.export(tmp_path / "a.urdf", margin=0.001)
+    (collision,) = yourdfpy.URDF.load(str(tmp_path / "a.urdf")).robot.links[1].collisions
+    assert collision.geometry.sphere.radius == pytest.approx(scene.parts[0].size.max() / 2 + 0.001)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_part_can_be_given_another_volume_of_the_vocabulary(shipped, tmp_path, stored):
+    scene = from_true_faces(stage(posed("tapered_cylinder")), shipped).with_length(0.1)
+    scene.save(tmp_path / "a.json")
+    scene = Scene.load(tmp_path / "a.json") if stored else scene
+    for volume, kind in [("cuboid", "box"), ("cylinder", "cylinder"), ("bent_ellipsoid", "mesh")]:
+        scene.parts[0].volume = volume
+        scene.export(tmp_path / "a.xml")
+        assert f'type="{kind}"' in (tmp_path / "a.xml").read_text()
+    scene.parts[0].volume = "cube"
+    with pytest.raises(VolpartsError, match="cube is not one of this scene's volumes"):
+        scene.export(tmp_path / "a.glb")

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,9 +19,10 @@ from PIL import Image
 from staging import posed, stage
 
 import volparts
-from volparts.batch.pool import Failure, work_through
 from volparts.cli import main
-from volparts.ranks import Rank, launched_rank
+from volparts.cli.arguments import compose_config
+from volparts.cli.batch.pool import Failure, Job, work_through
+from volparts.common.ranks import Rank, launched_rank, usable_cores
 
 CALL = ["infer", "in", "cues=classic", "refinement_steps=0", "side=64", "output=in/out"]
 
@@ -50,7 +52,7 @@ def test_only_what_is_missing_or_stale_is_done_again(photos):
     os.remove("in/out/1.png.overlay.jpg")
     photos.rotate(90).save("in/2.png")
     photos.save("in/out/not an input.png")
-    assert redone() == ["1.png.json", "2.png.json"]
+    assert redone() == ["2.png.json"] and Path("in/out/1.png.overlay.jpg").exists()
     assert len(redone("fov=30", "overlay=false")) == 6 and not list(Path("in/out").glob("*.jpg"))
     assert len(redone("fov=30", f"checkpoint={Path(__file__).parent / 'stored' / 'model'}")) == 6
 
@@ -74,7 +76,7 @@ def test_no_input_and_no_foreign_file_is_overwritten(photos):
 
 
 def test_a_full_disk_stops_the_run_leaves_no_half_file_and_is_got_over(photos, monkeypatch, capsys):
-    write, room = Path.write_bytes, [7]
+    write, room = Path.write_bytes, [7]  # a photo takes three
 
     def filling(path, content):
         room[0] -= 1
@@ -85,7 +87,7 @@ def test_a_full_disk_stops_the_run_leaves_no_half_file_and_is_got_over(photos, m
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", filling)
         assert main(CALL) == 1
-    assert "No space left" in capsys.readouterr().err and len(os.listdir("in/out")) == 4
+    assert "No space left" in capsys.readouterr().err and len(list(Path("in/out").glob("*.*"))) == 5
     assert len(redone()) == 4
 
 
@@ -93,7 +95,10 @@ def test_a_full_disk_stops_the_run_leaves_no_half_file_and_is_got_over(photos, m
 def test_a_stopped_run_leaves_no_worker_and_the_same_command_finishes_it(photos, stop):
     for number in range(6, 60):
         photos.save(f"in/{number}.png")
-    process = psutil.Popen([sys.executable, "-m", "volparts", *CALL, "workers=1"], stderr=subprocess.PIPE)
+    # A shell starts a background job with SIGINT ignored, which the child would inherit.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [sys.executable, "-m", "volparts", *CALL, "workers=1"]
+    process = psutil.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed)
     while len(stamps()) < 3 and process.poll() is None:
         time.sleep(0.01)
     workers = process.children()
@@ -116,7 +121,9 @@ class Fragile:
 
 def test_a_dead_worker_or_a_bad_item_costs_only_that_item():
     items = [1, 2, "dies", 4, 5, 0, 8, 10]
-    results = dict(work_through("test_faults:Fragile", {"workers": 2, "device": "cpu"}, items, ""))
+    results = dict(
+        work_through(Job("test_faults:Fragile", compose_config("infer", ["workers=2", "device=cpu"])), items, "")
+    )
     assert "worker process died" in results.pop(2).cause and results.pop(5) == Failure("division by zero")
     assert results == {index: 1 / items[index] for index in (0, 1, 3, 4, 6, 7)}
     assert not multiprocessing.active_children()
@@ -124,14 +131,12 @@ def test_a_dead_worker_or_a_bad_item_costs_only_that_item():
 
 def test_running_out_of_gpu_memory_shrinks_the_batch(photos):
     model = volparts.load(cues="classic", side=64, refinement_steps=0)
-    front_end = model.front_end
 
-    def small(views):
-        if len(views) > 2:
+    def small(_, arguments):
+        if len(arguments[0]) > 2:
             raise torch.OutOfMemoryError
-        return front_end(views)
 
-    small.knows_objects, model.front_end = False, small
+    model.front_end.register_forward_pre_hook(small)
     assert len(model([photos] * 7)) == 7 and model.batch <= 2
 
 
@@ -157,6 +162,16 @@ def test_shares_do_each_photo_exactly_once(photos, monkeypatch, capsys, launcher
         done += redone(*[f"shard={rank}/4"] * (launcher == "shard"))
         assert f"Share {rank}/4: {2 if rank < 2 else 1} of 6 photos" in capsys.readouterr().out
     assert sorted(done) == [f"{number}.png.json" for number in range(6)]
+
+
+@pytest.mark.parametrize("allowed", [8, 32])
+def test_a_task_of_srun_gets_its_share_of_the_cores_whether_slurm_has_bound_it_or_not(monkeypatch, allowed):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
+    for name, value in {"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 1, "SLURM_CPUS_ON_NODE": 32}.items():
+        monkeypatch.setenv(name, str(value))
+    assert usable_cores() == 8
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "6")
+    assert usable_cores() == 6
 
 
 def test_a_lone_process_in_a_slurm_allocation_does_everything(monkeypatch):

@@ -11,9 +11,9 @@ from staging import from_true_faces, posed, stage
 
 import volparts
 from volparts import Scene, VolpartsError
+from volparts.common.paths import CHECKPOINTS
 from volparts.draw import draw_overlay
 from volparts.io.photos import open_photo
-from volparts.paths import CHECKPOINTS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
 
@@ -50,7 +50,9 @@ def test_a_rotated_photo_is_turned_upright(tmp_path):
 def test_transparency_is_white_and_16_bit_grey_is_grey(tmp_path):
     Image.fromarray(np.full((5, 5), 128 * 257, np.uint16)).save(tmp_path / "deep.png")
     assert open_photo(tmp_path / "deep.png").image.getpixel((0, 0)) == (128, 128, 128)
-    assert open_photo(Image.new("RGBA", (5, 5), (255, 0, 0, 0))).image.getpixel((0, 0)) == (255, 255, 255)
+    cut_out = Image.new("RGBA", (5, 5), (255, 0, 0, 0))
+    cut_out.putpixel((2, 2), (255, 0, 0, 255))
+    assert open_photo(cut_out).image.getpixel((0, 0)) == (255, 255, 255)
 
 
 @pytest.mark.parametrize(("size", "source"), [((360, 240), "exif"), ((320, 240), "default"), ((250, 240), "default")])

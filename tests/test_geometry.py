@@ -6,13 +6,14 @@ from scipy import ndimage
 from skimage.draw import disk
 
 from volparts import Camera, VolpartsError
-from volparts.geometry import Solids, facing
-from volparts.geometry.contours import area, as_complex, outward_normals, resample, trace
+from volparts.faces.tracing import trace_mask
+from volparts.geometry import Primitives, look_at
+from volparts.geometry.contours import area, outward_normals, resample
 from volparts.geometry.tracing import trace_all
 
 
 def upright(size, taper=0.0, bend=0.0):
-    return Solids(torch.tensor(size), torch.tensor(taper), torch.tensor(bend), torch.eye(3), torch.zeros(3))
+    return Primitives(torch.tensor(size), torch.tensor(taper), torch.tensor(bend), torch.eye(3), torch.zeros(3))
 
 
 def test_taper_shrinks_the_section_towards_plus_z():
@@ -27,7 +28,7 @@ def test_bend_keeps_the_axis_length_and_turns_its_ends_towards_plus_x():
 
 def test_facing_is_a_rotation_that_looks_the_given_way():
     directions = torch.nn.functional.normalize(torch.randn(20, 3) + torch.tensor([0, 0, 3]), dim=1)
-    rotations = facing(directions)
+    rotations = look_at(directions)
     torch.testing.assert_close(rotations[..., 2], directions)
     torch.testing.assert_close(rotations @ rotations.mT, torch.eye(3).expand(20, 3, 3))
 
@@ -50,7 +51,7 @@ def test_a_bad_camera_matrix_is_refused(K):
 def test_a_traced_disc_has_the_right_centre_area_and_direction():
     mask = np.zeros((80, 80), bool)
     mask[disk((30, 45), 20)] = True
-    contour = as_complex(torch.from_numpy(trace(mask, 64)))
+    contour = torch.from_numpy(trace_mask(mask, 64))
     assert abs(contour.mean() - (45 + 30j)) < 0.1
     assert area(contour) == pytest.approx(mask.sum(), rel=0.015)
     assert (outward_normals(contour) * (contour - contour.mean()).conj()).real.min() > 0
@@ -63,12 +64,12 @@ def test_resampling_takes_equal_steps_from_the_given_start():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_tracing_in_torch_agrees_with_opencv_despite_holes_and_specks(seed):
+def test_tracing_in_torch_agrees_with_the_compiled_tracer_despite_holes_and_specks(seed):
     blobs = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(6, 50, 60)), (0, 4, 4)) * 60
     masks = blobs + 22 - np.hypot(*np.mgrid[-25:25, -30:30]) > 0
     masks[:, 24:27, 28:33], masks[:, 0, 0] = False, True
     for mask, contour in zip(masks, trace_all(torch.from_numpy(masks), 400), strict=True):
-        expected = as_complex(torch.from_numpy(trace(mask, 400)))
+        expected = torch.from_numpy(trace_mask(mask, 400))
         assert (contour[:, None] - expected).abs().amin(1).mean() < 0.25
         assert area(contour) == pytest.approx(float(area(expected)), rel=0.02)
 
@@ -79,7 +80,7 @@ def random_solid():
         torch.rand(()),
         2 * torch.rand(()),
     )
-    return Solids(*shape, roma.random_rotmat(), torch.randn(3)).to(torch.double)
+    return Primitives(*(values.double() for values in (*shape, roma.random_rotmat(), torch.randn(3))))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -97,7 +98,7 @@ def test_deformed_normals_are_square_to_deformed_tangents(seed):
 def test_any_crop_and_resize_keeps_each_ray_on_its_pixel(seed):
     rng = np.random.default_rng(seed)
     (fx, fy), (cx, cy) = rng.uniform(100, 3000, 2), rng.uniform(-200, 900, 2)
-    camera, box = Camera.from_opencv([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], None, (800, 600)), rng.integers(0, 300, 4)
+    camera, box = Camera(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]), (800, 600)), rng.integers(0, 300, 4)
     box[2:] += box[:2] + 1
     size, pixels = rng.integers(1, 500, 2), torch.from_numpy(rng.uniform(0, 600, (9, 2)))
     expected = (pixels.numpy() + 0.5 - box[:2]) * size / (box[2:] - box[:2]) - 0.5

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from staging import BOX_AND_BALL, posed, stage
 
@@ -49,3 +50,17 @@ def test_every_link_in_the_docs_leads_somewhere():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
             ], anchor
+
+
+def test_the_tensor_guide_does_what_it_says(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(stage(posed("cuboid"), camera=Camera.from_focal(700, (640, 480))).image).save("table.jpg")
+    Image.fromarray(stage(posed("cylinder")).image).save("cup.jpg")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tensors.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    assert names["log_focal"].exp().item() == pytest.approx(700, rel=0.1)
+    assert names["losses"][-1] < names["losses"][0] and Path("tuned/model.json").exists()
+    assert names["crf"].log_partition().exp().item() == pytest.approx(1 + 4 * 2 + 2 * 4)  # of 0, 1 and 2 groups
+    least = torch.cdist(names["queries"][1], names["spaces"][1]).amin(1)
+    torch.testing.assert_close((names["nearest"][1, :, 0] - names["queries"][1]).norm(dim=1), least)

@@ -8,15 +8,14 @@ import pytest
 import roma
 import torch
 from PIL import Image
-from staging import BOX_AND_BALL, PAPER, THREE_QUARTER, from_true_faces, posed, scene_of, stage
+from staging import BOX_AND_BALL, PAPER, THREE_QUARTER, canonical_pose, from_true_faces, posed, scene_of, stage
 
 from volparts import Scene, VolpartsError
-from volparts.assembly import relate
 from volparts.cli import main
+from volparts.data.synthetic.objects import turn, vector
+from volparts.fitting.relations import relate
 from volparts.retrieval import ShapeIndex
 from volparts.retrieval.storage import read_index, write_index
-from volparts.synthetic.things import turn, vector
-from volparts.vocabulary import symmetry_of
 
 
 def built(*pieces, view=THREE_QUARTER):
@@ -24,7 +23,7 @@ def built(*pieces, view=THREE_QUARTER):
     objects = []
     for name, size, at, *rotation in pieces:
         volume, solid = posed(name, view @ (rotation or [torch.eye(3)])[0], vector(0, 0, 2.8) + view @ vector(*at))
-        objects.append((volume, symmetry_of(volume).canonical(solid._replace(size=vector(*size)))[0]))
+        objects.append((volume, canonical_pose(volume, solid._replace(size=vector(*size)))[0]))
     return objects
 
 
@@ -43,7 +42,7 @@ POST = ("cylinder", (0.3, 0.3, 0.6), (0.1, 0, 0.2))
 )
 def test_relations_do_not_depend_on_the_viewpoint(other, attached, axes):
     for view in roma.random_rotmat(5):
-        (relation,) = relate(scene_of(*built(POST, other, view=view))).relations
+        (relation,) = relate([scene_of(*built(POST, other, view=view))])[0].relations
         assert (relation.parts, relation.attached, relation.axes) == ((0, 1), attached, axes)
         assert relation.size_ratio == pytest.approx(np.linalg.norm(other[1]) / np.linalg.norm(POST[1]), rel=1e-4)
 
@@ -100,7 +99,8 @@ def test_an_object_is_found_from_any_viewpoint_at_any_scale_and_in_any_order(ind
     for seed in range(30):
         scene = scene_of(*built(*random_pieces(seed)[::-1], view=roma.random_rotmat()))
         best, second = index.search(replace(scene, parts=[part.scaled(3) for part in scene.parts]), 2)
-        assert best.file == str(seed) and best.cost < 0.01 < second.cost + 0.01
+        assert best.file == str(seed) and best.cost < 1e-3
+        assert second.cost > 10 * best.cost + 1e-4
 
 
 def test_an_object_is_found_with_one_part_hidden(index):

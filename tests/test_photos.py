@@ -15,8 +15,8 @@ from staging import labelled_photos, posed, stage
 
 import volparts
 from volparts import Scene, VolpartsError
-from volparts.io.inputs import list_inputs
-from volparts.io.manifests import read_manifest
+from volparts.data.inputs import list_inputs
+from volparts.data.manifests import read_manifest
 from volparts.io.photos import open_photo
 from volparts.retrieval.storage import read_index
 from volparts.vocabulary import load_vocabulary
@@ -102,7 +102,7 @@ def test_greyscale_works(model, clean, tmp_path, kind):
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_what_hides_under_transparency_does_not_show(tmp_path, mode):
     pixels = np.random.default_rng(0).integers(0, 256, (9, 9, 4), np.uint8)
-    pixels[..., 3] = 0
+    pixels[..., 3], pixels[0, 0] = 0, 255
     Image.fromarray(pixels).convert(mode).save(tmp_path / "a.png")
     assert np.min(open_photo(tmp_path / "a.png").image) == 255
 

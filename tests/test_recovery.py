@@ -5,15 +5,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from staging import PAPER, from_true_faces, overlap, posed, stage, two_touching_boxes
+from staging import PAPER, from_true_faces, overlap, posed, stage, two_touching_boxes, well_seen
 
 import volparts
-from volparts.evaluation.matching import box_iou, projected_box
-from volparts.synthetic.things import turn
-
-
-def well_seen(name, **placement):
-    return posed(name, turn(1.3, 0.2, 0.7), **placement) if name == "bent_ellipsoid" else posed(name, **placement)
+from volparts.experiments.evaluation.matching import box_iou, pose_errors, projected_box
 
 
 @pytest.mark.parametrize("at", [(0, 0, 2.2), (0.5, -0.4, 3)], ids=["centred", "aside"])
@@ -58,8 +53,11 @@ def test_pixels_give_back_every_volume(model, name):
     (part,) = model(scene.image, camera=scene.camera).parts
     assert part.volume == name
     assert box_iou(*(projected_box(PAPER[name], s, scene.camera) for s in (part.solid, well_seen(name)[1]))) > 0.9
-    # A thin bent volume's tilt shows only in its normals, and a small error in that costs much overlap.
-    assert overlap(part, well_seen(name)) > (0.4 if name == "bent_ellipsoid" else 0.6)
+    errors = pose_errors(PAPER[name], part.solid, *well_seen(name))
+    if name == "bent_ellipsoid":  # its tilt shows only in its normals, and is a known limit; its sizes must still hold
+        assert errors["size_error"] < 0.07 and errors["bend_error"] < 0.3 and errors["rotation_degrees"] < 21
+    else:
+        assert errors["iou3d"] > 0.9 and errors["size_error"] < 0.03 and errors.get("rotation_degrees", 0) < 2
 
 
 def test_pixels_of_two_touching_boxes_give_two_parts(model):
@@ -82,7 +80,7 @@ def test_a_batch_keeps_its_order_and_a_blank_photo_has_no_parts(model):
 
 def test_results_are_in_the_frame_of_a_large_distorted_bgr_photo(model):
     truth = posed("cuboid", at=(0.4, 0.25, 2.4))
-    K, lens = np.array([[700.0, 0, 300], [0, 700, 220], [0, 0, 1]]), np.array([-0.35, 0.1, 0, 0, 0])
+    K, lens = np.array([[700.0, 0, 335], [0, 700, 250], [0, 0, 1]]), np.array([-0.35, 0.1, 0, 0, 0])
     scene = stage(truth, camera=volparts.Camera.from_opencv(K, None, (720, 540)))
     pixels = np.mgrid[:540, :720][::-1].reshape(2, -1).T.astype(np.float32)
     sources = cv2.undistortPoints(pixels[:, None], K, lens, P=K).reshape(540, 720, 2).round().astype(int)

@@ -1,3 +1,4 @@
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -5,10 +6,10 @@ import torch
 from staging import CAMERA, PAPER, posed
 
 from volparts import Camera, VolpartsError
-from volparts.aspects import sweep_volume
-from volparts.aspects.labels import aspects_seen
-from volparts.aspects.sweep import SIDE
-from volparts.render import choose_renderer, intersect, rasterizer
+from volparts.geometry.rendering import choose_renderer, intersect, rasterizer
+from volparts.vocabulary import sweep_volume
+from volparts.vocabulary.aspects import SIDE
+from volparts.vocabulary.labels import aspects_seen
 
 HAS_PYTORCH3D = find_spec("pytorch3d") is not None
 needs_pytorch3d = pytest.mark.skipif(not HAS_PYTORCH3D, reason="pytorch3d is not installed")
@@ -57,4 +58,18 @@ def test_the_renderers_agree_on_aspects_and_on_outlines_to_a_pixel(volume):
 def test_without_pytorch3d_auto_is_torch_and_asking_for_it_is_an_error():
     assert choose_renderer("auto") == "torch"
     with pytest.raises(VolpartsError, match="pytorch3d is not installed"):
+        choose_renderer("pytorch3d")
+
+
+@pytest.mark.parametrize(
+    "fault", ["raise ImportError('undefined symbol')", "raise RuntimeError('Not compiled with GPU')"]
+)
+def test_auto_passes_over_a_pytorch3d_that_does_not_run(tmp_path, monkeypatch, fault):
+    (tmp_path / "pytorch3d").mkdir()
+    (tmp_path / "pytorch3d" / "__init__.py").write_text(fault)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in [name for name in sys.modules if name.startswith("pytorch3d")]:
+        monkeypatch.delitem(sys.modules, name)
+    assert choose_renderer("auto") == "torch"
+    with pytest.raises(VolpartsError, match=fault.split("'")[1]):
         choose_renderer("pytorch3d")

@@ -10,8 +10,8 @@ from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from staging import PAPER, posed, scene_of
 
-from volparts.export.preview import preview
 from volparts.report import Report
+from volparts.report.preview import preview
 from volparts.vocabulary import parse_vocabulary
 
 NASTY = "=</script><img src=x onerror=document.title=1> & #?%.jpg".replace("/", "\\")

@@ -9,12 +9,11 @@ import torch
 from staging import CAMERA, from_cues, from_true_faces, overlap, perfect_cues, posed, stage, two_touching_boxes
 
 from volparts import Camera, VolpartsError
-from volparts.evaluation import true_faces
-from volparts.evaluation.matching import box_iou, projected_box
-from volparts.recover import Choice
-from volparts.recover.verdict import UNCORRECTED, Contender, log_probabilities, verdict_features
-from volparts.synthetic.things import ROD, solid, turn, vector
-from volparts.training.calibration import fit_verdict
+from volparts.data.synthetic.objects import ROD, solid, turn, vector
+from volparts.experiments.evaluation import true_faces
+from volparts.experiments.evaluation.matching import box_iou, projected_box
+from volparts.experiments.training.crf.calibration import fit_rescoring
+from volparts.fitting.rescoring import Rivals, Weights, log_probabilities
 
 
 def volumes(scene):
@@ -51,7 +50,7 @@ def test_a_face_split_in_two_is_still_one_face_of_one_box(shipped):
     line = top & ((torch.arange(256) - 127.5).abs() < 1)
     cues = cues._replace(superpixels=cues.superpixels + 50 * (top & left), crease=cues.crease.maximum(0.5 * line))
     stages = from_cues(scene, cues, shipped)
-    assert any((mask == top & left).all() for mask in stages.survey.looks[0].faces.masks)
+    assert any(np.array_equal(mask, top & left) for mask in stages.crops()[0].cycles.masks)
     assert volumes(stages.scene) == ["cuboid"]
     assert overlap(stages.scene.parts[0], posed("cuboid")) > 0.85
 
@@ -103,9 +102,36 @@ def test_a_box_point_or_mask_picks_out_one_object(model, kind, which):
     assert overlap(part, two_touching_boxes()[which]) > 0.5
 
 
-def test_a_point_on_the_background_finds_nothing_and_bad_selections_are_refused(model):
+def test_a_detection_is_reported_when_its_names_together_pass_the_threshold(shipped):
+    """From the side and a little above, a slight taper could be perspective."""
+    volume, cup = posed("tapered_cylinder", turn(np.pi / 2 + 0.2, 0, 0))
+    staged = stage((volume, cup._replace(taper=torch.tensor(0.07))))
+    (part,) = from_true_faces(staged, doubting(shipped)).parts
+    assert part.probability + 0.02 < part.presence
+    for threshold, count in [(part.presence - 0.01, 1), (min(part.presence + 0.001, 1), 0)]:
+        strict = replace(shipped, settings=replace(shipped.settings, threshold=threshold))
+        assert volumes(from_true_faces(staged, strict)) == [part.volume] * count
+
+
+@pytest.mark.parametrize("kind", ["box", "point", "mask"])
+def test_what_is_pointed_out_gets_a_fit_however_improbable(model, kind):
+    mask = np.zeros((256, 256), bool)
+    mask[4:40, 4:40] = True
+    given = {"box": (4, 4, 39, 39), "point": (20, 20), "mask": mask}[kind]
+    (part,) = model(stage(posed("cuboid")).image, **{kind: given}).parts
+    assert 0 < part.probability <= part.presence < 0.05
+    assert kind == "point" or (CAMERA.project(part.solid.translation) < 50).all()
+
+
+@pytest.mark.parametrize("only", [{}, {"point": (128, 128)}])
+def test_volume_fixes_the_name_and_leaves_the_probability_honest(model, only):
+    (part,) = model(stage(posed("cuboid")).image, CAMERA, volume="cylinder", **only).parts
+    assert (part.volume, part.runners_up[0].volume) == ("cylinder", "cuboid")
+    assert part.probability < 0.05 < 0.9 < part.presence and overlap(part, posed("cuboid")) > 0.4
+
+
+def test_bad_prompts_are_refused(model):
     image = stage(posed("cuboid")).image
-    assert model(image, point=(5, 5)).parts == []
     with pytest.raises(VolpartsError, match=r"the mask is \(9, 9\)"):
         model(image, mask=np.ones((9, 9)))
     with pytest.raises(VolpartsError, match="only one"):
@@ -119,13 +145,22 @@ def test_seen_end_on_a_cylinder_may_be_tapered_and_says_so(shipped):
     assert part.probability + sum(reading.probability for reading in part.runners_up) <= 1
 
 
+def rivals(probabilities, costs):
+    """Of one detection, on different faces."""
+    count = len(costs)
+    columns = [True] * count, probabilities, costs, [2000.0] * count, [0.2] * count, range(count), [False] * count
+    return Rivals(*(torch.tensor([column]) for column in columns))
+
+
+def rescored(detection, weights):
+    return log_probabilities(detection.features(), detection.valid, torch.tensor(weights))[0].exp()
+
+
 def test_uncorrected_weights_give_the_crfs_probabilities():
-    place = [Contender(Choice([], None, p), None, cost, 900, 0.2, True) for p, cost in [(0.6, 20.0), (0.3, 5.0)]]
-    found = log_probabilities(verdict_features(place), torch.tensor(UNCORRECTED)).exp()
-    torch.testing.assert_close(found, torch.tensor([0.6, 0.3, 0.1]))
+    torch.testing.assert_close(rescored(rivals([0.6, 0.3], [20.0, 5.0]), Weights()), torch.tensor([0.6, 0.3, 0.1]))
 
 
 def test_calibration_corrects_overconfidence():
-    features = verdict_features([Contender(Choice([], None, 0.99), None, 10.0, 2000, 0.0, True)])
-    records = [{"0": torch.cat([features, torch.tensor([[index < 140]])], 1)} for index in range(200)]
-    assert log_probabilities(features, torch.tensor(fit_verdict(records))).exp()[0] == pytest.approx(0.7, abs=0.02)
+    sure = rivals([0.99], [10.0])
+    records = [{"0": torch.cat([sure.features()[0], torch.tensor([[index < 140]])], 1)} for index in range(200)]
+    assert rescored(sure, fit_rescoring(records))[0] == pytest.approx(0.7, abs=0.02)

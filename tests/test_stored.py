@@ -1,11 +1,12 @@
 """Files that users may hold. Never regenerate them: every later version must open them whole."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from staging import cues_of_a_ball
+from staging import cues_of_a_ball, posed, stage
 
 import volparts
 from volparts.io.checkpoints import load_checkpoint, load_labeller, save_checkpoint
@@ -15,12 +16,15 @@ from volparts.surfaces import with_surfaces
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize(("name", "probability"), [("model", 0.2302), ("model-2", 0.4232)])
-def test_a_checkpoint_of_each_format_gives_the_answer_that_it_gave_when_stored(name, probability):
-    model, ball = volparts.load(STORED / name, threshold=0.01), np.hypot(*np.mgrid[-64:64, -64:64]) < 40
-    (part,) = model(0.9 - 0.6 * ball).parts
+@pytest.mark.parametrize(("name", "probability"), [("model", 0.1752), *((f"model-{n}", 0.3096) for n in (2, 3, 4))])
+def test_a_checkpoint_of_each_format_gives_the_answer_of_the_release_that_stored_it(name, probability):
+    # A perfect disc has ties, such as that of its principal axis, which each CPU's rounding breaks in its own way.
+    (y, x), noise = np.mgrid[-62:66, -67:61], np.random.default_rng(0).integers(-2, 3, (128, 128))
+    ball = (230 - 153 * (np.hypot(x + 0.05 * y, 1.03 * y) < 40) + noise).astype(np.uint8)
+    model = volparts.load(STORED / name, "cpu", threshold=0.01)
+    (part,) = model(ball).parts
     assert (part.volume, part.probability) == ("ball", pytest.approx(probability, abs=0.003))
-    assert model.surfaces(0.9 - 0.6 * ball).shape == (128, 128)
+    assert model.surfaces(ball).shape == (128, 128)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +34,8 @@ def test_a_checkpoint_of_each_format_gives_the_answer_that_it_gave_when_stored(n
         ("labeller-3", [0.136, 0.039, 0.228, 0.294, 0.273, 0.03]),
     ],
 )
-def test_a_surface_labeller_on_learned_cues_gives_the_answer_that_it_gave_when_stored(name, shares):
+def test_a_surface_labeller_on_learned_cues_gives_the_answer_that_it_gave_when_stored(name, shares, monkeypatch):
+    monkeypatch.setattr("volparts.common.devices.has_fast_bfloat16", lambda device: False)
     found = with_surfaces(*cues_of_a_ball(), load_labeller(STORED / name)).surfaces
     assert found.mean((1, 2)).tolist() == pytest.approx(shares, abs=0.003)
 
@@ -39,6 +44,19 @@ def test_a_checkpoint_of_format_1_can_be_stored_again(tmp_path):
     old = load_checkpoint(STORED / "model")
     save_checkpoint(old, tmp_path)
     torch.testing.assert_close(load_checkpoint(tmp_path).potentials.state_dict(), old.potentials.state_dict())
+
+
+def test_a_checkpoint_keeps_the_constants_that_it_was_trained_with(tmp_path, monkeypatch):
+    old = load_checkpoint(STORED / "model-3")
+    assert old.settings == load_checkpoint(STORED / "model-4").settings
+    old.settings = replace(old.settings, faces=replace(old.settings.faces, weakest=2))  # more than any union has
+    save_checkpoint(old, tmp_path)
+    assert volparts.load(tmp_path, threshold=0.01)(stage(posed("ellipsoid")).image).parts == []
+
+    monkeypatch.setattr("volparts.asv.space.NORMAL_WEIGHT", 0.3)
+    for folder in (tmp_path, STORED / "model"):
+        with pytest.raises(volparts.VolpartsError, match="other built-in constants for asv"):
+            load_checkpoint(folder)
 
 
 def test_a_result_file_of_format_1_opens_whole(tmp_path):

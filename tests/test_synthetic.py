@@ -3,7 +3,7 @@ import pytest
 import torch
 from staging import PAPER
 
-from volparts.synthetic import render_scene
+from volparts.data.synthetic import render_scene
 
 
 def points_of(scene):

@@ -1,30 +1,36 @@
 """`volparts train`, from an empty folder."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import time
 
 import hydra
 import pytest
 import torch
-from staging import BOX_AND_BALL, labelled_photos, perfect_cues, posed, stage
+from staging import BOX_AND_BALL, crf_of, faces_from, from_cues, labelled_photos, perfect_cues, posed, stage
 
 import volparts
+import volparts.cli.arguments
 from volparts.cli import main
-from volparts.cues import View
+from volparts.common.paths import CONFIGS
+from volparts.crf.layout import LABEL_LAYOUT, columns
+from volparts.cues import CueBatch, View
+from volparts.data.cache import VERSIONS, Samples, cache_folder, read_sample
+from volparts.data.manifests import read_manifest
+from volparts.experiments.evaluation import true_faces
+from volparts.experiments.training.crf.graphs import find_cycles
+from volparts.experiments.training.crf.scenes import Seen
+from volparts.experiments.training.cues.data import augment
+from volparts.experiments.training.loop import StaggeredBatches
+from volparts.experiments.training.surfaces.data import Graph, MeasuredSurfaces
+from volparts.experiments.training.surfaces.train import measure
 from volparts.io.checkpoints import load_cue_network, load_curvature_network
-from volparts.io.manifests import read_manifest
 from volparts.io.photos import open_photo
-from volparts.paths import CONFIGS
-from volparts.training.cache import Records, cache_folder, read_record
-from volparts.training.cue_data import varied
-from volparts.training.fitting import StaggeredBatches
-from volparts.training.part_data import Graphs
-from volparts.training.part_scenes import Seen
-from volparts.training.surface_data import Graph, MeasuredSurfaces
-from volparts.training.surfaces import measure
 from volparts.vocabulary import load_vocabulary
 
 VOCABULARY = """
@@ -77,9 +83,16 @@ def test_training_raises_the_likelihood_and_logs_it(first):
     assert "truth_survives_pruning" in json.loads((first / "metrics.json").read_text())["validation"]
 
 
-def test_the_model_names_the_users_own_volumes_and_records_no_paths_of_the_run(first):
-    model = volparts.load(first / "model", threshold=0.01)
-    assert {part.volume for part in model(stage(posed("ellipsoid")).image).parts} & {"ball", "block"}
+def test_the_model_names_the_users_own_volumes_and_records_no_paths_of_the_run(home, first):
+    assert train(home, "longer", "crf.scenes=40", "crf.epochs=20", "crf.calibration_scenes=0") == 0
+    model = volparts.load(home / "longer/model", threshold=0.01)
+    assert model.volumes == ["block", "ball"]
+    for name, shown in {"ball": posed("ellipsoid", fractions=(0.5,) * 5), "block": posed("cuboid")}.items():
+        scene = stage(shown)
+        (cues,), faces = model.front_end([View(scene.image, scene.camera)]), true_faces(scene.parts).masks
+        assert (
+            from_cues(scene, cues, model.checkpoint, faces_from(model.checkpoint, faces)).scene.parts[0].volume == name
+        )
     assert str(first) not in (first / "model" / "model.json").read_text()
 
 
@@ -94,7 +107,7 @@ def test_the_same_seed_gives_the_same_weights_from_the_cache(home, first):
 def test_another_T_rebuilds_the_spaces_but_not_the_scenes(home, first):
     assert train(home, "coarse", "T=16") == 0
     assert [len(list(home.glob(f"cache/{kind}-*"))) for kind in ("shapes", "graphs", "views", "scenes")] == [2, 4, 2, 2]
-    assert volparts.load(home / "coarse/model").checkpoint.shapes.spaces[0][0].mean.shape == (32,)
+    assert volparts.load(home / "coarse/model").checkpoint.aspects.spaces[0][0].mean.shape == (32,)
 
 
 def test_an_earlier_model_is_never_overwritten(home, first, capsys):
@@ -123,14 +136,14 @@ def test_staggered_batches_show_each_scene_equally_often_and_bring_new_ones_in_e
     assert fresh[1:-1].tolist() == pytest.approx([200] * 8, abs=45)
 
 
-def test_a_varied_example_keeps_its_maps_on_its_picture():
+def test_an_augmented_example_keeps_its_maps_on_its_picture():
     # On a ball, the normals point away from the centre.
     y, x = torch.meshgrid(torch.arange(64) - 27.5, torch.arange(80) - 33.5, indexing="ij")
     ball, normals = x.hypot(y) < 14, torch.stack([x, y, x * 0])[:, ::2, ::2].to(torch.int8)
     batch = {"image": 255 * ball.expand(1, 3, -1, -1), "edges": ball[None, None], "masks": ball[None, None, ::2, ::2]}
     centres = set()
     for _ in range(12):
-        own = varied(batch | {"normals": normals[None, None]})
+        own = augment(batch | {"normals": normals[None, None]})
         assert own["image"].shape == (1, 3, 48, 64) and torch.equal(own["image"][0].mean(0) > 100, own["edges"][0, 0])
         centre = own["edges"][0, 0].nonzero().float().mean(0)
         pixels = own["masks"][0, 0].nonzero()
@@ -158,7 +171,7 @@ def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
     before, after = model.checkpoint.cue_network, load_cue_network(home / "further/model")
     assert after.description["earlier"] == [before.description["config"]]
     assert 0 < (after.decoder.trunk[0].matrix - before.decoder.trunk[0].matrix).abs().max() < 0.002
-    old, new = (read_record(path)["image"] for path in home.glob("cache/cue-scenes-*/cues-*/000000.safetensors"))
+    old, new = (read_sample(path)["image"] for path in home.glob("cache/cue-scenes-*/cues-*/000000.safetensors"))
     assert not torch.equal(old, new)
 
 
@@ -176,6 +189,8 @@ def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
         "spaces.views=10000000",
         "data=none.json",
         "curvature_network.train=true",
+        "crf.objective=end_to_end",
+        "T=many",
     ],
 )
 def test_a_wrong_call_starts_nothing(home, argument):
@@ -196,6 +211,25 @@ def test_two_processes_give_the_loss_of_one(home, first, launcher):
     subprocess.run([sys.executable, *before, "-m", "volparts", *call(home, launcher, *after)], check=True, timeout=600)
     losses = [metrics(run)["validation"]["val_loss"] for run in (first, home / launcher)]
     assert losses[1] == pytest.approx(losses[0], rel=2e-3)
+
+
+def test_two_tasks_of_srun_give_the_loss_of_one(home, first):
+    """With what `srun --ntasks=2` sets, which lacks the SLURM_NTASKS_PER_NODE that Lightning asks for."""
+    step = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
+    step |= {"SLURM_STEP_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "volparts", *call(home, "srun")]
+    tasks = [subprocess.Popen(command, env=os.environ | step | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]
+    assert [task.wait(600) for task in tasks] == [0, 0]
+    losses = [metrics(run)["validation"]["val_loss"] for run in (first, home / "srun")]
+    assert losses[1] == pytest.approx(losses[0], rel=2e-3)
+
+
+def test_training_that_is_terminated_does_not_look_finished(home, first):
+    process = subprocess.Popen([sys.executable, "-m", "volparts", *call(home, "terminated", "crf.epochs=5000")])
+    while process.poll() is None and not (home / "terminated/training/parts/last.ckpt").exists():
+        time.sleep(0.05)
+    process.terminate()
+    assert process.wait(120) == -signal.SIGTERM and not (home / "terminated/metrics.json").exists()
 
 
 def free_port():
@@ -225,11 +259,43 @@ def test_a_finished_run_is_skipped(home, first):
     assert (first / "metrics.json").stat().st_mtime_ns == written
 
 
-@pytest.mark.parametrize("switch", ["crf.objective=separate", "features.distances=false", "inference.pairs=false"])
-def test_each_switch_changes_the_model(home, first, switch):
+def switched(home, switch):
     assert train(home, switch, switch) == 0
-    assert weights(home / switch) != weights(first)
-    assert volparts.load(home / switch / "model")(stage(posed("cuboid")).image).units == "relative"
+    return volparts.load(home / switch / "model", threshold=0.01).checkpoint
+
+
+def test_without_distances_the_potentials_ignore_them(home, first):
+    checkpoints = volparts.load(first / "model").checkpoint, switched(home, "features.distances=false")
+    features = crf_of(checkpoints[0], stage(posed("cuboid")))[2]
+    shift = torch.ones(features.singles.labels.shape[2])
+    shift[columns(LABEL_LAYOUT, ["distances"])] = 0
+    shifted = type(features)(*(cliques._replace(labels=cliques.labels + shift) for cliques in features))
+    assert [torch.equal(own.potentials(features), own.potentials(shifted)) for own in checkpoints] == [False, True]
+
+
+def test_without_pairs_a_part_is_one_face(home, first):
+    checkpoints = volparts.load(first / "model").checkpoint, switched(home, "inference.pairs=false")
+    assert [crf_of(own, stage(posed("cuboid")))[1][0].orders().max() for own in checkpoints] == [3, 1]
+    assert checkpoints[0].potentials.parts[1].readout.any() and not checkpoints[1].potentials.parts[1].readout.any()
+
+
+def test_trained_separately_the_likelihood_moves_only_the_selection_penalty(home, first, monkeypatch):
+    monkeypatch.setattr("volparts.experiments.training.crf.module.PartModule._classifier_loss", lambda *_: 0)
+    untaught = switched(home, "crf.objective=separate").potentials
+    assert untaught.selection_penalty != 2 and not any(own.readout.any() for own in untaught.parts)
+    monkeypatch.undo()
+    assert train(home, "separate", "crf.objective=separate") == 0
+    assert volparts.load(home / "separate/model").potentials.parts[0].readout.any()
+
+
+def test_end_to_end_the_likelihood_trains_the_decoder_and_the_potentials(home, learned, tiny_backbone):
+    assert train(home, "together", *learned, "crf.objective=end_to_end") == 0
+    before, after = (volparts.load(home / name / "model", backbone=tiny_backbone) for name in ("cues", "together"))
+    old, new = (model.front_end.decoder for model in (before, after))
+    assert 0 < (new.trunk[0].matrix - old.trunk[0].matrix).abs().max() < 0.002
+    assert all(map(torch.equal, old.buffers(), new.buffers()))
+    earlier = torch.load(home / "together/training/parts/last.ckpt")["state_dict"]["potentials.selection_penalty"]
+    assert 0 < (after.potentials.selection_penalty - earlier).abs() < 0.01
 
 
 def test_annotated_photos_teach_alone_and_unlisted_objects_are_no_negatives(home, first):
@@ -237,17 +303,17 @@ def test_annotated_photos_teach_alone_and_unlisted_objects_are_no_negatives(home
     assert train(home, "annotated", f"data={manifest}", f"test={manifest}", f"cache={home / 'own'}") == 0
     assert metrics(home / "annotated")["photos"]["parts"] == 8
     scenes = [
-        Seen.unpack(read_record(path), load_vocabulary(home / "mine.yaml")) for path in home.glob("own/photos-*/*")
+        Seen.unpack(read_sample(path), load_vocabulary(home / "mine.yaml")) for path in home.glob("own/photos-*/*")
     ]
     assert len(scenes) == 8 and not any(scene.complete for scene in scenes)
 
     # The picture holds a box and a ball, and only the box is listed.
     checkpoint, scene = volparts.load(first / "model").checkpoint, stage(*BOX_AND_BALL)
     seen = Seen(View(scene.image, scene.camera), perfect_cues(scene), scene.parts[:1], False)
-    graphs = Graphs(None, checkpoint.shapes, checkpoint.settings, None, None)
-    ball = torch.from_numpy(scene.parts[1].visible)
-    assert not (graphs._faces(seen, 0).masks & ball).any()
-    assert (graphs._faces(seen._replace(complete=True), 0).masks & ball).any()
+    cues = CueBatch.of([seen.cues] * 2, torch.device("cpu"))
+    listed, whole = find_cycles([seen, seen._replace(complete=True)], cues, checkpoint.aspects, checkpoint.settings)
+    assert len(listed.masks) and not (listed.masks & scene.parts[1].visible).any()
+    assert (whole.masks & scene.parts[1].visible).any()
 
 
 def test_rendered_scenes_and_photos_mix(home, first):
@@ -265,7 +331,7 @@ def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(hom
     assert found["accuracy"] > found["shares"]["peak"] > 0
     assert train(home, "fed", "features.surfaces=true", f"checkpoint={home / 'surfaces/model'}") == 0
     model, scene = volparts.load(home / "fed/model"), stage(posed("cuboid"))
-    assert model.analyse([open_photo(scene.image)])[0].survey.looks[0].cues.surfaces.shape == (6, 256, 256)
+    assert model.analyse([open_photo(scene.image)])[0].crops()[0].cues.surfaces.shape == (6, 256, 256)
 
 
 def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned, tiny_backbone):
@@ -302,10 +368,13 @@ def numbered(index):
 
 
 def test_worker_processes_fill_the_cache(tmp_path):
-    Records(tmp_path, 40, numbered).prepare("", workers=2)
-    assert [int(Records(tmp_path, 40, None)[index]["index"]) for index in range(40)] == list(range(40))
+    Samples(tmp_path, 40, numbered).prepare("", workers=2)
+    assert [int(Samples(tmp_path, 40, None)[index]["index"]) for index in range(40)] == list(range(40))
 
 
-def test_cache_folders_follow_settings_and_code(tmp_path):
-    keys = [(("asv",), 64), (("asv",), 32), (("asv", "crf"), 64), (("asv",), 64)]
-    assert len({cache_folder(tmp_path, "data", code, T=T) for code, T in keys}) == 3
+def test_cache_folders_follow_settings_and_versions(tmp_path, monkeypatch):
+    before = cache_folder(tmp_path, "graphs", T=64)
+    monkeypatch.setitem(VERSIONS, "surfaces", 99)
+    assert cache_folder(tmp_path, "graphs", T=64) == before != cache_folder(tmp_path, "graphs", T=32)
+    monkeypatch.setitem(VERSIONS, "graphs", 99)
+    assert cache_folder(tmp_path, "graphs", T=64) != before

@@ -6,18 +6,17 @@ import pytest
 import roma
 import torch
 from PIL import Image
-from staging import PAPER
+from staging import PAPER, canonical_pose
 
 from volparts import VolpartsError
-from volparts.aspects import sweep_volume
-from volparts.asv.signature import lift
 from volparts.cli import main
-from volparts.evaluation import volume_iou
-from volparts.geometry.contours import area
+from volparts.common.paths import CONFIGS
+from volparts.common.tensors import select
+from volparts.experiments.evaluation import volume_iou
+from volparts.geometry.contours import area, lift
 from volparts.geometry.mesh import edges, triangle_normals
-from volparts.paths import CONFIGS
-from volparts.render import rasterizer
-from volparts.vocabulary import load_vocabulary, parse_vocabulary, symmetry_of
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import load_vocabulary, parse_vocabulary, sweep_volume, symmetry_of
 
 GEONS = load_vocabulary("geons")
 # Name your own file in VOLPARTS_VOCABULARY to put its volumes to the same laws.
@@ -55,17 +54,17 @@ def test_unplace_undoes_place(volume):
 @every_volume
 def test_equal_poses_share_one_canonical_pose_of_the_same_solid(volume):
     solid, symmetry = random_solid(volume), symmetry_of(volume)
-    canonical, _ = symmetry.canonical(solid)
+    canonical, _ = canonical_pose(volume, solid)
     assert volume_iou(volume, canonical, volume, solid) > 0.99
     for turn, axes in zip(symmetry.turns, symmetry.axes, strict=True):
-        other, _ = symmetry.canonical(solid._replace(rotation=solid.rotation @ turn, size=solid.size[axes]))
+        other, _ = canonical_pose(volume, solid._replace(rotation=solid.rotation @ turn, size=solid.size[axes]))
         torch.testing.assert_close(other, canonical, atol=1e-4, rtol=0)
 
 
 @every_volume
 def test_every_view_shows_clockwise_faces_whose_normals_meet_the_camera(volume):
     sweep = sweep_volume(volume, 32, rasterizer("torch"), torch.device("cpu"))
-    faces = sweep.faces.select(sweep.shares > 0)
+    faces = select(sweep.faces, sweep.shares > 0)
     assert (sweep.shares.sum(1) > 0.85).all() and (area(faces.contours) > 0).all()
     assert (faces.normals * lift(faces.interior)).sum(2).mean(1).max() < 0
 
@@ -75,7 +74,7 @@ def test_canonical_poses_keep_track_of_the_surfaces():
     centres = torch.tensor([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0], [0, 0, -1], [0, 0, 1]])
     for _ in range(10):
         solid = random_solid(volume)
-        canonical, renamed = symmetry_of(volume).canonical(solid)
+        canonical, renamed = canonical_pose(volume, solid)
         torch.testing.assert_close(canonical.place(centres[renamed]), solid.place(centres))
 
 
@@ -119,6 +118,42 @@ def test_a_repeated_name_is_refused(tmp_path):
     (tmp_path / "mine.yaml").write_text("rod: {section: circle, size: {x: 1, y: x, z: 3}}\n" * 2)
     with pytest.raises(VolpartsError, match="rod is given twice"):
         load_vocabulary(tmp_path / "mine.yaml")
+
+
+def test_names_stay_text_and_small_aliases_work(tmp_path):
+    rod = "{section: circle, size: {x: 1, y: x, z: 010}, surfaces: [on, off, null]}"
+    (tmp_path / "mine.yaml").write_text(f"no: &rod {rod}\noff: *rod\n010: {{<<: *rod, taper: 0.5}}\n1.50: *rod")
+    volumes = load_vocabulary(tmp_path / "mine.yaml")
+    assert list(volumes) == ["no", "off", "010", "1.50"]
+    assert (volumes["010"].surfaces, volumes["010"].size[2], volumes["010"].taper) == (
+        ("on", "off", "null"),
+        (10, 10),
+        (0.5, 0.5),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: " + "[" * 100_000, "nested too deeply"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(300)), "nested too deeply"),
+        ("a: &a {section: *a}", "within its own anchor"),
+        ("#" * 10**6, "over 500 kB"),
+    ],
+    ids=["nested", "aliases", "nested by aliases", "a loop", "large"],
+)
+def test_a_file_that_would_exhaust_the_machine_is_refused(tmp_path, text, cause):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(VolpartsError, match=cause):
+        load_vocabulary(tmp_path / "mine.yaml")
+
+
+def test_a_full_taper_has_finite_normals_at_its_tip():
+    (cone,) = parse_vocabulary({"cone": {"section": "circle", "size": {"x": 1, "y": "x", "z": 2}, "taper": 1}}).values()
+    corners = cone.mesh.vertices[cone.mesh.triangles]
+    normals = random_solid(cone).turn_normals(corners[:, 0], triangle_normals(corners))
+    torch.testing.assert_close(normals.norm(dim=1), torch.ones(len(normals)))
 
 
 def test_one_command_draws_a_users_vocabulary(tmp_path):

@@ -3,16 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from volparts.errors import VolpartsError
+from volparts.common.errors import VolpartsError
 
 if TYPE_CHECKING:
     from volparts.geometry import Camera
     from volparts.model import Model, load
-    from volparts.scene import Part, Scene
+    from volparts.parts import Part
+    from volparts.scene import Scene
 
 __version__ = "0.3.0"
 __all__ = ["Camera", "Model", "Part", "Scene", "VolpartsError", "load"]
-_HOMES = {"Camera": "geometry", "Model": "model", "load": "model", "Part": "scene", "Scene": "scene"}
+_HOMES = {"Camera": "geometry", "Model": "model", "load": "model", "Part": "parts", "Scene": "scene"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,104 +1,193 @@
-"""The Python API: load a checkpoint, and call it on photos."""
+"""The Python API: load a checkpoint, and call it on photos or on tensors."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
-from volparts.assembly import assemble
+from volparts.common.devices import choose_device, torch_defaults
+from volparts.common.errors import VolpartsError
+from volparts.common.paths import checkpoint_folder
+from volparts.components import Checkpoint, CueNetwork
+from volparts.config import ADJUSTABLE, check_number
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
-from volparts.devices import choose_device
-from volparts.errors import VolpartsError
-from volparts.files import path_digest
-from volparts.geometry import Camera
-from volparts.io.checkpoints import Checkpoint, CueNetwork, load_checkpoint
+from volparts.cues.crops import cameras_of, cut, multiscale_crops
+from volparts.cues.maps import Picture
+from volparts.cues.prompts import Prompt
+from volparts.geometry import Camera, Cameras
+from volparts.inference import Choices, Inference, infer
+from volparts.io.checkpoints import load_checkpoint, save_checkpoint
 from volparts.io.photos import Photo, PhotoLike, open_photo
-from volparts.io.selections import read_selection
-from volparts.looking import Survey, survey
-from volparts.paths import checkpoint_folder
-from volparts.pipeline import interpret
+from volparts.io.prompts import read_prompt
+from volparts.results import Analysis, Prediction, analyses_of, prediction_of
 from volparts.scene import Scene
-from volparts.settings import ADJUSTABLE
 from volparts.surfaces import Labeller, label_photo
 
-BATCH = 16  # photos that pass through the tensor stages together
-BATCH_PIXELS = 40_000_000  # and how many of their pixels may be held at once
+CPU_BATCH, DEVICE_BATCH = 4, 64  # photos that pass through the tensor stages together, unless the user says
+PIXELS_EACH = 2_500_000  # for each photo that a batch may hold; large photos make a batch smaller
 Item = TypeVar("Item")
+CameraLike = Camera | ArrayLike | None  # an array is the photo's K
 
 
-class Analysis(NamedTuple):
-    scene: Scene
-    survey: Survey  # all that led to it
+class Model(nn.Module):
+    def __init__(self, checkpoint: Checkpoint, front_end: FrontEnd, batch: int | None = None) -> None:
+        super().__init__()
+        self.checkpoint, self.front_end, self._batch = checkpoint, front_end, batch
+        # The checkpoint's modules, as children, so that `to`, `parameters` and `state_dict` reach them.
+        self.face_detector = checkpoint.aspects.detector.requires_grad_(False)
+        self.spaces, self.potentials = nn.ModuleList(checkpoint.aspects.spaces), checkpoint.potentials
+        network = checkpoint.surfaces and checkpoint.surfaces.describer.network
+        self.surface_networks = nn.ModuleList(filter(None, (checkpoint.surfaces, network))).requires_grad_(False)
+        self.eval()
 
+    def train(self, mode: bool = True) -> "Model":
+        """The surface labeller is not trained with the rest, so its batch normalisation keeps its statistics."""
+        super().train(mode)
+        self.surface_networks.eval()
+        return self
 
-class Model:
-    def __init__(self, checkpoint: Checkpoint, front_end: FrontEnd) -> None:
-        self.checkpoint, self.front_end, self.batch = checkpoint, front_end, BATCH
+    @property
+    def device(self) -> torch.device:
+        return self.potentials.selection_penalty.device
 
-    @overload
-    def __call__(
+    @property
+    def batch(self) -> int:
+        return self._batch or (CPU_BATCH if self.device.type == "cpu" else DEVICE_BATCH)
+
+    @property
+    def volumes(self) -> list[str]:
+        return list(self.checkpoint.aspects.labels.vocabulary)
+
+    def forward(
         self,
-        photos: PhotoLike,
-        camera: Camera | None = None,
+        photos: PhotoLike | Sequence[PhotoLike],
+        camera: CameraLike | Sequence[CameraLike] = None,
         channels: str = "rgb",
         *,
         box: ArrayLike | None = None,
         point: ArrayLike | None = None,
         mask: PhotoLike | None = None,
-    ) -> Scene: ...
+        volume: str | None = None,
+    ) -> Any:
+        """The `Scene` of a photo, or one for each of a list of photos, with one camera for all or one for each.
 
-    @overload
-    def __call__(
-        self, photos: list[PhotoLike], camera: Camera | list[Camera | None] | None = None, channels: str = "rgb"
-    ) -> list[Scene]: ...
-
-    def __call__(self, photos: Any, camera: Any = None, channels: str = "rgb", **only: Any) -> Scene | list[Scene]:
-        """The parts in a photo, or in each of a list of photos with one camera for all or one for each.
-
-        A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` limits the search to one object.
+        A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` points out one object, which always gets its best fit.
+        `volume` fixes the parts' name. It keeps no graph; `predict` does.
         """
-        if not isinstance(photos, list | tuple):
-            return self([photos], camera, channels, **only)[0]
-        cameras = camera if isinstance(camera, list | tuple) else [camera] * len(photos)
-        if len(cameras) != len(photos):
-            raise VolpartsError(f"{len(cameras)} cameras were given for {len(photos)} photos")
-        opened = (_seen_by(open_photo(photo, channels), own) for photo, own in zip(photos, cameras, strict=True))
-        return [analysis.scene for batch in batches(opened) for analysis in self.analyse(batch, **only)]
+        sources: Any = photos if isinstance(photos, list | tuple) else [photos]
+        cameras: Any = camera if _holds_several(camera) else [camera] * len(sources)
+        if len(cameras) != len(sources):
+            raise VolpartsError(f"{len(cameras)} cameras were given for {len(sources)} photos")
+        opened = (_seen_by(open_photo(photo, channels), given) for photo, given in zip(sources, cameras, strict=True))
+        found = (self.analyse(batch, volume, box=box, point=point, mask=mask) for batch in self.batches(opened))
+        scenes: list[Scene] = [analysis.scene for analyses in found for analysis in analyses]
+        return scenes if sources is photos else scenes[0]
 
-    def analyse(self, photos: Sequence[Photo], **only: Any) -> list[Analysis]:
+    def predict(
+        self, images: Float[Tensor, "B 3 H W"], K: Float[Tensor, "B 3 3"] | None = None, choices: Choices | None = None
+    ) -> Prediction:
+        """The parts of pictures in 0..1 as padded tensors, with gradients to the pixels, to K and to the weights.
+
+        `choices`, from an earlier prediction, holds its faces, ASV neighbours, correspondences and parts fixed.
+        """
+        if not isinstance(images, Tensor) or not images.is_floating_point():
+            raise VolpartsError(f"images must be a float tensor, not {getattr(images, 'dtype', type(images))}")
+        if images.ndim != 4 or images.shape[1] != 3 or not images.numel():
+            raise VolpartsError(f"images must have the shape [B, 3, H, W], not {list(images.shape)}")
+        if choices and choices.shape != images.shape:
+            raise VolpartsError(
+                f"these choices were made for images of {list(choices.shape)}, not {list(images.shape)}"
+            )
+        with torch_defaults(torch.is_grad_enabled()):
+            # A tensor from inference mode cannot take part in the gradients that the CRF needs, but a copy can.
+            images = images.to(self.device, torch.float32, copy=images.is_inference())
+            size = images.shape[3], images.shape[2]
+            low, high = torch.stack(images.detach().aminmax()).tolist()
+            if not -0.5 <= low <= high <= 1.5:
+                raise VolpartsError(f"images must lie in 0..1, and not be normalised, but these span {low:g}..{high:g}")
+            cameras = Cameras.of([Camera.default(size)] * len(images), self.device)
+            if K is not None:
+                K = torch.as_tensor(K).to(self.device, torch.float32, copy=True)
+                if K.shape not in ((3, 3), (len(images), 3, 3)):
+                    raise VolpartsError(f"K must have the shape [{len(images)}, 3, 3], not {list(K.shape)}")
+                K = K.expand(len(images), 3, 3)
+                cameras = Cameras(
+                    K, [Camera.from_opencv(matrix, None, size, cropped=True) for matrix in K.numpy(force=True)]
+                )
+            pictures = list(images.permute(0, 2, 3, 1))
+            return prediction_of(
+                self._infer(pictures, cameras, [None] * len(images), None, choices), tuple(images.shape)
+            )
+
+    @torch_defaults()
+    def analyse(self, photos: Sequence[Photo], volume: str | None = None, **prompt: Any) -> list[Analysis]:
         """The scenes, with all that led to them. Running out of GPU memory halves the batch from then on."""
+        self.check_volume(volume)
         analyses: list[Analysis] = []
         while batch := photos[len(analyses) : len(analyses) + self.batch]:
+            cameras = Cameras.of([photo.camera for photo in batch], self.device)
+            prompts = [read_prompt(photo.image.size, **prompt) for photo in batch]
             try:
-                selections = [read_selection(photo.image.size, **only) for photo in batch]
-                analyses += self.conclude(batch, survey(batch, selections, self.front_end, self.checkpoint.settings))
+                inference = self._infer([photo.image for photo in batch], cameras, prompts, volume)
+                analyses += analyses_of(inference, batch, self.checkpoint.aspects.labels)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
-                self.batch = len(batch) // 2
+                self._batch = len(batch) // 2
         return analyses
 
-    def conclude(self, photos: Sequence[Photo], surveys: list[Survey]) -> list[Analysis]:
-        interpret([look for own in surveys for look in own.looks], self.checkpoint)
-        vocabulary, analyses = self.checkpoint.shapes.labels.vocabulary, []
-        for photo, own in zip(photos, surveys, strict=True):
-            parts = [part for part in own.parts() if part.probability >= self.checkpoint.settings.threshold]
-            scene = Scene(parts, photo.camera, {part.volume: vocabulary[part.volume] for part in parts}, photo.file)
-            scene.path_digest = photo.file and path_digest(photo.file)
-            scene.dropped_groups = sum(look.dropped_groups for look in own.looks)
-            analyses.append(Analysis(assemble(scene), own))
-        return analyses
+    def _infer(
+        self,
+        pictures: Sequence[Picture],
+        cameras: Cameras,
+        prompts: Sequence[Prompt | None],
+        volume: str | None,
+        choices: Choices | None = None,
+    ) -> Inference:
+        if (dtype := self.potentials.selection_penalty.dtype) != torch.float32:
+            raise VolpartsError(
+                f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
+            )
+        if choices is None:
+            crops, cues = multiscale_crops(pictures, cameras, prompts, self.front_end, self.checkpoint.settings)
+            return infer(self.checkpoint, cameras, cues, Choices(crops), volume)
+        fresh = cut(pictures, cameras, [(crop.photo, crop.window) for crop in choices.crops])
+        crops = [crop._replace(view=recut.view) for crop, recut in zip(choices.crops, fresh, strict=True)]
+        cues = self.front_end([crop.view for crop in crops], cameras_of(crops, cameras))
+        return infer(self.checkpoint, cameras, cues, choices._replace(crops=crops), volume)
 
-    def surfaces(
-        self, photo: PhotoLike, camera: Camera | None = None, channels: str = "rgb"
-    ) -> UInt8[np.ndarray, "h w"]:
+    def batches(
+        self, items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo
+    ) -> Iterator[list[Item]]:
+        """Of photos, or of items that each hold one, so that only one batch of them is in memory."""
+        batch, pixels = list[Item](), 0
+        for item in items:
+            batch.append(item)
+            pixels += math.prod(photo_of(item).image.size)
+            if len(batch) >= self.batch or pixels > PIXELS_EACH * max(self.batch, 16):
+                yield batch
+                batch, pixels = [], 0
+        if batch:
+            yield batch
+
+    def save(self, folder: str | Path) -> None:
+        """As a checkpoint, with the weights as they are now."""
+        save_checkpoint(self.checkpoint, Path(folder).expanduser())
+
+    def check_volume(self, volume: str | None) -> None:
+        if volume not in (None, *self.volumes):
+            raise VolpartsError(f"{volume} is not one of the model's volumes: {', '.join(self.volumes)}")
+
+    @torch_defaults()
+    def surfaces(self, photo: PhotoLike, camera: CameraLike = None, channels: str = "rgb") -> UInt8[np.ndarray, "h w"]:
         """Each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
         opened = _seen_by(open_photo(photo, channels), camera)
         return label_photo(opened.image, opened.camera, self.front_end, self.labeller())
@@ -109,27 +198,19 @@ class Model:
         return self.checkpoint.surfaces
 
 
-def batches(items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo) -> Iterator[list[Item]]:
-    batch: list[Item] = []
-    for item in items:
-        batch.append(item)
-        if len(batch) == BATCH or sum(math.prod(photo_of(own).image.size) for own in batch) > BATCH_PIXELS:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
-
-
+@torch_defaults()
 def load(
     checkpoint: str | Path | None = None,
-    device: str | torch.device = "auto",
+    device: str | int | torch.device = "auto",
     *,
     cues: str | None = None,
     backbone: str | Path | None = None,
+    batch: int | None = None,
     **settings: Any,
 ) -> Model:
     """Load a checkpoint folder, or the shipped one for `cues` ("learned" unless told otherwise).
 
+    `batch` photos pass through the tensor stages together.
     `settings` replace the checkpoint's own, such as `threshold` and `tolerance`.
     """
     folder, device = checkpoint_folder(checkpoint, cues), choose_device(device)
@@ -140,11 +221,13 @@ def load(
     if unknown := set(settings) - set(ADJUSTABLE):
         raise VolpartsError(f"{min(unknown)} cannot be set on a trained model; choose from {', '.join(ADJUSTABLE)}")
     loaded.settings = replace(loaded.settings, **settings)
-    return Model(loaded.to(device), front_end_for(loaded.cue_network, backbone, device))
+    if batch is not None:
+        check_number("batch", batch, 1, 4096, whole=True)
+    return Model(loaded, front_end_for(loaded.cue_network, backbone, device), batch).to(device)
 
 
 def front_end_for(network: CueNetwork | None, backbone: str | Path | None, device: torch.device) -> FrontEnd:
-    return LearnedCues(network.decoder, checked_backbone(network, backbone), device) if network else ClassicCues()
+    return (LearnedCues(network.decoder, checked_backbone(network, backbone)) if network else ClassicCues()).to(device)
 
 
 def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
@@ -156,7 +239,16 @@ def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
     return folder
 
 
-def _seen_by(photo: Photo, camera: Camera | None) -> Photo:
+def _holds_several(camera: Any) -> bool:
+    """A list of cameras or of Ks does, and a K written as a list of rows does not."""
+    if isinstance(camera, list | tuple):
+        return not camera or any(entry is None or isinstance(entry, Camera) or np.ndim(entry) == 2 for entry in camera)
+    return getattr(camera, "ndim", 0) == 3
+
+
+def _seen_by(photo: Photo, camera: CameraLike) -> Photo:
+    if camera is not None and not isinstance(camera, Camera):
+        camera = Camera.from_opencv(camera, None, photo.image.size)
     if camera is not None and camera.size != photo.image.size:
         raise VolpartsError(
             f"the camera is for pictures of {camera.size} and the photo is {photo.image.size} (width, height); "

@@ -7,4 +7,5 @@ job_logging:
     handlers: [console]
   handlers:
     file:
+      filename: unused.log # the default would read the output's name as an interpolation
       delay: true

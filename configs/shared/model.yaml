@@ -4,4 +4,4 @@ checkpoint: null # null is the shipped one
 cues: null # learned or classic; null is the checkpoint's own, and learned for the shipped one
 backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
 device: auto
-cache: null # only training caches anything
+cache: null # for training and download

@@ -2,6 +2,6 @@
 
 from volparts.asv.building import build_spaces
 from volparts.asv.signature import Signatures, signatures
-from volparts.asv.space import Match, Space, Spaces
+from volparts.asv.space import Match, Neighbours, Space, Spaces
 
-__all__ = ["Match", "Signatures", "Space", "Spaces", "build_spaces", "signatures"]
+__all__ = ["Match", "Neighbours", "Signatures", "Space", "Spaces", "build_spaces", "signatures"]

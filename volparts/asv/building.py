@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 
-import roma
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from volparts.aspects import Labels, Sweep
-from volparts.aspects.labels import aspects_seen, choices
 from volparts.asv.signature import seen_from, signatures
 from volparts.asv.space import Space, Spaces
-from volparts.vocabulary import Vocabulary
+from volparts.common.tensors import select
+from volparts.vocabulary import Labels, ViewSweep, Vocabulary
+from volparts.vocabulary.labels import aspects_seen, choices
 
 
 def build_spaces(
-    vocabulary: Vocabulary, sweeps: dict[str, Sweep], T: int, components: int, entries: int
+    vocabulary: Vocabulary, sweeps: dict[str, ViewSweep], T: int, components: int, entries: int
 ) -> tuple[Labels, list[Spaces]]:
     """The labels, and their spaces by order, on the sweeps' device."""
     aspects = [aspects_seen(volume, sweeps[name].shares, sweeps[name].adjacent) for name, volume in vocabulary.items()]
@@ -37,11 +36,13 @@ def build_spaces(
     ]
 
 
-def _space(sweep: Sweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
+def _space(sweep: ViewSweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
+    import roma  # it takes over a second and 150 MB, and inference does without
+
     examples = examples.to(sweep.shares.device)
     views, surfaces = examples[:, 0], examples[:, 1:]
     # One x axis is enough here, because a query tries them all.
-    found = signatures(sweep.faces.select((views[:, None], surfaces)), T, turns=1)
+    found = signatures(select(sweep.faces, (views[:, None], surfaces)), T, turns=1)
     mean = found.vectors.mean(0)
     centred = found.vectors - mean
     basis = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -components:].flip(1)
@@ -49,7 +50,7 @@ def _space(sweep: Sweep, examples: Int[Tensor, "e 1+faces"], T: int, components:
     shares, others = torch.nn.functional.pad(sweep.shares[views].scatter(1, surfaces, 0), (0, 1)).topk(2)
     contours = sweep.faces.contours[views[:, None], others.clamp_max(sweep.shares.shape[1] - 1)]
     centres = seen_from(found.frame, contours).mean(-1) / found.scale[:, None] * (shares > 0)
-    solids = sweep.solids.select(views)
+    solids = select(sweep.solids, views)
     space = Space(
         mean,
         basis,
@@ -63,4 +64,5 @@ def _space(sweep: Sweep, examples: Int[Tensor, "e 1+faces"], T: int, components:
         surfaces.to(torch.int8),
         torch.stack([centres.real, centres.imag, shares], -1),
     )
-    return space.to(mean.half()).to(mean)  # checkpoints hold half precision, and training should see the same
+    # Checkpoints hold half precision, and training should see the same.
+    return Space(*(field.half().to(field) if field.is_floating_point() else field for field in space))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
@@ -20,6 +21,7 @@ TILE = 32  # queries that meet a leaf together
 FAR = 1e9  # the squared distance of padding
 SLACK = 1e-3  # covers the rounding of the bounds
 BLOCK, DEVICE_BLOCK = 2**18, 2**26  # distances held at once; on a CPU they should fit in the cache
+MOST_BLOCKS = 4
 
 
 class Tree(NamedTuple):
@@ -33,7 +35,8 @@ class Tree(NamedTuple):
     def of(cls, spaces: Sequence[Float[Tensor, "e d"]]) -> "Tree":
         points = torch.cat(list(spaces)).detach().float()
         firsts, array = np.cumsum([0, *map(len, spaces)]), points.cpu().numpy()
-        members = [torch.from_numpy(_split(array, np.arange(a, b))) for a, b in itertools.pairwise(firsts)]
+        with threadpool_limits(1, "blas"):  # on matrices this small, its threads only wait for each other
+            members = [torch.from_numpy(_split(array, np.arange(a, b))) for a, b in itertools.pairwise(firsts)]
         entries = pad_sequence(members, batch_first=True, padding_value=-1).to(points.device)
         real, held = entries >= 0, points[entries]
         centres = (held * real[..., None]).sum(2) / real.sum(2, keepdim=True).clamp_min(1)
@@ -44,16 +47,12 @@ class Tree(NamedTuple):
     @torch.no_grad()
     def nearest(self, queries: Float[Tensor, "spaces q d"], k: int = 1) -> Int[Tensor, "spaces q k"]:
         """The nearest first. A space of fewer than k entries repeats one."""
-        rows = max(8 * self._block // self.radii.numel(), 1)
+        rows = max(DEVICE_BLOCK // self.radii.numel(), 1)
         return torch.cat([self._nearest(block.float(), k) for block in queries.split(rows, 1)], 1)
 
-    def only(self, space: int) -> "Tree":
-        own, leaves = slice(space, space + 1), slice(space * self.radii.shape[1], (space + 1) * self.radii.shape[1])
-        return Tree(self.leaves[leaves], self.centres[own], self.radii[own], self.entries[leaves])
-
-    @property
-    def _block(self) -> int:
-        return BLOCK if self.radii.is_cpu else DEVICE_BLOCK
+    def _block(self, total: int) -> int:
+        """How many of the distances to hold at once. A CPU's blocks grow with the job, so that they stay few."""
+        return int(np.clip(total // MOST_BLOCKS, BLOCK, DEVICE_BLOCK)) if self.radii.is_cpu else DEVICE_BLOCK
 
     def _nearest(self, queries: Float[Tensor, "spaces q d"], k: int) -> Int[Tensor, "spaces q k"]:
         (spaces, count, _), leaves = queries.shape, self.radii.shape[1]
@@ -100,11 +99,10 @@ class Tree(NamedTuple):
         slot[order] = torch.arange(len(leaf), device=leaf.device) + (padding.cumsum(0) - padding)[leaf]
         owner = torch.repeat_interleave(tiles)
         asking = query.new_zeros(len(owner) * TILE).index_put_((slot,), query)
+        step = self._block(len(owner) * LEAF * TILE) // (LEAF * TILE)
         found = [
-            reduce(self.leaves.index_select(0, own).mT @ lifted.index_select(0, rows).view(len(own), TILE, -1).mT)
-            for own, rows in zip(
-                owner.split(self._block // (LEAF * TILE)), asking.split(self._block // LEAF), strict=True
-            )
+            reduce(self.leaves.index_select(0, leaves).mT @ lifted.index_select(0, rows).view(len(leaves), TILE, -1).mT)
+            for leaves, rows in zip(owner.split(step), asking.split(step * TILE), strict=True)
         ]
         return torch.cat(found).flatten(0, 1).index_select(0, slot)
 

@@ -1,14 +1,14 @@
 """The aspect signature vector (ASV) of one to three faces: their contours in a frame of their own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
-from volparts.aspects import FaceViews
-from volparts.geometry import facing
-from volparts.geometry.contours import as_complex, radius, resample
+from volparts.geometry import look_at
+from volparts.geometry.contours import as_complex, lift, radius, resample
+from volparts.vocabulary import FaceViews
 
 TURNS = 8  # x axes tried where the faces do not fix one
 CONCENTRIC = 0.08  # how near the origin, in radii, the first face's centre must be for that
@@ -23,16 +23,6 @@ class Signatures(NamedTuple):
     frame: Float[Tensor, "q 3 3"]  # from the signature's own camera to the real one
     scale: Float[Tensor, " q"]  # the faces' RMS radius at depth 1
 
-    def select(self, index: Any) -> "Signatures":
-        return Signatures(*(field[index] for field in self))
-
-    def to(self, device: torch.device) -> "Signatures":
-        return Signatures(*(field.to(device) for field in self))
-
-
-def lift(points: Complex[Tensor, "*n"]) -> Float[Tensor, "*n 3"]:
-    return torch.stack([points.real, points.imag, torch.ones_like(points.real)], -1)
-
 
 def seen_from(frame: Float[Tensor, "n 3 3"], points: Complex[Tensor, "n faces p"]) -> Complex[Tensor, "n faces p"]:
     rays = lift(points) @ frame[:, None]
@@ -41,7 +31,7 @@ def seen_from(frame: Float[Tensor, "n 3 3"], points: Complex[Tensor, "n faces p"
 
 def signatures(faces: FaceViews, T: int, turns: int = TURNS) -> Signatures:
     """ASVs of configurations [n, faces], as a virtual camera that looks straight at each would see them."""
-    looking = facing(lift(faces.contours.mean((1, 2))))
+    looking = look_at(lift(faces.contours.mean((1, 2))))
     owner, points, axis, scale = normalise(seen_from(looking, faces.contours), T, turns)
     moments = _normal_moments(seen_from(looking, faces.interior), as_complex(faces.normals @ looking[:, None]))
     moments = moments[owner] * torch.stack([axis.conj(), torch.ones_like(axis), axis.conj() ** 2], -1)[:, None]

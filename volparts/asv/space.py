@@ -1,22 +1,32 @@
 """ASV spaces: each label's entries after PCA, tied to the shapes and poses that made them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import roma
 import torch
 from jaxtyping import Complex, Float, Int
-from torch import Tensor
+from scipy.spatial.transform import Rotation
+from torch import Tensor, nn
 
 from volparts.asv.search import Tree
-from volparts.asv.signature import TURNS, Signatures, lift
-from volparts.geometry import Solids
-from volparts.geometry.contours import as_complex
+from volparts.asv.signature import TURNS, Signatures
+from volparts.common.tensors import moved
+from volparts.geometry import Primitives
+from volparts.geometry.contours import as_complex, lift
 
 NEIGHBOURS = 8
 # How far apart in outline a unit of disagreement in normals, or in apparent size, is taken to be.
 NORMAL_WEIGHT, SIZE_WEIGHT = 0.25, 0.25
+
+
+class Neighbours(NamedTuple):
+    """The entries of each label's space that lie nearest to each of n configurations, and the x axis that does it."""
+
+    turn: Int[Tensor, "labels n"]  # in outline alone
+    entry: Int[Tensor, "labels n"]
+    context_turn: Int[Tensor, "labels n"]  # in outline, normals and apparent size together
+    context_entries: Int[Tensor, "labels n NEIGHBOURS"]
 
 
 class Match(NamedTuple):
@@ -46,15 +56,20 @@ class Space(NamedTuple):
     surfaces: Int[Tensor, "e faces"]
     missing: Float[Tensor, "e 2 3"]  # x and y in radii, and share of the silhouette
 
-    def to(self, like: Tensor) -> "Space":
-        return Space(*(field.to(like if field.is_floating_point() else like.device) for field in self))
 
-
-class Spaces:
+class Spaces(nn.Module):
     """The spaces of all labels with one number of faces, searched together. Without cue normals, none are compared."""
 
     def __init__(self, spaces: Sequence[Space], use_normals: bool = True) -> None:
+        super().__init__()
         self.spaces, self.normal_weight = list(spaces), NORMAL_WEIGHT * use_normals
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Spaces":
+        """`to` comes here. The entries are data and not weights, and what is built from them is built again."""
+        self.spaces = [Space(*map(fn, space)) for space in self.spaces]
+        for name in ("_whole", "_rotations", "_context", "_outline_tree", "_context_tree"):
+            vars(self).pop(name, None)
+        return self
 
     def __len__(self) -> int:
         return len(self.spaces)
@@ -62,23 +77,39 @@ class Spaces:
     def __getitem__(self, label: int) -> Space:
         return self.spaces[label]
 
-    def match(self, query: Signatures) -> Match:
-        """Differentiable in the query, and on the spaces' device."""
+    @torch.no_grad()
+    def neighbours(self, query: Signatures) -> Neighbours:
         whole = self._whole
-        query = query.to(whole.mean.device)
         inside, outside = _project(query, whole.mean, whole.basis)
-        labels = torch.arange(len(self), device=inside.device)[:, None]
-        entry = self._outline_tree.nearest(inside)[..., 0]
+        labels, entry = (
+            torch.arange(len(self), device=inside.device)[:, None],
+            self._outline_tree.nearest(inside)[..., 0],
+        )
         # What lies outside the subspace counts too, or junk would match well.
-        rows = _best_rows(query.owner, (inside - whole.coordinates[entry]).square().sum(2) + outside)
-        offsets = query.vectors[rows] - whole.mean[:, None] - whole.coordinates[entry[labels, rows]] @ whole.basis.mT
+        costs, first = _by_owner(query.owner, (inside - whole.coordinates[entry]).square().sum(2) + outside)
+        wanted, turn = self._with_context(inside, query.normals, query.scale), costs.argmin(2)
+        misfits = (wanted - self._context[self._context_tree.nearest(wanted)[..., 0]]).square().sum(2) + outside
+        context_turn = _by_owner(query.owner, misfits)[0].argmin(2)
+        entries = self._context_tree.nearest(wanted[labels, first + context_turn], NEIGHBOURS)
+        return Neighbours(turn, entry[labels, first + turn], context_turn, entries)
+
+    def match(self, query: Signatures, held: Neighbours | None = None) -> Match:
+        """Differentiable in the query, and on the spaces' device. Given its neighbours, it is smooth too."""
+        whole = self._whole
+        query = moved(query, whole.mean.device)
+        turn, entry, context_turn, neighbours = held or self.neighbours(query)
+        counts = query.owner.bincount()
+        outline_rows, rows = counts.cumsum(0) - counts + torch.stack([turn, context_turn]) % counts
+        offsets = (query.vectors[outline_rows] - whole.mean[:, None]).baddbmm(
+            whole.coordinates[entry], whole.basis.mT, alpha=-1
+        )
         x, y = offsets.unflatten(2, (whole.surfaces.shape[1], -1, 2)).unbind(-1)
 
-        wanted = self._with_context(inside, query.normals, query.scale)
-        entry = self._context_tree.nearest(wanted)[..., 0]
-        rows = _best_rows(query.owner, (wanted - self._context[entry]).square().sum(2) + outside)
-        wanted, outside = wanted[labels, rows], outside[labels, rows]
-        neighbours = self._context_tree.nearest(wanted, NEIGHBOURS)
+        # Measured afresh, since `_project` loses small distances to rounding.
+        centred = query.vectors[rows] - whole.mean[:, None]
+        inside = centred @ whole.basis
+        outside = centred.baddbmm(inside, whole.basis.mT, alpha=-1).square().sum(2)
+        wanted = self._with_context(inside, query.normals[rows], query.scale[rows])
         gaps = self._context[neighbours] - wanted[:, :, None]
         weights, missing = _blend(gaps), whole.missing[neighbours[..., 0]]
         return Match(
@@ -91,14 +122,15 @@ class Spaces:
             missing[..., 2],
         )
 
-    def look_up(self, label: int, query: Signatures, count: int) -> tuple[Solids, Int[Tensor, "n count faces"]]:
-        """For each configuration, the solids in the camera's frame that explain it best, and the surfaces it shows."""
-        whole = self._whole
-        query = query.to(whole.mean.device)
-        inside, outside = _project(query, whole.mean[label, None], whole.basis[label, None])
+    def look_up(
+        self, labels: Int[Tensor, " n"], query: Signatures, count: int
+    ) -> tuple[Primitives, Int[Tensor, "n count faces"]]:
+        """For each configuration and its label, the primitives that explain it best, and the surfaces that it shows."""
+        whole, pairs = self._whole, (labels[query.owner], torch.arange(len(query.owner), device=labels.device))
+        inside, outside = _project(query, whole.mean, whole.basis)
         wanted = self._with_context(inside, query.normals, query.scale)
-        neighbours = self._context_tree.only(label).nearest(wanted, count)[0]
-        costs = (self._context[neighbours] - wanted[0, :, None]).square().sum(2) + outside[0, :, None]
+        neighbours = self._context_tree.nearest(wanted, count)[pairs]
+        costs = (self._context[neighbours] - wanted[pairs][:, None]).square().sum(2) + outside[pairs][:, None]
         # Only a few neighbours at each x axis, so that both tilts of a lone flat face can be among the best.
         costs[:, -(-count // 3) :] += (query.owner.bincount()[query.owner] > 1)[:, None]
         table, first = _by_owner(query.owner, costs.T)
@@ -107,9 +139,9 @@ class Spaces:
         entry, frame = neighbours[rows, best % count], query.frame[rows]
         position = whole.position[entry]
         position[..., 2] *= whole.scale[entry] / query.scale[rows]
-        rotation = frame @ roma.unitquat_to_rotmat(roma.quat_normalize(whole.orientation[entry]))
+        rotation = frame @ self._rotations[entry]
         taper, bend = whole.shape[entry].unbind(-1)
-        solids = Solids(whole.size[entry], taper, bend, rotation, (frame @ position[..., None])[..., 0])
+        solids = Primitives(whole.size[entry], taper, bend, rotation, (frame @ position[..., None])[..., 0])
         return solids, whole.surfaces[entry].long()
 
     @cached_property
@@ -117,6 +149,11 @@ class Spaces:
         """Means and bases stacked, and entries run together."""
         mean, basis, *entries = zip(*self.spaces, strict=True)
         return Space(torch.stack(mean), torch.stack(basis), *map(torch.cat, entries))
+
+    @cached_property
+    def _rotations(self) -> Float[Tensor, "e 3 3"]:
+        quaternions = self._whole.orientation
+        return torch.from_numpy(Rotation.from_quat(quaternions.numpy(force=True)).as_matrix()).to(quaternions)
 
     @cached_property
     def _context(self) -> Float[Tensor, "e c+faces*6+1"]:
@@ -131,9 +168,9 @@ class Spaces:
         return Tree.of(self._context.split([len(space.scale) for space in self.spaces]))
 
     def _with_context(
-        self, inside: Float[Tensor, "*b n c"], normals: Float[Tensor, "n faces*6"], scale: Float[Tensor, " n"]
+        self, inside: Float[Tensor, "*b n c"], normals: Float[Tensor, "*#b n faces*6"], scale: Float[Tensor, "*#b n"]
     ) -> Float[Tensor, "*b n c+faces*6+1"]:
-        context = torch.cat([self.normal_weight * normals, SIZE_WEIGHT * scale[:, None]], 1)
+        context = torch.cat([self.normal_weight * normals, SIZE_WEIGHT * scale[..., None]], -1)
         return torch.cat([inside, context.expand(*inside.shape[:-1], -1)], -1)
 
     def _misfit(self, gaps: Float[Tensor, "*n d"], outside: Float[Tensor, "*n"]) -> Float[Tensor, "*n 3"]:
@@ -158,11 +195,6 @@ def _by_owner(owner: Int[Tensor, " q"], costs: Float[Tensor, "b q"]) -> tuple[Fl
     table = costs.new_full((len(costs), len(counts), TURNS), torch.inf)
     table[:, owner, torch.arange(len(owner), device=owner.device) - first[owner]] = costs.detach()
     return table, first
-
-
-def _best_rows(owner: Int[Tensor, " q"], costs: Float[Tensor, "labels q"]) -> Int[Tensor, "labels n"]:
-    table, first = _by_owner(owner, costs)
-    return first + table.argmin(2)
 
 
 def _blend(gaps: Float[Tensor, "*n k d"]) -> Float[Tensor, "*n k 1"]:

@@ -4,10 +4,13 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from volparts.cli.help import HELP, OVERVIEW
-from volparts.errors import VolpartsError
+from volparts.common.errors import VolpartsError
+
+if TYPE_CHECKING:
+    from volparts.config.commands import Config
 
 WRONG_CALL, INTERRUPTED = 2, 130
 
@@ -22,11 +25,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(HELP[command])
         return 0
 
-    from volparts.cli.arguments import compose_config, split_arguments
+    from volparts.cli.arguments import compose_config, show_config, split_arguments
     from volparts.cli.sweeps import run_sweep
 
     try:
         call = split_arguments(command, arguments)
+        if call.show:
+            print(show_config(command, call.overrides, call.show), end="")
+            return 0
         job = partial(_run, command, call.inputs)
         return run_sweep(command, call.overrides, job) if call.sweep else job(compose_config(command, call.overrides))
     except (VolpartsError, OSError) as error:
@@ -36,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _run(command: str, inputs: list[str], config: dict[str, Any]) -> int:
+def _run(command: str, inputs: list[str], config: "Config") -> int:
+    config.check()
     module = {"import": "import_labels"}.get(command, command)
     return import_module(f"volparts.cli.commands.{module}").run(inputs, config)

@@ -14,13 +14,13 @@ One photo in, named 3-D volumes out.
   volparts import bop|labelme DIR         make a manifest of other tools' labels
   volparts download                       fetch the backbone, for a machine that will be offline
 
-Each command takes --help."""
+Each command takes --help, and --cfg job to print its settings."""
 
 _MODEL = """\
   checkpoint=DIR           a model from `volparts train`
   cues=classic             colour edges instead of the learned cues; needs no download
   backbone=DIR             a local copy of DINOv2-small
-  device=auto|cpu|cuda"""
+  device=auto|cpu|cuda     and batch=N, the photos that pass through it together"""
 
 HELP = {
     "infer": f"""\
@@ -31,9 +31,11 @@ or a JSON manifest. The same command again does only what is left.
 
   output=DIR               where to write (outputs/infer)
   overlay=false            write no overlays; stages=true also draws each stage of the pipeline
-  threshold=P              the least probability of a reported part
+  threshold=P              the least probability, over all its names, of a reported part
   K=fx,fy,cx,cy            the camera; or fov=DEGREES across the longer side; and distortion=k1,k2,p1,p2,k3
-  box=x0,y0,x1,y1          find only the object in this box; or point=x,y, or mask=FILE
+  lens=fisheye             distortion is OpenCV's fisheye model; cropped=true if K is that of a crop
+  box=x0,y0,x1,y1          fit the object in this box; or point=x,y, or mask=FILE
+  volume=NAME              fit this volume, whichever is the most probable
   export=glb,obj,mjcf,urdf with camera_to_world=12 NUMBERS and margin=METRES if wanted
   depth=FILE               metres from a depth image; or use_depth=true for a manifest's, or known_length=METRES
   shard=i/n                do share i of n, counted from 0; torchrun and srun need no setting
@@ -124,9 +126,10 @@ Makes a manifest, for `train data=` and `evaluate`, of BOP scenes or of LabelMe'
 
 example: volparts import bop ycbv/test objects=volumes.yaml output=ycbv.json""",
     "download": """\
-usage: volparts download
+usage: volparts download [output=DIR]
 
-Fetches DINOv2-small, at a pinned revision, into Hugging Face's cache. It prints the folder, which backbone=DIR accepts.
+Fetches DINOv2-small, at a pinned revision, into Hugging Face's cache, and prints the folder of a plain copy, which can
+be taken to another machine for backbone=DIR.
 
 example: volparts download""",
 }

@@ -1,5 +1,6 @@
-"""What the commands that read photos share: checking their settings, sharing them out, and listing the failures."""
+"""What the commands that read photos share: sharing them out and listing the failures."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,38 +9,22 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from volparts.batch.pool import Failure, work_through
-from volparts.errors import VolpartsError
-from volparts.io.formats import write_csv
-from volparts.io.inputs import Input
-from volparts.paths import checkpoint_folder
-from volparts.ranks import launched_rank
-from volparts.settings import ADJUSTABLE, check_choice, check_number, check_numbers, check_setting
+from volparts.cli.batch.pool import Failure, Job, work_through
+from volparts.common.errors import VolpartsError
+from volparts.common.files import remove_partials
+from volparts.common.outputs import LEDGER, remove_by_product, write_by_product
+from volparts.common.ranks import launched_rank
+from volparts.config.commands import PhotoConfig
+from volparts.data.inputs import Input
+from volparts.io.formats import csv_bytes
 
 
-def check_photo_settings(config: dict[str, Any]) -> None:
-    checkpoint_folder(config["checkpoint"], config["cues"])
-    for key in ADJUSTABLE:
-        if config.get(key) is not None:
-            check_setting(key, config[key])
-    for key in ("overlay", "stages", "use_depth", "oracle"):
-        check_choice(key, config.get(key, False), (True, False))
-    check_number("workers", config["workers"] or 0, 0, 1024, whole=True)
-    if config["K"] is not None and config["fov"] is not None:
-        raise VolpartsError("give K or fov, not both")
-    if config["K"] is not None and min(check_numbers("K", config["K"], "fx,fy,cx,cy")[:2]) <= 0:
-        raise VolpartsError(f"K needs positive focal lengths, not {config['K']}")
-    if config["fov"] is not None:
-        check_number("fov", config["fov"], 0.01, 179)
-    if (lens := config["distortion"]) is not None:
-        names = ["k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tx", "ty"]
-        check_numbers("distortion", lens, ",".join(names[: len(lens) if len(lens) in (4, 8, 12, 14) else 5]))
-
-
-def output_folder(config: dict[str, Any]) -> Path:
-    output = Path(config["output"]).expanduser()
-    if blocker := next((own for own in (output, *output.parents) if own.is_file()), None):
+def output_folder(config: PhotoConfig) -> Path:
+    output = Path(config.output).expanduser()
+    if blocker := next((path for path in (output, *output.parents) if path.is_file()), None):
         raise VolpartsError(f"output must be a folder, and {blocker} is a file")
+    for folder in (output, output / LEDGER):
+        remove_partials(folder)
     return output
 
 
@@ -58,31 +43,51 @@ def own_share(inputs: list[Input], shard: Any) -> tuple[list[Input], str]:
 class Batch:
     """Iterating does the work, and gives the index and the result of each item that succeeds."""
 
-    def __init__(
-        self, task: str, config: dict[str, Any], items: Sequence[Any], files: Sequence[str], doing: str
-    ) -> None:
-        self.results, self.files = work_through(f"volparts.batch.{task}", config, items, doing), files
-        self.failures: dict[int, str] = {}
+    def __init__(self, job: Job, sources: Sequence[Input], doing: str, items: Sequence[Any] = ()) -> None:
+        """The job is given the `sources`, or else one of the `items` for each."""
+        self.results, self.sources = work_through(job, items or sources, doing), sources
+        self.config, self.causes = job.config, dict[int, str]()
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         for index, result in self.results:
             if isinstance(result, Failure):
-                self.failures[index] = result.cause.removeprefix(f"{self.files[index]}: ")
-                say(f"{self.files[index]}: {self.failures[index]}", sys.stderr)
+                self.causes[index] = result.cause.removeprefix(f"{self.sources[index].record.path}: ")
+                say(f"{self.sources[index].file}: {self.causes[index]}", sys.stderr)
             else:
                 yield index, result
 
+    @property
+    def failures(self) -> list[tuple[str, str]]:
+        """Each failed photo and its cause, without the folders of absolute paths, since these lists are passed on."""
+        rows = []
+        for index, cause in sorted(self.causes.items()):
+            record = self.sources[index].record
+            paths = [
+                record.path,
+                record.depth,
+                *(getattr(self.config, key, None) for key in ("depth", "mask", "output")),
+            ]
+            for folder in sorted((Path(path).expanduser().parent for path in paths if path), reverse=True):
+                cause = cause.replace(f"{folder}{os.sep}", "") if folder.is_absolute() else cause
+            rows.append((self.sources[index].label, cause))
+        return rows
+
     def finish(self, list_of_failures: Path, place: str | Path) -> int:
         """Returns the exit status."""
-        list_of_failures.unlink(missing_ok=True)
-        say(f"{len(self.files) - len(self.failures)} of {len(self.files)} done; see {place}")
-        if self.failures:
-            rows = [(self.files[index], cause) for index, cause in sorted(self.failures.items())]
-            write_csv(list_of_failures, [("file", "cause"), *rows])
-            say(f"The failures are listed in {list_of_failures}")
-        return int(bool(self.failures))
+        say(f"{len(self.sources) - len(self.causes)} of {len(self.sources)} done; see {place}")
+        if self.causes:
+            table = write_by_product(list_of_failures, csv_bytes([("file", "cause"), *self.failures]))
+            say(f"The failures are listed in {table}")
+        else:
+            remove_by_product(list_of_failures)
+        return int(bool(self.causes))
+
+
+def say_if_diverted(source: Input, name: Path, output: Path) -> None:
+    if name != source.name and not source.namesake:
+        say(f"{source.file}: other files have its name, so its own are in {output / name.parent}")
 
 
 def say(text: str, stream: Any = None) -> None:
     """A file's name may hold bytes that are no text, or codes that would drive the terminal."""
-    tqdm.write("".join(own if own.isprintable() else repr(own)[1:-1] for own in text), stream or sys.stdout)
+    tqdm.write("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text), stream or sys.stdout)

@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -17,45 +18,55 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from volparts.cli.arguments import PATH_KEYS, compose_config, plain, quoted
-from volparts.errors import VolpartsError
-from volparts.files import write_atomically
-from volparts.paths import CONFIGS, JOBS
-from volparts.settings import CIRCUMSTANCES
+from volparts.cli.arguments import PATH_KEYS, compose_config, quoted
+from volparts.common.errors import VolpartsError
+from volparts.common.files import write_atomically
+from volparts.common.outputs import LEDGER
+from volparts.common.paths import CONFIGS, JOBS
+from volparts.config import CIRCUMSTANCES
 
 LONGEST_NAME = 160
 
 
-def run_sweep(command: str, overrides: list[str], job: Callable[[dict[str, Any]], int]) -> int:
+def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> int:
     """Each job writes to a folder under `output` that is named after its settings."""
     try:
         (jobs,) = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)
     except HydraException as error:
         raise VolpartsError(str(error).splitlines()[0]) from error
-    output = Path(compose_config(command, jobs[0])["output"] or ".").expanduser()
-    states = [output / JOBS / job_name(own) for own in jobs]
+    folders = {compose_config(command, arguments).output for arguments in jobs}
+    if len(folders) > 1 and any(re.match(r"output=.*(?<!\\)\$\{[\w.]+}", override) for override in overrides):
+        raise VolpartsError("output must be the same for all jobs: each gets a folder in it, named after its settings")
+    output = Path(min(folders) or ".").expanduser()
+    states = [output / JOBS / job_name(arguments) for arguments in jobs]
     for state in states:
         write_atomically(state, b"has not started")
 
     @hydra.main(str(CONFIGS), command, version_base="1.3")
     def launch(config: DictConfig) -> None:
-        _attempt(job, plain(config), output, job_name(HydraConfig.get().overrides.task))
+        _attempt(job, OmegaConf.to_object(config), output, job_name(HydraConfig.get().overrides.task))
 
-    sys.argv[1:] = ["--multirun", *overrides, f"hydra.sweep.dir={quoted(str(output))}"]  # where Hydra looks for them
-    launch()
+    # Hydra writes multirun.yaml, with this machine's paths in it, over whatever has that name in its folder.
+    scratch = output / LEDGER / "hydra"
+    # Hydra looks for its arguments here.
+    sys.argv[1:] = ["--multirun", *overrides, "hydra.job.chdir=false", f"hydra.sweep.dir={quoted(str(scratch))}"]
+    try:
+        launch()
+    finally:
+        (scratch / "multirun.yaml").unlink(missing_ok=True)
     failed = [state for state in states if state.exists()]
     for state in failed:
         print(f"{state.name}: {state.read_text('utf-8')}", file=sys.stderr)
     return 1 if failed else 0
 
 
-def _attempt(job: Callable[[dict[str, Any]], int], config: dict[str, Any], output: Path, name: str) -> None:
+def _attempt(job: Callable[[Any], int], config: Any, output: Path, name: str) -> None:
     state = output / JOBS / name
     write_atomically(state, b"was stopped, or is still running")
     try:
-        if job(config | {"output": str(output / name)}):
+        if job(replace(config, output=str(output / name))):
             raise VolpartsError("some of its inputs failed")
         state.unlink()
     except Exception as error:  # whatever one job does, the rest go on

@@ -5,130 +5,156 @@ circuit stands for the labelings of some set of still-free faces. Its value sums
 most one group's weight by the values of two earlier nodes. Node 0 holds the empty labeling alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from jaxtyping import Bool, Float, Int
-from torch import Tensor
+from scipy.sparse.csgraph import connected_components
+
+from volparts.common.host import compiled, owners, starts
 
 NO_GROUP = -1
 
 
 class Circuit(NamedTuple):
-    terms: Int[Tensor, "t 4"]  # node, group, and two earlier nodes
-    depths: Int[Tensor, " nodes"]
-    roots: Int[Tensor, " graphs"]
-    kept: Bool[Tensor, " groups"]  # False for those dropped to meet the budget
+    terms: Int[np.ndarray, "t 4"]  # node, group, and two earlier nodes, in the order of the nodes
+    depths: Int[np.ndarray, " nodes"]
+    roots: Int[np.ndarray, " graphs"]
+    kept: Bool[np.ndarray, " groups"]  # False for those dropped to meet the budget
 
     @classmethod
     def cat(cls, circuits: Sequence["Circuit"]) -> "Circuit":
-        terms, roots, nodes, groups = [], [], 0, 0
-        for circuit in circuits:
-            shifted = circuit.terms + circuit.terms.new_tensor([nodes, groups, nodes, nodes])
-            terms.append(torch.where(circuit.terms == NO_GROUP, NO_GROUP, shifted))
-            roots.append(circuit.roots + nodes)
-            nodes, groups = nodes + len(circuit.depths), groups + len(circuit.kept)
-        depths, kept = torch.cat([c.depths for c in circuits]), torch.cat([c.kept for c in circuits])
-        return cls(torch.cat(terms), depths, torch.cat(roots), kept)
-
-    def to(self, device: torch.device) -> "Circuit":
-        return Circuit(*(field.to(device) for field in self))
+        """One circuit for several graphs, whose groups are run together."""
+        terms, depths, roots, kept = zip(*circuits, strict=True)
+        shifts = np.c_[starts(depths), starts(kept)][:, [0, 1, 0, 0]]
+        shifted = [
+            np.where(table == NO_GROUP, NO_GROUP, table + shift) for table, shift in zip(terms, shifts, strict=False)
+        ]
+        moved = [root + shift[0] for root, shift in zip(roots, shifts, strict=False)]
+        return cls(*map(np.concatenate, (shifted, depths, moved, kept)))
 
 
 def compile_circuit(
-    groups: list[list[int]], conflicts: Bool[Tensor, "n n"], promise: Float[Tensor, " groups"], budget: int
+    groups: Sequence[Sequence[int]],
+    conflicts: Bool[np.ndarray, "n n"],
+    promise: Float[np.ndarray, " groups"] | None = None,
+    budget: float = np.inf,
 ) -> Circuit:
-    """A component that needs more than `budget` terms loses its least promising groups until it fits."""
-    compiler = _Compiler(groups, conflicts)
-    ranked = promise.argsort(descending=True, stable=True).tolist()
-    compiler.use(ranked)
-    kept, root = torch.zeros(len(groups), dtype=torch.bool), 0
-    for component in list(compiler.components(2 ** len(conflicts) - 1)):
-        mine = [group for group in ranked if compiler.faces[group] & component]
-        while (node := compiler.attempt(component, mine, budget)) is None:
-            mine = mine[: len(mine) * 2 // 3]
-        kept[mine] = True
-        root = compiler.product(root, node)
-    return Circuit(
-        torch.tensor(compiler.terms).long().view(-1, 4), torch.tensor(compiler.depths), torch.tensor([root]), kept
-    )
+    """`groups` lists each group's faces. A component of over `budget` terms loses its least promising groups."""
+    conflicts = np.asarray(conflicts) | np.eye(len(conflicts), dtype=bool)
+    uses = np.zeros((len(groups), len(conflicts)), bool)
+    uses[owners(groups), [face for group in groups for face in group]] = True
+    ranked = np.argsort(np.zeros(len(groups)) if promise is None else -np.asarray(promise), stable=True)
+    blocked, kept = uses.astype(float) @ conflicts > 0, np.zeros(len(groups), bool)
+    keys = np.random.default_rng(0).integers(2**63, size=(len(conflicts), 2))
+
+    def linked(chosen: Int[np.ndarray, " m"]) -> Bool[np.ndarray, "n n"]:
+        return conflicts | (uses[chosen].T.astype(float) @ uses[chosen] > 0)
+
+    count, component = connected_components(linked(ranked), directed=False)
+    terms, depths, root = [np.zeros((0, 4), int)], [0], 0
+    for number in range(count):
+        chosen = ranked[uses[ranked][:, component == number].any(1)]
+        while (found := _expand(uses[chosen], blocked[chosen], linked(chosen), keys, float(budget))) is None:
+            chosen = chosen[: len(chosen) * 2 // 3]
+        if len(chosen):
+            rows, heights = found
+            rows[:, 1] = np.append(chosen, NO_GROUP)[rows[:, 1]]
+            rows[:, [0, 2, 3]] += (len(depths) - 1) * (rows[:, [0, 2, 3]] > 0)
+            terms, depths, kept[chosen] = [*terms, rows], [*depths, *heights[1:]], True
+            if root:  # the product with the components before
+                terms.append(np.array([[len(depths), NO_GROUP, root, len(depths) - 1]]))
+                depths.append(1 + max(depths[root], depths[-1]))
+            root = len(depths) - 1
+    return Circuit(np.concatenate(terms), np.array(depths), np.array([root]), kept)
 
 
-class _OverBudget(Exception):
-    pass
+@compiled
+def _expand(
+    uses: np.ndarray, blocked: np.ndarray, linked: np.ndarray, keys: np.ndarray, budget: float
+) -> tuple[np.ndarray, list[int]] | None:
+    """The terms and depths of the labelings of some groups, the root last; or None if they are over the budget."""
+    free = np.zeros(len(linked), np.bool_)
+    for group in uses:
+        for face in range(len(free)):
+            free[face] |= group[face]
+    pending, solved, terms, depths = [free], {(0, 0): 0}, [(0, 0, 0, 0)], [0]
+    while len(pending):
+        free, waiting = pending[-1], len(pending)
+        if _key(free, keys) in solved:
+            pending.pop()
+            continue
+        branches = _branches(free, uses, blocked, linked)
+        for _, first, second in branches:
+            for rest in (first, second):
+                if _key(rest, keys) not in solved:
+                    pending.append(rest)
+        if len(pending) == waiting:
+            solved[_key(free, keys)], depth = len(depths), 0
+            for group, first, second in branches:
+                a, b = solved[_key(first, keys)], solved[_key(second, keys)]
+                terms.append((len(depths), group, a, b))
+                depth = max(depth, depths[a], depths[b])
+            depths.append(depth + 1)
+            if len(terms) - 1 > budget:
+                return None
+    return np.array(terms)[1:], depths
 
 
-class _Compiler:
-    """Sets of faces are the bits of integers."""
-
-    def __init__(self, groups: list[list[int]], conflicts: Bool[Tensor, "n n"]) -> None:
-        self.rivals = [sum(1 << face for face, rival in enumerate(row) if rival) for row in conflicts.tolist()]
-        self.faces = [sum(1 << face for face in group) for group in groups]
-        self.blocked = list(self.faces)
-        for index, group in enumerate(groups):
-            for face in group:
-                self.blocked[index] |= self.rivals[face]
-        self.terms: list[tuple[int, int, int, int]] = []
-        self.depths = [0]
-
-    def use(self, groups: list[int]) -> None:
-        self.groups_of: list[list[int]] = [[] for _ in self.rivals]
-        self.linked, self.usable, self.solved = list(self.rivals), 0, {0: 0}
-        for group in groups:
-            self.usable |= self.faces[group]
-            for face in _bits(self.faces[group]):
-                self.groups_of[face].append(group)
-                self.linked[face] |= self.faces[group]
-
-    def attempt(self, free: int, groups: list[int], budget: int) -> int | None:
-        self.use(groups)
-        terms, nodes = len(self.terms), len(self.depths)
-        self.limit = terms + budget
-        try:
-            return self.solve(free & self.usable)
-        except _OverBudget:
-            del self.terms[terms:], self.depths[nodes:]
-            return None
-
-    def solve(self, free: int) -> int:
-        if free not in self.solved:
-            first = next(self.components(free))
-            if first != free:
-                self.solved[free] = self.product(self.solve(first), self.solve(free & ~first))
-            else:
-                # The best-linked face goes first, because settling it splits the rest soonest.
-                face = max(_bits(free), key=lambda face: (self.linked[face] & free).bit_count())
-                fitting = [group for group in self.groups_of[face] if not self.faces[group] & ~free]
-                terms = [(group, self.solve(free & ~self.blocked[group]), 0) for group in fitting]
-                self.solved[free] = self.node([(NO_GROUP, self.solve(free & ~(1 << face)), 0), *terms])
-            if len(self.terms) > self.limit:
-                raise _OverBudget
-        return self.solved[free]
-
-    def components(self, free: int) -> Iterator[int]:
-        while free:
-            component = frontier = free & -free
-            while frontier:
-                reached = 0
-                for face in _bits(frontier):
-                    reached |= self.linked[face]
-                frontier = reached & free & ~component
-                component |= frontier
-            yield component
-            free &= ~component
-
-    def product(self, a: int, b: int) -> int:
-        return self.node([(NO_GROUP, a, b)]) if a and b else a or b
-
-    def node(self, terms: list[tuple[int, int, int]]) -> int:
-        self.terms += [(len(self.depths), *term) for term in terms]
-        self.depths.append(1 + max(self.depths[child] for _, *children in terms for child in children))
-        return len(self.depths) - 1
+@compiled
+def _branches(
+    free: np.ndarray, uses: np.ndarray, blocked: np.ndarray, linked: np.ndarray
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """The terms of a set of free faces: each one's group, and the two sets that it leaves free."""
+    component, none = _component(free, linked), np.zeros_like(free)
+    others, face, most = _without(free, component), 0, -1
+    if _count(others, others):
+        return [(NO_GROUP, component, others)]
+    # The best-linked face goes first, because settling it splits the rest soonest.
+    for candidate in range(len(free)):
+        if free[candidate] and _count(linked[candidate], free) > most:
+            face, most = candidate, _count(linked[candidate], free)
+    component[face] = False
+    branches = [(NO_GROUP, component, none)]
+    for group in range(len(uses)):
+        if uses[group, face] and _count(uses[group], free) == _count(uses[group], uses[group]):
+            branches.append((group, _without(free, blocked[group]), none))
+    return branches
 
 
-def _bits(number: int) -> Iterator[int]:
-    while number:
-        lowest = number & -number
-        yield lowest.bit_length() - 1
-        number ^= lowest
+@compiled
+def _component(free: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """Of the first free face."""
+    component, queue = np.zeros_like(free), [-1]
+    while len(queue):
+        face = queue.pop()
+        for other in range(len(free)):
+            if free[other] and not component[other] and (linked[face, other] if face >= 0 else len(queue) == 0):
+                component[other] = True
+                queue.append(other)
+    return component
+
+
+@compiled
+def _without(faces: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    return faces > removed
+
+
+@compiled
+def _count(first: np.ndarray, second: np.ndarray) -> int:
+    """Of the faces in both sets."""
+    count = 0
+    for face in range(len(first)):
+        count += first[face] & second[face]
+    return count
+
+
+@compiled
+def _key(faces: np.ndarray, keys: np.ndarray) -> tuple[int, int]:
+    """A Zobrist hash. With 126 bits, no two sets will ever share one."""
+    low, high = 0, 0
+    for face in range(len(faces)):
+        if faces[face]:
+            low, high = low ^ keys[face, 0], high ^ keys[face, 1]
+    return low, high

@@ -1,36 +1,30 @@
 """The features that the potentials see, for each group of faces and each label that it might take.
 
-Their columns follow layout.py.
+Their columns follow layout.py. They are differentiable in the cues, the cameras and the hypotheses' contours.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
-from volparts.aspects import FaceViews
-from volparts.asv import Match, Spaces, signatures
-from volparts.crf.graph import NEAR, FaceGraph
+from volparts.asv import Match, Neighbours, Spaces, signatures
+from volparts.common.host import starts, to_device
+from volparts.common.tensors import cat, select
+from volparts.crf.graph import FaceGraph
 from volparts.crf.layout import LABEL_LAYOUT, columns
-from volparts.cues import Cues, sample
+from volparts.cues import CueBatch
+from volparts.cues.maps import FOREGROUND
 from volparts.faces import Hypotheses
-from volparts.geometry import Camera
-from volparts.geometry.contours import area, as_complex, outward_normals, radius, turning
+from volparts.faces.readings import Readings
+from volparts.geometry import Cameras
+from volparts.geometry.contours import area, as_complex, flatten, outward_normals, radius, turning
 
-STEP = 3.0  # pixels from a contour at which its inside and outside are read
-MATCHES = 8192  # of a group with a label, held at once
-
-
-class Observation(NamedTuple):
-    faces: Hypotheses
-    graph: FaceGraph
-    cues: Cues
-    camera: Camera
+MATCHES = 2**17  # of a group with a label, held at once
 
 
 class Cliques(NamedTuple):
@@ -44,137 +38,160 @@ class Cliques(NamedTuple):
     labels: Float[Tensor, "g labels label_features"]
 
 
-class Evidence(NamedTuple):
+class Features(NamedTuple):
     singles: Cliques
     pairs: Cliques
     triples: Cliques
 
-    def to(self, device: torch.device) -> "Evidence":
-        return Evidence(*(Cliques(*(field.to(device) for field in cliques)) for cliques in self))
-
     @classmethod
-    def cat(cls, graphs: Sequence["Evidence"]) -> "Evidence":
+    def cat(cls, graphs: Sequence["Features"]) -> "Features":
         shifted, groups, faces, pairs = [], 0, 0, 0
         for graph in graphs:
             shifted.append(
-                [
-                    c._replace(slots=c.slots + groups, faces=c.faces + faces, pairs=c.pairs + pairs * (c.pairs >= 0))
-                    for c in graph
-                ]
+                cls(
+                    *(
+                        c._replace(
+                            slots=c.slots + groups, faces=c.faces + faces, pairs=c.pairs + pairs * (c.pairs >= 0)
+                        )
+                        for c in graph
+                    )
+                )
             )
             groups += sum(len(cliques.slots) for cliques in graph)
             faces, pairs = faces + len(graph.singles.slots), pairs + len(graph.pairs.slots)
-        return cls(*(Cliques(*map(torch.cat, zip(*order, strict=True))) for order in zip(*shifted, strict=True)))
+        return cat(shifted)
 
 
-class Readings(NamedTuple):
-    """The cues along each cycle, and over each face."""
+def compute_features(
+    faces: Hypotheses,
+    readings: Readings,
+    graphs: Sequence[FaceGraph],
+    cues: CueBatch,
+    cameras: Cameras,
+    spaces: Sequence[Spaces],
+    T: int,
+    held: Sequence[Neighbours | None] = (None,) * 3,
+) -> tuple[Features, Sequence[Neighbours | None]]:
+    """Those of all pictures' graphs together. The groups' slots follow `Circuit.cat` of their circuits.
 
-    boundary: Float[Tensor, "n points"]
-    crease: Float[Tensor, "n points"]
-    hidden: Float[Tensor, "n points"]
-    framed: Float[Tensor, "n points"]  # on the picture's edge
-    beyond: Float[Tensor, "n points"]  # foreground just outside
-    within: Float[Tensor, "3 n samples"]  # boundary, crease and foreground
-    area: Float[Tensor, " n"]
+    Also returns the ASV neighbours for each order, which can be `held` in a later call.
+    """
 
+    def joined(arrays: Sequence[np.ndarray]) -> Tensor:
+        return to_device(np.concatenate(arrays), cues.device)
 
-def read_cues(faces: Hypotheses, cues: Cues) -> Readings:
-    cycles, step = faces.cycles, STEP * outward_normals(faces.cycles)
-    height, width = cues.boundary.shape
-    framed = (cycles.real < 1) | (cycles.imag < 1) | (cycles.real > width - 2) | (cycles.imag > height - 2)
-    boundary, crease = sample(torch.stack([cues.boundary, cues.crease]), cycles)
-    hidden, beyond = sample(cues.hidden[None], cycles - step / 2)[0], sample(cues.foreground[None], cycles + step)[0]
-    within = sample(torch.stack([cues.boundary, cues.crease, cues.foreground]), faces.interiors.to(cycles))
-    return Readings(boundary, crease, hidden, framed.to(boundary), beyond, within, faces.areas.to(boundary))
-
-
-def gather_evidence(photos: Sequence[Observation], spaces: list[Spaces], T: int) -> list[Evidence]:
-    """Differentiable in the hypotheses' contours. All photos search the ASV spaces together."""
-    views = [faces.views(cues, camera) for faces, _, cues, camera in photos]
-    labels = [_label_features(photos, views, order, own, T) for order, own in enumerate(spaces, 1)]
-    return [_evidence(*arguments) for arguments in zip(photos, views, zip(*labels, strict=True), strict=True)]
-
-
-def _evidence(photo: Observation, views: FaceViews, labels: Sequence[Tensor]) -> Evidence:
-    faces, graph, cues, camera = photo
-    readings, (singles, pairs, triples) = read_cues(faces, cues), graph.groups
-    features = [
-        _face_features(faces, readings, views, cues),
-        _pair_features(faces, readings, views, graph),
-        _triple_features(graph).to(readings.area),
+    groups = [
+        joined([graph.groups[k] + first for graph, first in zip(graphs, faces.firsts, strict=False)]) for k in range(3)
     ]
-    inner_pairs = [singles[:, :0], torch.arange(len(pairs))[:, None], graph.links]
-    slots = torch.arange(len(graph.promise)).split([len(singles), len(pairs), len(triples)])
-    outlines = [_outline_features(groups, faces, readings, graph, camera) for groups in graph.groups]
-    return Evidence(*map(Cliques, slots, graph.groups, inner_pairs, features, outlines, labels))
+    touching = [joined([graph.touching[k] for graph in graphs]) for k in range(3)]
+    first_pairs, orders = (
+        starts([graph.groups[1] for graph in graphs]),
+        np.concatenate([graph.orders() for graph in graphs]),
+    )
+    links = joined(
+        [graph.links + first * (graph.links >= 0) for graph, first in zip(graphs, first_pairs, strict=False)]
+    )
+    features = [
+        _face_features(faces, readings, cues),
+        _pair_features(faces, readings, groups[1], touching[1]),
+        # Whether three faces close up, and how nearly they meet at one corner
+        joined([np.c_[(graph.links >= 0).all(1), np.log1p(graph.corners)] for graph in graphs]),
+    ]
+    by_order = zip(groups, spaces, held, strict=True)
+    labels, neighbours = zip(
+        *(_label_features(faces, readings, cues, cameras, T, *order) for order in by_order), strict=True
+    )
+    cliques = map(
+        Cliques,
+        [to_device(np.flatnonzero(orders == order), cues.device) for order in (1, 2, 3)],
+        groups,
+        [groups[0][:, :0], torch.arange(len(groups[1]), device=cues.device)[:, None], links],
+        features,
+        _outline_features(faces, readings, cameras, groups, touching),
+        labels,
+    )
+    return Features(*cliques), neighbours
 
 
 def _soft_log(values: Tensor) -> Tensor:
     return (values + 0.005).log()
 
 
-def _face_features(faces: Hypotheses, readings: Readings, views: FaceViews, cues: Cues) -> Float[Tensor, "n f"]:
-    edges = readings.boundary + readings.crease
-    # Edges across the face, in units of its own width; those on its rim are left out.
-    halved = faces.masks[:, ::2, ::2].numpy().astype(np.uint8)
-    core = torch.from_numpy(np.stack([cv2.erode(mask, np.ones((3, 3), np.uint8)).ravel() for mask in halved])).float()
-    across = core @ torch.stack([cues.boundary, cues.crease])[:, ::2, ::2].flatten(1).T
-    turns = [turning(faces.cycles, reach) / reach for reach in (1, 4)]
+def _face_features(faces: Hypotheses, readings: Readings, cues: CueBatch) -> Float[Tensor, "n f"]:
+    normals = readings.views.normals
+    turns = torch.stack([turning(faces.cycles, reach) / reach for reach in (1, 4)], 1)
     centred = faces.contours - faces.contours.mean(1, keepdim=True)
+    # The singular values of the normals' spread across the view
+    spread = as_complex(normals - normals.mean(1, keepdim=True))
+    total, lopsided = (spread * spread.conj()).real.sum(1), spread.square().sum(1).abs()
+    spreads = (torch.stack([total + lopsided, total - lopsided], 1).clamp_min(1e-12) / 2).sqrt()
+    surfaces = (
+        cues.surfaces.sample(faces.picture, faces.interiors).mean(1)
+        if cues.surfaces
+        else spreads.new_zeros(len(total), 6)
+    )
     features = [
-        # Boundary strength
+        # Boundary strength, and the edges across the face in units of its own width
         *(reading.mean(1) for reading in (readings.boundary, readings.crease, readings.hidden, readings.framed)),
-        *edges.sort(1).values[:, [3, 16]].T,
-        *(4 * across.T.to(edges) / readings.area.sqrt()).log1p(),
+        *(readings.boundary + readings.crease).sort(1).values[:, 3:17:13].T,
+        *(4 * _over_cores(faces, cues)[:, :2].T / faces.areas.sqrt()).log1p(),
         # Boundary complexity
-        *((turn.square() + 1e-4).sqrt().sum(1).log() for turn in turns),
-        torch.nn.functional.softplus(-turns[1], 50).sum(1).log1p(),
+        *(turns.square() + 1e-4).sqrt().sum(2).log().T,
+        functional.softplus(-turns[:, 1], 50).sum(1).log1p(),
         _soft_log(faces.deviation),
         # The region, and the detector's opinion of it
-        readings.within[2].mean(1),
+        readings.foreground,
         readings.beyond.mean(1),
-        readings.area.log(),
-        (readings.area / area(faces.cycles).clamp_min(1)).clamp_max(2),
+        faces.areas.log(),
+        (faces.areas / area(faces.cycles).clamp_min(1)).clamp_max(2),
         centred.square().mean(1).abs() / radius(faces.contours) ** 2,
         faces.scores,
         _soft_log(faces.classes[:, -1]),
         # Its normals: how sure, how slanted and how curved, both ways
-        views.normals.norm(dim=2).mean(1),
-        views.normals[..., 2].mean(1),
-        *_soft_log(torch.linalg.svdvals(views.normals[..., :2] - views.normals[..., :2].mean(1, keepdim=True)).T / 10),
+        normals.norm(dim=2).mean(1),
+        normals[..., 2].mean(1),
+        *_soft_log(spreads / 10).T,
         # The qualitative surface labels within it, where they were asked for
-        *(torch.zeros(6, len(edges)) if cues.surfaces is None else sample(cues.surfaces, faces.interiors).mean(2)),
+        *surfaces.T,
     ]
-    return torch.stack([column.to(edges) for column in features], 1)
+    return torch.stack(features, 1)
 
 
-def _pair_features(faces: Hypotheses, readings: Readings, views: FaceViews, graph: FaceGraph) -> Float[Tensor, "p f"]:
+def _over_cores(faces: Hypotheses, cues: CueBatch) -> Float[Tensor, "n channels"]:
+    """The cues, summed over each face's core."""
+    layouts = cues.maps.layout.repeat(np.diff(faces.firsts), 0)
+    rows = [first + stride * y + x for (y, x), (first, stride, _, _) in zip(faces.cores, layouts, strict=True)]
+    pixels, bags = to_device(np.concatenate(rows), cues.device), to_device(starts(rows)[:-1], cues.device)
+    return functional.embedding_bag(pixels, cues.maps.values, bags, mode="sum")
+
+
+def _pair_features(
+    faces: Hypotheses, readings: Readings, pairs: Int[Tensor, "p 2"], touching: Bool[Tensor, "p 2 points"]
+) -> Float[Tensor, "p f"]:
     """Contour alignment, and whether the shared stretch is a convex crease. Symmetric in the two faces."""
-    pairs = graph.groups[1]
-    shared = (graph.gaps[pairs, pairs.flip(1)] < NEAR).to(readings.area)
+    shared = touching.to(readings.boundary)
     weights = shared / shared.sum((1, 2), keepdim=True)
 
     # The abstracted contours are compared at their points nearest to the shared stretch.
-    def closest(points: Complex[Tensor, "p 2 m"], contours: Complex[Tensor, "p 2 m"]) -> Int[Tensor, "p 2 m"]:
-        return torch.cdist(torch.view_as_real(points.detach()), torch.view_as_real(contours.detach())).argmin(-1)
+    def closest(contours: Complex[Tensor, "p 2 m"]) -> Int[Tensor, "p 2 m"]:
+        return torch.cdist(torch.view_as_real(cycles.detach()), torch.view_as_real(contours.detach())).argmin(-1)
 
-    contours, normals = faces.contours[pairs], outward_normals(faces.contours)[pairs]
-    own, other = closest(faces.cycles[pairs], contours), closest(faces.cycles[pairs], contours.flip(1))
-    offsets = contours.gather(2, own) - contours.flip(1).gather(2, other)
-    distances = ((offsets * normals.gather(2, own).conj()).real.square() + 0.01).sqrt()
-    opposed = -(normals.gather(2, own) * normals.flip(1).gather(2, other).conj()).real
+    cycles, contours, normals = faces.cycles[pairs], faces.contours[pairs], outward_normals(faces.contours)[pairs]
+    nearest, other = closest(contours), closest(contours.flip(1))
+    offsets, outward = contours.gather(2, nearest) - contours.flip(1).gather(2, other), normals.gather(2, nearest)
+    distances = ((offsets * outward.conj()).real.square() + 0.01).sqrt()
+    opposed = -(outward * normals.flip(1).gather(2, other).conj()).real
 
-    directions = views.normals.mean(1)[pairs]
-    apart = views.interior.mean(1)[pairs].diff(dim=1)[:, 0]
+    directions, areas = readings.views.normals.mean(1)[pairs], faces.areas[pairs]
+    apart = readings.views.interior.mean(1)[pairs].diff(dim=1)[:, 0]
     spread = as_complex(directions.diff(dim=1)[:, 0]) * apart.conj() / (apart.abs() + 1e-6)
-    along = [readings.boundary[pairs], readings.crease[pairs], readings.hidden[pairs], opposed, distances.log1p()]
+    along = torch.stack([*torch.stack(readings[:3])[:, pairs], opposed, distances.log1p()])
     features = [
-        *((weights * values).sum((1, 2)) for values in along),
-        *((shared * values).amax((1, 2)) for values in along[:2]),
+        *(weights * along).sum((2, 3)),
+        *(shared * along[:2]).amax((2, 3)),
         *shared.mean(2).sort(1).values.T,
-        readings.area[pairs].log().diff(dim=1)[:, 0].abs(),
-        readings.area[pairs].sum(1).log(),
+        areas.log().diff(dim=1)[:, 0].abs(),
+        areas.sum(1).log(),
         directions.prod(1).sum(1),
         spread.real,
         spread.imag.abs(),
@@ -182,58 +199,60 @@ def _pair_features(faces: Hypotheses, readings: Readings, views: FaceViews, grap
     return torch.stack(features, 1)
 
 
-def _triple_features(graph: FaceGraph) -> Float[Tensor, "t f"]:
-    """Whether the three faces close up, and how nearly they meet at one corner."""
-    triples = graph.groups[2]
-    to_both = torch.stack([graph.gaps[triples[:, 0], triples[:, other]] for other in (1, 2)]).amax(0)
-    return torch.stack([(graph.links >= 0).all(1).float(), to_both.amin(1).log1p()], 1)
-
-
 def _outline_features(
-    groups: Int[Tensor, "g k"], faces: Hypotheses, readings: Readings, graph: FaceGraph, camera: Camera
-) -> Float[Tensor, "g f"]:
+    faces: Hypotheses,
+    readings: Readings,
+    cameras: Cameras,
+    groups: list[Int[Tensor, "g order"]],
+    touching: list[Bool[Tensor, "g order points"]],
+) -> list[Float[Tensor, "g f"]]:
     """A whole part is bounded by boundary. Where its outline is a crease instead, a face is missing."""
-    exposed = radius(faces.cycles)[groups][..., None].expand(-1, -1, faces.cycles.shape[1]).clone()
-    for a, b in itertools.permutations(range(groups.shape[1]), 2):
-        exposed[:, a] *= graph.gaps[groups[:, a], groups[:, b]] >= NEAR
-    weights = exposed / (exposed.sum((1, 2), keepdim=True) + 1e-6)
     unsupported = (1 - readings.boundary - readings.crease - readings.framed).clamp_min(0) ** 2
-    along = [readings.boundary, readings.crease, readings.hidden, readings.framed, readings.beyond, unsupported]
-    along.append(readings.beyond * (1 - readings.boundary))  # the object goes on past the outline
-    areas = readings.area[groups]
-    features = [
-        *((weights * values[groups]).sum((1, 2)) for values in along),
-        (readings.within[2].mean(1)[groups] * areas).sum(1) / areas.sum(1),
-        areas.sum(1).log(),
-        faces.scores[groups].amin(1).to(areas),
-        _soft_log(faces.deviation[groups].amax(1)).to(areas),
-        torch.full_like(areas[:, 0], camera.source == "default"),  # perspective then says little about shape
-    ]
-    return torch.stack(features, 1)
-
-
-def _label_features(
-    photos: Sequence[Observation], views: list[FaceViews], order: int, spaces: Spaces, T: int
-) -> list[Float[Tensor, "g labels f"]]:
-    """Distance sets are pooled to a width that does not depend on T."""
-    groups = [photo.graph.groups[order - 1] for photo in photos]
-    counts, together = list(map(len, groups)), FaceViews.cat(list(map(FaceViews.select, views, groups)))
-    if not sum(counts) * len(spaces):
-        return [together.normals.new_zeros(count, len(spaces), len(columns(LABEL_LAYOUT))) for count in counts]
-    chunks = torch.arange(sum(counts)).split(max(MATCHES // len(spaces), 1))
-    pooled = [_pooled(spaces.match(signatures(together.select(chunk), T))) for chunk in chunks]
-    features, rays = (torch.cat(pieces, 1).cpu().transpose(0, 1).split(counts) for pieces in zip(*pooled, strict=True))
-    found = []
-    for (_, _, cues, camera), own, missing in zip(photos, features, rays, strict=True):
-        foreground = sample(cues.foreground[None], as_complex(camera.project(missing)))[0]
-        found.append(torch.cat([own, own[..., -2:] * foreground], 2))
+    goes_on = readings.beyond * (1 - readings.boundary)  # the object, past the outline
+    along, radii = torch.stack([*readings[:5], unsupported, goes_on]), radius(faces.cycles)
+    guessed, found = cameras.guessed[faces.picture].to(radii), []  # perspective then says little about shape
+    for members, inner in zip(groups, touching, strict=True):
+        exposed, areas = radii[members, None] * ~inner, faces.areas[members]
+        features = [
+            *(exposed * along[:, members]).sum((2, 3)) / (exposed.sum((1, 2)) + 1e-6),
+            (readings.foreground[members] * areas).sum(1) / areas.sum(1),
+            areas.sum(1).log(),
+            faces.scores[members].amin(1),
+            _soft_log(faces.deviation[members].amax(1)),
+            guessed[members[:, 0]],
+        ]
+        found.append(torch.stack(features, 1))
     return found
 
 
+def _label_features(
+    faces: Hypotheses,
+    readings: Readings,
+    cues: CueBatch,
+    cameras: Cameras,
+    T: int,
+    groups: Int[Tensor, "g order"],
+    spaces: Spaces,
+    held: Neighbours | None,
+) -> tuple[Float[Tensor, "g labels f"], Neighbours | None]:
+    if not len(groups) * len(spaces):
+        return readings.boundary.new_zeros(len(groups), len(spaces), len(columns(LABEL_LAYOUT))), None
+    step, pooled, found = max(MATCHES // len(spaces), 1), [], []
+    for first in range(0, len(groups), step):
+        query = signatures(select(readings.views, groups[first : first + step]), T)
+        found.append(select(held, np.s_[:, first : first + step]) if held else spaces.neighbours(query))
+        pooled.append(_pooled(spaces.match(query, found[-1])))
+    features, missing = (values.transpose(0, 1) for values in cat(pooled, 1))
+    picture = faces.picture[groups[:, 0]]
+    foreground = cues.maps.sample(picture, cameras.project(picture, flatten(missing)))[..., FOREGROUND]
+    return torch.cat([features, features[..., -2:] * foreground], 2), cat(found, 1)
+
+
 def _pooled(match: Match) -> tuple[Float[Tensor, "labels g f"], Float[Tensor, "labels g 2 3"]]:
+    """Distance sets are pooled to a width that does not depend on T. Also returns where faces are missing."""
     ordered = match.distance_set.flatten(2).sort(2).values
-    quantiles = ordered[..., [int(share * (ordered.shape[2] - 1)) for share in (0.25, 0.5, 0.9, 1)]]
+    quantiles = [ordered[..., int(share * (ordered.shape[2] - 1)), None] for share in (0.25, 0.5, 0.9, 1)]
     per_face = match.distance_set.mean(3)
-    distances = [match.distance[..., None], quantiles, per_face.amin(2, True), per_face.amax(2, True)]
+    distances = [match.distance[..., None], *quantiles, per_face.amin(2, True), per_face.amax(2, True)]
     misfits = _soft_log(torch.cat([*distances, match.misfit, match.blended_misfit], 2))
     return torch.cat([misfits, match.shape, match.missing_shares], 2), match.missing_rays

@@ -1,89 +1,123 @@
-"""The face relational graph: which hypotheses compete, and which might be faces of one part."""
+"""The face relational graph of one picture: which hypotheses compete, and which might be faces of one part."""
 
 import itertools
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-import torch
 from jaxtyping import Bool, Float, Int
-from torch import Tensor
+from scipy.ndimage import map_coordinates
 
-from volparts.cues import Cues, sample
-from volparts.faces import Hypotheses
+from volparts.common.host import compiled
+from volparts.config import Settings
+from volparts.crf.circuit import Circuit, compile_circuit
+from volparts.cues import HostCues
+from volparts.faces import Cycles
 
 COMPETING = 0.25  # share of the smaller face that two must have in common
 NEAR = 2.5  # pixels between contours that run together
-ADJACENT = 0.08  # share of either contour that must run along the other
-JOINED = 0.2  # the least evidence of a crease between them
-GROUPS_PER_FACE = 3  # pairs kept, and triples, for each hypothesis
+# Steps to the pixels within NEAR, with their chamfer distances.
+_STEPS = np.array([(y, x) for y in range(-2, 3) for x in range(-2, 3) if abs(x * y) < 4])
+_LENGTHS = 0.955 * np.abs(_STEPS).max(1) + 0.4143 * np.abs(_STEPS).min(1)
 
 
 class FaceGraph(NamedTuple):
-    shared: Float[Tensor, "n n"]  # pixels in common
-    conflicts: Bool[Tensor, "n n"]  # the selection edges
-    gaps: Float[Tensor, "n n points"]  # pixels from each point of the first cycle to the second face
+    shared: Float[np.ndarray, "n n"]  # pixels in common
+    conflicts: Bool[np.ndarray, "n n"]  # the selection edges
     # The groups of faces that could be a part: single faces, relational nodes, and linked relational nodes.
-    groups: tuple[Int[Tensor, "n 1"], Int[Tensor, "p 2"], Int[Tensor, "t 3"]]
-    links: Int[Tensor, "t 3"]  # the pairs within each triple, in the order of `itertools.combinations`; -1 if none
-    promise: Float[Tensor, " n+p+t"]  # a fixed score, so that pruning does not depend on the weights
+    groups: tuple[Int[np.ndarray, "n 1"], Int[np.ndarray, "p 2"], Int[np.ndarray, "t 3"]]
+    touching: tuple[Bool[np.ndarray, "g order points"], ...]  # where each face's cycle runs along another of its group
+    links: Int[np.ndarray, "t 3"]  # the pairs within each triple, in the order of `itertools.combinations`; -1 if none
+    corners: Float[np.ndarray, " t"]  # how near, in pixels, the faces of each triple come to meeting at one point
+    circuit: Circuit
 
     def members(self) -> list[list[int]]:
         return [group for same_order in self.groups for group in same_order.tolist()]
 
-    def face_totals(self, values: Float[Tensor, " n+p+t"]) -> Float[Tensor, " n"]:
-        """For each face, the sum over the groups that hold it."""
-        totals = values.new_zeros(len(self.conflicts))
-        for groups, own in zip(self.groups, values.split([len(groups) for groups in self.groups]), strict=True):
-            totals.index_add_(0, groups.flatten(), own.repeat_interleave(groups.shape[1]))
-        return totals
+    def faces(self) -> Int[np.ndarray, "n+p+t 3"]:
+        """Of each group. A group of under three repeats its faces."""
+        return np.concatenate([same_order[:, np.arange(3) % same_order.shape[1]] for same_order in self.groups])
+
+    def orders(self) -> Int[np.ndarray, " n+p+t"]:
+        return np.repeat([1, 2, 3], [len(same_order) for same_order in self.groups])
+
+    def uses(self) -> Float[np.ndarray, "n+p+t n"]:
+        """1 where a group holds a face."""
+        return (self.faces()[:, :, None] == np.arange(len(self.shared))).any(1).astype(float)
 
 
-def overlaps(masks: Bool[Tensor, "n h w"], others: Bool[Tensor, "m h w"]) -> Float[Tensor, "n m"]:
-    """Pixels in common."""
-    a, b = (np.packbits(stack.flatten(1).numpy(), axis=1) for stack in (masks, others))
-    shared = np.zeros((len(a), len(b)), np.float32)
-    for row, own in zip(shared, a, strict=True):
-        covered = np.flatnonzero(own)  # a face is a small part of a crowded picture
-        row[:] = np.bitwise_count(b.take(covered, 1) & own[covered]).sum(1)
-    return torch.from_numpy(shared)
-
-
-def build_graph(faces: Hypotheses, cues: Cues, largest_group: int = 3) -> FaceGraph:
-    count, shared = len(faces.scores), overlaps(faces.masks, faces.masks)
-    conflicts = shared > COMPETING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None])
-    gaps = _gaps(faces)
-    along = (gaps < NEAR).float()
-    adjacent = (torch.maximum(along.mean(2), along.mean(2).T) > ADJACENT) & ~conflicts
+def build_graph(faces: Cycles, cues: HostCues, settings: Settings) -> FaceGraph:
+    """With the circuit of all its consistent labelings."""
+    count, shared = len(faces.scores), faces.overlaps()
+    conflicts = shared > COMPETING * np.minimum(shared.diagonal(), shared.diagonal()[:, None])
+    gaps = _gaps(faces.picture, np.ascontiguousarray(faces.unions.T), np.ascontiguousarray(faces.points))
+    along = gaps < NEAR
+    adjacent = (np.maximum(along.mean(2), along.mean(2).T) > settings.grouping.adjacent) & ~conflicts
     # How far the stretch that two faces share is a crease, and not an occluding boundary.
-    readings = sample(torch.stack([cues.boundary, cues.crease]), faces.cycles.detach()).float()
-    sums = torch.einsum("cip,ijp->cij", readings + 0.02, along)
+    readings = [
+        map_coordinates(strength, (faces.points.imag, faces.points.real), order=1, mode="nearest")
+        for strength in cues[:2]
+    ]
+    sums = (along @ (np.stack(readings, 2) + 0.02)).transpose(2, 0, 1)
     boundary, crease = sums + sums.mT
-    joined = (2 * crease / (boundary + crease + 1e-6)).clamp_max(1) * adjacent
+    joined = (2 * crease / (boundary + crease + 1e-6)).clip(None, 1) * adjacent
 
-    def promise(groups: Int[Tensor, "g k"]) -> Float[Tensor, " g"]:
-        """A group is as strong as its weakest face, and as the link of its worst-linked one."""
-        links = joined[groups[:, :, None], groups[:, None]].amax(2).amin(1) if groups.shape[1] > 1 else 1
-        return faces.scores[groups].amin(1) * links
+    def promise(groups: Int[np.ndarray, "g k"]) -> Float[np.ndarray, " g"]:
+        """A fixed score, so that pruning does not depend on the weights: that of the weakest face and link."""
+        links = joined[groups[:, :, None], groups[:, None]].max(2).min(1) if groups.shape[1] > 1 else 1
+        return faces.scores[groups].min(1) * links
 
-    def strongest(groups: Int[Tensor, "g k"]) -> Int[Tensor, "m k"]:
-        most = GROUPS_PER_FACE * count * (groups.shape[1] <= largest_group)
-        return groups[promise(groups).argsort(descending=True, stable=True)[:most]]
+    def strongest(groups: Int[np.ndarray, "g k"]) -> Int[np.ndarray, "m k"]:
+        most = settings.grouping.groups_per_face * count * (groups.shape[1] <= settings.largest_group)
+        return groups[np.argsort(-promise(groups), stable=True)[:most]]
 
-    pairs = strongest((joined > JOINED).triu().nonzero())
-    pair_index = torch.full((count, count), -1)
-    pair_index[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs))
+    pairs = strongest(np.argwhere(np.triu(joined > settings.grouping.joined)))
+    pair_index = np.full((count, count), -1)
+    pair_index[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
     linked = (pair_index >= 0) | (pair_index.T >= 0)
-    chains = (linked[:, :, None] & linked[None] & ~conflicts[:, None]).nonzero()
-    triples = strongest(chains.sort(1).values.unique(dim=0))
-    links = torch.stack([pair_index[triples[:, a], triples[:, b]] for a, b in itertools.combinations(range(3), 2)], 1)
-    groups = (torch.arange(count)[:, None], pairs, triples)
-    return FaceGraph(shared, conflicts, gaps, groups, links, torch.cat([promise(same_order) for same_order in groups]))
+    chains = np.sort(np.argwhere(linked[:, :, None] & linked[None] & ~conflicts[:, None]), 1)
+    triples = strongest(chains[np.unique(chains @ [count**2, count, 1], return_index=True)[1]])
+    links = np.stack([pair_index[triples[:, a], triples[:, b]] for a, b in itertools.combinations(range(3), 2)], 1)
+    groups = (np.arange(count)[:, None], pairs, triples)
+    others = along & ~np.eye(count, dtype=bool)[..., None]
+    touching = tuple(others[members[:, :, None], members[:, None]].any(2) for members in groups)
+    members = [group for same_order in groups for group in same_order.tolist()]
+    circuit = compile_circuit(members, conflicts, np.concatenate([*map(promise, groups)]), settings.crf_budget)
+    return FaceGraph(
+        shared, conflicts, groups, touching, links, _corners(gaps, np.ascontiguousarray(faces.points), triples), circuit
+    )
 
 
-def _gaps(faces: Hypotheses) -> Float[Tensor, "n n points"]:
-    height, width = faces.masks.shape[1:]
-    x, y = torch.view_as_real(faces.cycles.detach()).round().long().numpy().transpose(2, 0, 1)
-    x, y = x.clip(0, width - 1), y.clip(0, height - 1)
-    found = [cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)[y, x] for mask in faces.masks.numpy()]
-    return torch.from_numpy(np.stack(found, 1))
+@compiled
+def _gaps(picture: np.ndarray, holders: np.ndarray, cycles: np.ndarray) -> np.ndarray:
+    """Pixels from each point of one cycle to another face, where that is within NEAR. `holders` is regions by faces."""
+    (height, width), (count, points) = picture.shape, cycles.shape
+    gaps = np.full((count, count, points), np.inf, np.float32)
+    for face in range(count):
+        for point in range(points):
+            y = min(max(round(cycles[face, point].imag), 0), height - 1)
+            x = min(max(round(cycles[face, point].real), 0), width - 1)
+            for step in range(len(_STEPS)):
+                row, column = y + _STEPS[step, 0], x + _STEPS[step, 1]
+                if 0 <= row < height and 0 <= column < width:
+                    for other in range(count):
+                        if holders[picture[row, column], other]:
+                            gaps[face, other, point] = min(gaps[face, other, point], _LENGTHS[step])
+    return gaps
+
+
+@compiled
+def _corners(gaps: np.ndarray, cycles: np.ndarray, triples: np.ndarray) -> np.ndarray:
+    """Of the points on each triple's first cycle, the least distance to the farther of the other two faces."""
+    corners = np.full(len(triples), np.inf)
+    for row in range(len(triples)):
+        first = triples[row, 0]
+        for point in range(cycles.shape[1]):
+            farther = 0.0
+            for other in triples[row, 1:]:
+                squared = gaps[first, other, point] ** 2
+                for far in cycles[other, : cycles.shape[1] * (squared == np.inf)]:
+                    offset = far - cycles[first, point]
+                    squared = min(squared, max(offset.real**2 + offset.imag**2, NEAR**2))
+                farther = max(farther, squared)
+            corners[row] = min(corners[row], farther**0.5)
+    return corners

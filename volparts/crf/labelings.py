@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
+from volparts.common.host import to_device
 from volparts.crf.circuit import NO_GROUP, Circuit
 
 IMPOSSIBLE = -1e4  # the score of a label that a group cannot take; finite, so that gradients stay finite
@@ -20,31 +24,26 @@ class Labelings:
     scores: Float[Tensor, "groups labels"]
 
     def log_partition(self) -> Float[Tensor, " graphs"]:
-        return self._values(self.scores.logsumexp(1), _log_sum)[self.circuit.roots]
+        return self._roots(self.scores.logsumexp(1), lambda terms: terms.logsumexp(1))
 
     def marginals(self) -> Float[Tensor, "groups labels"]:
+        return self.log_partition_and_marginals()[1]
+
+    def log_partition_and_marginals(self) -> tuple[Float[Tensor, " graphs"], Float[Tensor, "groups labels"]]:
+        """Both carry gradients to the scores, if those ask for any."""
+        wanted = torch.is_grad_enabled() and self.scores.requires_grad
+        with torch.inference_mode(False), torch.enable_grad():
+            scores = self.scores if wanted else self.scores.detach().clone().requires_grad_()
+            log_partition = self._roots(scores.logsumexp(1), lambda terms: terms.logsumexp(1))
+            (marginals,) = torch.autograd.grad(log_partition.sum(), scores, create_graph=wanted)
+        return log_partition if wanted else log_partition.detach(), marginals
+
+    def best(self) -> Bool[Tensor, "groups labels"]:
+        """The candidates of the most probable labeling, which are those on which its score depends."""
         with torch.inference_mode(False), torch.enable_grad():
             scores = self.scores.detach().clone().requires_grad_()
-            total = Labelings(self.circuit, scores).log_partition().sum() + 0 * scores.sum()
-            return torch.autograd.grad(total, scores)[0]
-
-    @torch.no_grad()
-    def best(self) -> Bool[Tensor, "groups labels"]:
-        """The candidates of the most probable labeling."""
-        weights, labels = self.scores.max(1)
-        values = self._values(weights, _maximum)
-        node, group, a, b = self.circuit.terms.T
-        totals = torch.cat([weights, weights.new_zeros(1)])[group] + values[a] + values[b]
-        winners = {term[0]: term[1:] for term in self.circuit.terms[totals == values[node]].tolist()}
-        parts, pending = [], self.circuit.roots.tolist()
-        while pending:
-            if term := winners.get(pending.pop()):
-                pending += term[1:]
-                if term[0] != NO_GROUP:
-                    parts.append(term[0])
-        chosen = torch.zeros_like(self.scores, dtype=torch.bool)
-        chosen[parts, labels[parts]] = True
-        return chosen
+            total = self._roots(scores.max(1).values, lambda terms: terms.max(1).values).sum()
+            return torch.autograd.grad(total, scores)[0] > 0
 
     def log_likelihood(
         self, explains: Int[Tensor, "groups labels"], optional: Bool[Tensor, " parts"]
@@ -62,21 +61,32 @@ class Labelings:
             - self.log_partition().sum()
         )
 
-    def _values(self, weights: Float[Tensor, " groups"], reduce: Callable[[Tensor, Tensor, int], Tensor]) -> Tensor:
-        weights = torch.cat([weights, weights.new_zeros(1)])  # NO_GROUP picks the zero
-        depths, order = self.circuit.depths[self.circuit.terms[:, 0]].sort(stable=True)
-        values = weights.new_zeros(len(self.circuit.depths))
-        for level in self.circuit.terms[order].split(depths.unique_consecutive(return_counts=True)[1].tolist()):
-            node, group, a, b = level.T
-            nodes, slot = node.unique_consecutive(return_inverse=True)
-            values = values.index_put((nodes,), reduce(weights[group] + values[a] + values[b], slot, len(nodes)))
-        return values
+    def _roots(self, weights: Float[Tensor, " groups"], reduce: Callable[[Tensor], Tensor]) -> Float[Tensor, " graphs"]:
+        """Evaluates the circuit level by level. `reduce` combines the terms of each node."""
+        levels, roots = self._schedule
+        values = functional.pad(functional.pad(weights, (0, 1)), (0, 1), value=100 * IMPOSSIBLE)
+        for level in levels:
+            values = torch.cat([values, reduce(values.index_select(0, level.flatten()).view(level.shape).sum(2))])
+        return values[roots]
 
-
-def _maximum(values: Float[Tensor, " n"], slot: Int[Tensor, " n"], count: int) -> Float[Tensor, " count"]:
-    return values.new_full((count,), -torch.inf).scatter_reduce(0, slot, values, "amax")
+    @cached_property
+    def _schedule(self) -> tuple[list[Int[Tensor, "nodes terms 3"]], Int[Tensor, " graphs"]]:
+        """For each level, where its terms' factors lie among the values: the groups, 0, padding, then the nodes."""
+        (terms, depths, roots, kept), device = self.circuit, self.scores.device
+        zero, order = len(kept), np.argsort(depths, stable=True)
+        bounds = np.searchsorted(depths[order], np.arange(1, depths.max() + 2))
+        places = np.where(depths > 0, order.argsort() - bounds[0] + zero + 2, zero)
+        factors = np.c_[np.where(terms[:, 1] == NO_GROUP, zero, terms[:, 1]), places[terms[:, 2:]]]
+        factors, counts = np.r_[factors, [[zero + 1, zero, zero]]], np.bincount(terms[:, 0], minlength=len(depths))
+        firsts, levels = counts.cumsum() - counts, []
+        for nodes in np.split(order, bounds)[1:-1]:
+            ranks = np.arange(counts[nodes].max())
+            levels.append(factors[np.where(ranks < counts[nodes, None], firsts[nodes, None] + ranks, -1)])
+        flat = to_device(np.concatenate([*(level.ravel() for level in levels), places[roots]]), device)
+        *pieces, root_places = flat.split([*(level.size for level in levels), len(roots)])
+        return [piece.view(level.shape) for piece, level in zip(pieces, levels, strict=True)], root_places
 
 
 def _log_sum(values: Float[Tensor, " n"], slot: Int[Tensor, " n"], count: int) -> Float[Tensor, " count"]:
-    peak = _maximum(values.detach(), slot, count)
+    peak = values.new_full((count,), -torch.inf).scatter_reduce(0, slot, values.detach(), "amax")
     return values.new_zeros(count).index_add(0, slot, (values - peak[slot]).exp()).log() + peak

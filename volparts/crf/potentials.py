@@ -8,12 +8,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from volparts.aspects import Labels
-from volparts.aspects.labels import ORDERS
-from volparts.crf.features import Evidence
+from volparts.common.standardise import Standardise
+from volparts.common.tensors import moved
+from volparts.crf.features import Features
 from volparts.crf.labelings import IMPOSSIBLE
 from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, RIVAL_COLUMNS, Layout, columns
-from volparts.standardise import Standardise
+from volparts.vocabulary import Labels
+from volparts.vocabulary.labels import ORDERS
 
 # How fast a label's own weights learn, beside its family's. Most labels of a large vocabulary are seldom seen.
 OWN_EMBEDDING, OWN_READOUT = 0.3, 0.1
@@ -46,9 +47,9 @@ class Potential(nn.Module):
         best = misfits.new_zeros(len(misfits), len(self.embedding), misfits.shape[2])
         best = best.scatter_reduce(1, self.families[:, None].expand_as(misfits), misfits, "amin", include_self=False)
         shared = self.shared(self.standardise(torch.cat([features[:, self.columns], best.flatten(1)], 1)))
-        own = [labels[..., self.label_columns], best[:, self.families], best.amin(1, True).expand_as(misfits)]
+        by_label = [labels[..., self.label_columns], best[:, self.families], best.amin(1, True).expand_as(misfits)]
         embedding = self.embedding[self.families] + OWN_EMBEDDING * self.own_embedding
-        hidden = self.hidden(shared[:, None] + self.own(self.standardise_labels(torch.cat(own, 2))) + embedding)
+        hidden = self.hidden(shared[:, None] + self.own(self.standardise_labels(torch.cat(by_label, 2))) + embedding)
         readout = self.readout[self.families] + OWN_READOUT * self.own_readout
         return self.common(hidden)[..., 0] + (hidden * readout).sum(2)
 
@@ -65,11 +66,11 @@ class Potentials(nn.Module):
     ) -> None:
         """`without` names groups of features to ignore. Labels of one family share weights: by default, a volume's."""
         super().__init__()
-        names = [[label.volume for label in own] for own in labels.by_order]
-        families = families or [np.unique(own, return_inverse=True)[1].tolist() for own in names]
+        names = [[label.volume for label in same_order] for same_order in labels.by_order]
+        families = families or [np.unique(volumes, return_inverse=True)[1].tolist() for volumes in names]
         self.without = sorted(without)
         self.cliques = nn.ModuleList(Potential(CLIQUE_LAYOUTS[n], without, families[n - 1], width) for n in ORDERS)
-        self.parts = nn.ModuleList(Potential(OUTLINE_LAYOUT, without, own, width) for own in families)
+        self.parts = nn.ModuleList(Potential(OUTLINE_LAYOUT, without, family, width) for family in families)
         self.selection_penalty = nn.Parameter(torch.tensor(2.0))
         self.most_labels = max(map(len, families))
         self.face_labels = [[labels.restricted(order, (slot,)) for slot in range(order)] for order in ORDERS]
@@ -77,25 +78,25 @@ class Potentials(nn.Module):
             [labels.restricted(order, slots) for slots in itertools.combinations(range(order), 2)] for order in ORDERS
         ]
 
-    def forward(self, evidence: Evidence) -> Float[Tensor, "groups labels"]:
+    def forward(self, features: Features) -> Float[Tensor, "groups labels"]:
         """The score of every candidate part, on the weights' device."""
-        evidence = evidence.to(self.selection_penalty.device)
-        return self.combine(evidence, self.terms(evidence))
+        features = moved(features, self.selection_penalty.device)
+        return self.combine(features, self.terms(features))
 
-    def terms(self, evidence: Evidence) -> list[Float[Tensor, "g labels"]]:
+    def terms(self, features: Features) -> list[Float[Tensor, "g labels"]]:
         """f, r and rr; then the potentials of whole parts of one, two and three faces."""
         return [
-            *(potential(c.features, c.labels) for potential, c in zip(self.cliques, evidence, strict=True)),
-            *(potential(c.outline, c.labels) for potential, c in zip(self.parts, evidence, strict=True)),
+            *(potential(c.features, c.labels) for potential, c in zip(self.cliques, features, strict=True)),
+            *(potential(c.outline, c.labels) for potential, c in zip(self.parts, features, strict=True)),
         ]
 
-    def combine(self, evidence: Evidence, terms: list[Float[Tensor, "g labels"]]) -> Float[Tensor, "groups labels"]:
+    def combine(self, features: Features, terms: list[Float[Tensor, "g labels"]]) -> Float[Tensor, "groups labels"]:
         f, r, rr, *wholes = terms
         # Index -1 picks the extra row, for a pair of faces that do not touch in the photo, or the extra column,
         # for a pair that need not touch under the label.
         r = nn.functional.pad(nn.functional.pad(r, (0, 0, 0, 1), value=IMPOSSIBLE), (0, 1))
-        scores = f.new_full((sum(len(cliques.slots) for cliques in evidence), self.most_labels), IMPOSSIBLE)
-        for index, cliques in enumerate(evidence):
+        scores = f.new_full((sum(len(cliques.slots) for cliques in features), self.most_labels), IMPOSSIBLE)
+        for index, cliques in enumerate(features):
             score = wholes[index] + (rr if index == 2 else 0)
             for faces, labels in zip(cliques.faces.T, self.face_labels[index], strict=True):
                 score = score + f[faces][:, labels] - self.selection_penalty

@@ -1,23 +1,32 @@
 """The frozen DINOv2-small under the learned cues."""
 
 import json
+import math
+from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any
 
+import cv2
+import numpy as np
+import safetensors.torch
 import torch
-from jaxtyping import Float, Int8
+from jaxtyping import Bool, Float, Int8
 from torch import Tensor, nn
+from torch.nn import functional
 
-from volparts.devices import has_fast_bfloat16, mixed_precision
-from volparts.errors import VolpartsError
-from volparts.files import file_digest
+from volparts.common.devices import mixed_precision
+from volparts.common.errors import VolpartsError
+from volparts.common.files import file_digest
+from volparts.common.host import to_device
+from volparts.cues.padding import Padding
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 FILES = ("config.json", "model.safetensors")
 CELL = 16  # pixels of the working picture to each of the backbone's patches
 LAYERS = 4  # evenly spaced, from which the tokens are taken
-TOKEN_STEP = 1 / 16  # tokens are kept in 8 bits, so that they are cheap to move and to cache
+TOKEN_STEP = 1 / 16  # the tokens' unit, in which 8 bits hold them well enough for a training cache
+MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the pictures that the backbone learned from
 
 
 def locate_backbone(folder: str | Path | None = None) -> Path:
@@ -48,30 +57,110 @@ def token_channels(folder: Path) -> int:
 
 
 class Backbone(nn.Module):
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    """DINOv2, written out so that pictures of different sizes can share a pass and still give their own tokens."""
+
+    def __init__(self, folder: Path) -> None:
         super().__init__()
-        from transformers import Dinov2Model  # slow to import, and classic cues do without
-        from transformers.utils import logging
+        config, stored = json.loads((folder / FILES[0]).read_bytes()), safetensors.torch.load_file(folder / FILES[1])
+        self.patch = config["patch_size"]
+        # The pictures' normalisation is folded into the first layer.
+        weight = stored["embeddings.patch_embeddings.projection.weight"] / torch.tensor(SPREAD)[:, None, None]
+        self.embedding = _frozen(weight)
+        self.bias = _frozen(
+            stored["embeddings.patch_embeddings.projection.bias"] - weight.sum((2, 3)) @ torch.tensor(MEAN)
+        )
+        positions = stored["embeddings.position_embeddings"][0]
+        self.summary = _frozen(stored["embeddings.cls_token"][0] + positions[:1])
+        self.positions = _frozen(positions[1:].unflatten(0, (math.isqrt(len(positions)), -1)))
+        self.blocks = nn.ModuleList(_Block(config, stored, n) for n in range(config["num_hidden_layers"]))
 
-        logging.disable_progress_bar()
-        attention = "eager" if device.type == "cpu" else "sdpa"  # the fused kernel is the slower one on a CPU
-        self.vit = Dinov2Model.from_pretrained(folder, use_safetensors=True, attn_implementation=attention)
-        self.mean = nn.Buffer(torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
-        self.spread = nn.Buffer(torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
-        self.eval().requires_grad_(False).to(device)
-        if has_fast_bfloat16(device):  # or autocast would convert the weights on every call
-            for layer in self.modules():
-                if isinstance(layer, nn.Linear):
-                    layer.bfloat16()
-        self.patch = cast(int, self.vit.config.patch_size)
-
-    @torch.no_grad()
-    def forward(self, images: Float[Tensor, "b 3 h w"]) -> Int8[Tensor, "b h/16 w/16 channels"]:
-        """Patch tokens, for pictures in [0, 1]."""
-        config, grid = self.vit.config, [side // CELL for side in images.shape[2:]]
-        pixels = nn.functional.interpolate(images, [side * self.patch for side in grid], mode="bilinear")
+    def forward(
+        self, images: Float[Tensor, "b 3 h w"], padding: Padding | None = None
+    ) -> Float[Tensor, "b h/16 w/16 channels"]:
+        """Patch tokens in units of TOKEN_STEP, for pictures in [0, 1]."""
+        grid = [side // CELL for side in images.shape[2:]]
+        padding = padding or Padding(np.tile(grid, (len(images), 1)), images.device)
+        pixels = functional.interpolate(images, [side * self.patch for side in grid], mode="bilinear")
+        down, across = (
+            to_device([_resampling(len(self.positions), count, side) for count in cells], images.device)
+            for cells, side in zip(padding.cells.T, grid, strict=True)
+        )
+        positions = across[:, None] @ (down @ self.positions.flatten(1)).unflatten(2, self.positions.shape[1:])
         with mixed_precision(images.device):
-            states = self.vit((pixels - self.mean) / self.spread, output_hidden_states=True).hidden_states
-        layers = torch.stack([states[config.num_hidden_layers * (n + 1) // LAYERS][:, 1:] for n in range(LAYERS)], 2)
-        tokens = nn.functional.layer_norm(layers.float(), layers.shape[-1:]).flatten(2).unflatten(1, grid)
-        return (tokens / TOKEN_STEP).round().clamp(-127, 127).to(torch.int8)
+            patches = functional.conv2d(pixels, self.embedding, self.bias, self.patch).permute(0, 2, 3, 1) + positions
+            tokens, taken = torch.cat([self.summary.expand(len(images), -1, -1), padding.pack(patches)], 1), []
+            keys = padding.keys(extra=1)
+            for number, block in enumerate(self.blocks, 1):
+                tokens = block(tokens, keys)
+                taken += [tokens[:, 1:]] * sum(number == len(self.blocks) * (n + 1) // LAYERS for n in range(LAYERS))
+        normalised = functional.layer_norm(torch.stack(taken, 2).float(), tokens.shape[-1:]).flatten(2)
+        return padding.unpack((normalised / TOKEN_STEP).clamp(-127, 127))
+
+
+class _Block(nn.Module):
+    def __init__(self, config: dict[str, Any], stored: dict[str, Tensor], number: int) -> None:
+        super().__init__()
+        self.heads, self.epsilon = config["num_attention_heads"], config["layer_norm_eps"]
+        names = {
+            "norm1": ["norm1"],
+            "project": [f"attention.attention.{part}" for part in ("query", "key", "value")],
+            "merge": ["attention.output.dense"],
+            "norm2": ["norm2"],
+            "expand": ["mlp.fc1"],
+            "shrink": ["mlp.fc2"],
+        }
+        self.weight, self.bias = (
+            nn.ParameterDict(
+                {
+                    name: _frozen(torch.cat([stored[f"encoder.layer.{number}.{key}.{kind}"] for key in keys]))
+                    for name, keys in names.items()
+                }
+            )
+            for kind in ("weight", "bias")
+        )
+        for name, scale in (("merge", "layer_scale1"), ("shrink", "layer_scale2")):
+            factors = stored[f"encoder.layer.{number}.{scale}.lambda1"]
+            self.weight[name], self.bias[name] = (
+                _frozen(self.weight[name] * factors[:, None]),
+                _frozen(self.bias[name] * factors),
+            )
+
+        self._halves: dict[tuple[str, torch.device], tuple[Tensor, Tensor]] = {}
+
+    def _cast(self, name: str) -> tuple[Tensor, Tensor]:
+        """A linear layer's weights. Autocast would convert frozen ones afresh in every pass."""
+        weight, bias = self.weight[name], self.bias[name]
+        if weight.requires_grad or not torch.is_autocast_enabled(weight.device.type):
+            self._halves.clear()
+            return weight, bias
+        if (name, weight.device) not in self._halves:
+            self._halves[name, weight.device] = weight.bfloat16(), bias.bfloat16()
+        return self._halves[name, weight.device]
+
+    def forward(self, tokens: Float[Tensor, "b n c"], keys: Bool[Tensor, "b 1 1 n"] | None) -> Float[Tensor, "b n c"]:
+        def linear(name: str, values: Tensor) -> Tensor:
+            return functional.linear(values, *self._cast(name))
+
+        def norm(name: str) -> Tensor:
+            return functional.layer_norm(tokens, tokens.shape[-1:], self.weight[name], self.bias[name], self.epsilon)
+
+        query, key, value = linear("project", norm("norm1")).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query, key, value, keys)
+        tokens = tokens + linear("merge", mixed.transpose(1, 2).flatten(2))
+        return tokens + linear("shrink", functional.gelu(linear("expand", norm("norm2"))))
+
+
+def quantised(tokens: Float[Tensor, "*n"]) -> Int8[Tensor, "*n"]:
+    """For a cache."""
+    return tokens.round().to(torch.int8)
+
+
+def _frozen(values: Tensor) -> nn.Parameter:
+    return nn.Parameter(values.clone(), requires_grad=False)  # a view would keep the whole file in memory
+
+
+@cache
+def _resampling(before: int, after: int, padded: int) -> Float[np.ndarray, "padded before"]:
+    """The matrix that resizes one axis of the position embeddings, bicubically."""
+    matrix = cv2.resize(np.eye(before, dtype=np.float32), (before, int(after)), interpolation=cv2.INTER_CUBIC)
+    return np.pad(matrix, ((0, padded - after), (0, 0)))

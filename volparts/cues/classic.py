@@ -5,21 +5,33 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float
 from skimage.segmentation import watershed
-from torch import Tensor
+from torch import Tensor, nn
 
-from volparts.cues.maps import Cues, View
+from volparts.cues.maps import CueBatch, Cues, View
+from volparts.geometry import Cameras
 
 
-class ClassicCues:
+class ClassicCues(nn.Module):
+    """Nothing here is learned, so it runs on the CPU and passes on no gradient."""
+
     knows_objects = False
 
-    def __call__(self, views: Sequence[View]) -> list[Cues]:
-        return [self._cues(view) for view in views]
+    def __init__(self) -> None:
+        super().__init__()
+        self.anchor = nn.Buffer(torch.zeros(0), persistent=False)  # follows the model to its device
+
+    def forward(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
+        return CueBatch.of([self._cues(view) for view in views], self.anchor.device)
 
     def _cues(self, view: View) -> Cues:
         import kornia  # slow to import, and learned cues do without
 
-        lab = kornia.color.rgb_to_lab(torch.from_numpy(view.image).permute(2, 0, 1)[None] / 255)
+        image = (
+            view.image.detach().cpu().clamp(0, 1)
+            if isinstance(view.image, Tensor)
+            else torch.from_numpy(view.image) / 255
+        )
+        lab = kornia.color.rgb_to_lab(image.permute(2, 0, 1)[None])
         smooth = kornia.filters.gaussian_blur2d(lab, 7, (1.0, 1.0))
         gradient = kornia.filters.spatial_gradient(smooth).square().sum((0, 1, 2)).sqrt()
         # A watershed puts borders on the edges' ridges. Merging by colour would leave slivers along them instead.

@@ -7,6 +7,7 @@ from jaxtyping import Float, Real
 from torch import Tensor, nn
 from torch.nn import functional
 
+from volparts.cues.padding import Padding
 from volparts.cues.pyramid import Pyramid
 
 RARE = 3.0  # taken off the logits of maps that are mostly empty, so that training starts near the truth
@@ -27,10 +28,17 @@ class Decoder(Pyramid):
         self.area_head = nn.Conv2d(middle, 8, 1)
         self.detail_head = nn.Conv2d(fine, 8, 1)
 
-    def forward(self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"]) -> Prediction:
-        levels = self.levels(images, tokens)
-        areas = functional.interpolate(self.area_head(levels[-2]).float(), scale_factor=2, mode="bilinear")
-        areas = (areas + self.detail_head(levels[-1])).contiguous()
-        edges = functional.pixel_shuffle(self.edge_head(levels[-1]), 2).float().contiguous()
+    def forward(
+        self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"], padding: Padding | None = None
+    ) -> Prediction:
+        *_, middle, fine = self.levels(images, tokens, padding)
+        areas = (doubled(self.area_head(middle).float(), padding) + self.detail_head(fine)).contiguous()
+        edges = (
+            functional.pixel_shuffle(self.edge_head(padding.zeroed(fine) if padding else fine), 2).float().contiguous()
+        )
         masks = areas[:, :2] - RARE * torch.arange(2, device=areas.device)[:, None, None]
         return Prediction(edges - RARE, masks, areas[:, 2:].unflatten(1, (2, 3)))
+
+
+def doubled(maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c 2*h 2*w"]:
+    return functional.interpolate(padding.replicated(maps) if padding else maps, scale_factor=2, mode="bilinear")

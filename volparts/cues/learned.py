@@ -1,98 +1,117 @@
 """The default cues: a frozen backbone under a decoder trained on rendered scenes."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, Int, Int8, UInt8
+from jaxtyping import Float, Int
 from skimage.morphology import local_minima
 from skimage.segmentation import watershed
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from volparts.cues.backbone import Backbone
-from volparts.cues.decoder import Decoder, Prediction
-from volparts.cues.maps import Cues, View
-from volparts.devices import mixed_precision
-from volparts.geometry import Camera, facing
+from volparts.common.devices import mixed_precision
+from volparts.common.host import in_threads, to_device
+from volparts.cues.backbone import CELL, Backbone
+from volparts.cues.decoder import Decoder, Prediction, doubled
+from volparts.cues.maps import FOREGROUND, NORMALS, CueBatch, HostCues, View
+from volparts.cues.padding import Padding, share_canvases
+from volparts.geometry import Cameras, look_at
+from volparts.geometry.contours import lift
+from volparts.geometry.maps import Maps
 
-PIXELS, DEVICE_PIXELS = 2 * 256**2, 64 * 256**2  # in one pass; on a CPU it should fit in the cache
+# For each photo of the batch: the cells that a pass may waste to save another, and the most that it may hold.
+PADDING, PASS_CELLS = 40, 300
 
 
-class LearnedCues:
+class LearnedCues(nn.Module):
     knows_objects = True
 
-    def __init__(self, decoder: Decoder, backbone_folder: Path, device: torch.device) -> None:
-        self.decoder, self.backbone_folder, self.device = decoder.eval().to(device), backbone_folder, device
+    def __init__(self, decoder: Decoder, backbone_folder: Path) -> None:
+        super().__init__()
+        self.backbone, self.decoder = Backbone(backbone_folder), decoder.eval()
 
-    @cached_property
-    def backbone(self) -> Backbone:
-        return Backbone(self.backbone_folder, self.device)
+    def train(self, mode: bool = True) -> "LearnedCues":
+        """Batch normalisation keeps its statistics, or a picture's cues would depend on its neighbours."""
+        super().train(False)
+        self.training = mode
+        return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A backbone that has run cannot be pickled, so a worker process loads its own."""
-        return {name: value for name, value in vars(self).items() if name != "backbone"}
+    def forward(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
+        cameras = cameras or Cameras.of([view.camera for view in views], self.backbone.bias.device)
+        cells = np.array([view.camera.size[::-1] for view in views]) // CELL
+        photos = photos or len(views)
+        groups = share_canvases(cells, PADDING * photos, PASS_CELLS * photos)
+        passes = [self._pass([views[index] for index in group], group, cameras) for group in groups]
+        return CueBatch.cat(passes, np.concatenate(groups).argsort().tolist())
 
-    @torch.no_grad()
-    def __call__(self, views: Sequence[View]) -> list[Cues]:
-        """Pictures of one size pass through the networks together."""
-        found: dict[int, Cues] = {}
-        for width, height in {view.camera.size for view in views}:
-            indices = [index for index, view in enumerate(views) if view.camera.size == (width, height)]
-            count = max((PIXELS if self.device.type == "cpu" else DEVICE_PIXELS) // (width * height), 1)
-            for batch in (indices[first : first + count] for first in range(0, len(indices), count)):
-                prediction, tokens = self.predict(torch.from_numpy(np.stack([views[index].image for index in batch])))
-                found |= zip(
-                    batch, _cues(prediction, tokens.cpu(), [views[index].camera for index in batch]), strict=True
-                )
-        return [found[index] for index in range(len(views))]
+    def predict(
+        self, images: Float[Tensor, "b 3 h w"], padding: Padding
+    ) -> tuple[Prediction, Float[Tensor, "b y x c"]]:
+        tokens = self.backbone(images, padding)
+        with mixed_precision(images.device):
+            return self.decoder(images, tokens, padding), tokens
 
-    @torch.no_grad()
-    def predict(self, pictures: UInt8[Tensor, "b h w 3"]) -> tuple[Prediction, Int8[Tensor, "b h/16 w/16 channels"]]:
-        images = pictures.to(self.device).permute(0, 3, 1, 2) / 255
-        tokens = self.backbone(images)
-        with mixed_precision(self.device):
-            return self.decoder(images, tokens), tokens
-
-
-def _cues(prediction: Prediction, tokens: Int8[Tensor, "b y x channels"], cameras: list[Camera]) -> list[Cues]:
-    height, width = prediction.masks.shape[2:]
-    rays = torch.stack([camera.resized((width, height)).pixel_rays() for camera in cameras])
-    to_camera = facing(rays.to(prediction.masks.device)).permute(0, 3, 4, 1, 2).contiguous()
-    normals = (to_camera[:, None] * prediction.normals[:, :, None]).sum(3).flatten(1, 2)
-    whole = functional.interpolate(torch.cat([prediction.masks, normals], 1), scale_factor=2, mode="bilinear")
-    maps = torch.cat([prediction.edges.sigmoid(), whole[:, :2].sigmoid(), whole[:, 2:]], 1).cpu()
-    return [
-        Cues(
-            own[0],
-            own[1],
-            own[2],
-            own[3],
-            own[4:7],
-            own[7:],
-            _basins(own[0] + own[1], own[4:7] * own[2], own[2]),
-            cells,
+    def _pass(self, views: list[View], numbers: Int[np.ndarray, " b"], cameras: Cameras) -> CueBatch:
+        """The cues of pictures that share a canvas. `numbers` are their places among the `cameras`."""
+        sizes, device = np.array([view.camera.size for view in views]), cameras.K.device
+        padding, (width, height) = Padding(sizes[:, ::-1] // CELL, device), sizes.max(0).tolist()
+        (edges, masks, normals), tokens = self.predict(
+            _canvas([view.image for view in views], width, height, device), padding
         )
-        for own, cells in zip(maps, tokens, strict=True)
-    ]
+
+        # The network gives each normal relative to its pixel's ray.
+        pixels = to_device(np.arange(0.5, width, 2) + 1j * np.arange(0.5, height, 2)[:, None], device)
+        rays = cameras.rays(to_device(numbers, device), pixels.expand(len(views), -1, -1))
+        normals = (look_at(lift(rays)).permute(0, 3, 4, 1, 2)[:, None] * normals[:, :, None]).sum(3).flatten(1, 2)
+        areas = doubled(torch.cat([masks, normals], 1), padding)
+        maps = torch.cat(
+            [values.permute(0, 2, 3, 1) for values in (edges.sigmoid(), areas[:, :2].sigmoid(), areas[:, 2:])], 3
+        )
+
+        small = torch.stack([*maps.detach()[..., :3].unbind(3), _turning(maps.detach())], 1).numpy(force=True)
+        host = in_threads(_host_cues, [picture[:, :h, :w] for picture, (w, h) in zip(small, sizes, strict=True)])
+        layout = np.c_[np.arange(len(views)) * width * height, np.full(len(views), width), sizes]
+        cells = [grid[:rows, :columns] for grid, (rows, columns) in zip(tokens.detach(), padding.cells, strict=True)]
+        return CueBatch(Maps(maps.flatten(0, 2), layout), host, list(cells))
 
 
-def _basins(
-    edges: Float[Tensor, "h w"], normals: Float[Tensor, "3 h w"], foreground: Float[Tensor, "h w"]
-) -> Int[Tensor, "h w"]:
-    """A watershed of the edges. A turn of the normals adds ridges where a crease was too faint to see."""
-    turn = torch.stack(torch.gradient(normals, dim=(1, 2))).square().sum((0, 1)).sqrt()
-    height = np.sqrt(cv2.GaussianBlur((edges + turn / 2).numpy(), (0, 0), 0.7))
+def _canvas(images: list[np.ndarray], width: int, height: int, device: torch.device) -> Float[Tensor, "b 3 h w"]:
+    margins = [(width - image.shape[1], height - image.shape[0]) for image in images]
+    if isinstance(images[0], Tensor):
+        padded = [
+            functional.pad(torch.as_tensor(image), (0, 0, 0, x, 0, y))
+            for image, (x, y) in zip(images, margins, strict=True)
+        ]
+        return torch.stack(padded).permute(0, 3, 1, 2).clamp(0, 1)
+    arrays = [np.pad(image, ((0, y), (0, x), (0, 0))) for image, (x, y) in zip(images, margins, strict=True)]
+    return to_device(arrays, device).permute(0, 3, 1, 2) / 255
+
+
+def _turning(maps: Float[Tensor, "b h w channels"]) -> Float[Tensor, "b h w"]:
+    """How fast the foreground's normals turn. It is left at 0 on the canvas's outermost pixels."""
+    normals = (maps[..., NORMALS] * maps[..., FOREGROUND, None]).permute(0, 3, 1, 2).contiguous()
+    down, across = normals[..., 2:, 1:-1] - normals[..., :-2, 1:-1], normals[..., 1:-1, 2:] - normals[..., 1:-1, :-2]
+    return functional.pad((down * down).addcmul_(across, across).sum(1).sqrt_() / 2, (1, 1, 1, 1))
+
+
+def _host_cues(maps: Float[np.ndarray, "4 h w"]) -> HostCues:
+    boundary, crease, foreground, turning = maps
+    turning = np.pad(turning[1:-1, 1:-1], 1, "edge")  # a picture's outermost pixels have seen its padding
+    return HostCues(boundary, crease, foreground, _basins(boundary + crease + turning / 2, foreground))
+
+
+def _basins(edges: Float[np.ndarray, "h w"], foreground: Float[np.ndarray, "h w"]) -> Int[np.ndarray, "h w"]:
+    """A watershed of the edges, to which a turn of the normals adds ridges where a crease was too faint to see."""
+    height = np.sqrt(cv2.GaussianBlur(edges, (0, 0), 0.7))
     # Rounding merges the many shallow pits of a flat area into one.
     terraces = np.floor(height * 16).clip(2).astype(np.uint8)
     # Through a gap in an outline, an object's pit would run into the background's. The foreground's edge dams it.
-    dam = cv2.morphologyEx((foreground > 0.5).numpy().view(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    dam = cv2.morphologyEx((foreground > 0.5).view(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     lowest = local_minima(terraces, connectivity=1) & (dam == 0)
     _, pits = cv2.connectedComponents(lowest.view(np.uint8), connectivity=4)
     # Most of the picture lies deep within a pit, and need not be flooded.
     shore = cv2.dilate((~lowest).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-    return torch.from_numpy(np.where(shore, watershed(height, pits, mask=shore), pits)).long()
+    return np.where(shore, watershed(height, pits, mask=shore), pits)

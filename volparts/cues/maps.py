@@ -1,28 +1,35 @@
-"""The picture that the front ends work on, and the maps that they return."""
+"""The pictures that the front ends work on, and the maps that they return."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-import cv2
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int, Int8, UInt8
+from jaxtyping import Complex, Float, Int, Real, UInt8
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 
+from volparts.common.tensors import moved
 from volparts.cues.backbone import CELL
-from volparts.geometry import Camera
+from volparts.geometry import Camera, Cameras
+from volparts.geometry.maps import Maps
+
+Picture = Image.Image | Float[Tensor, "h w 3"]  # a tensor lies in 0..1, and may carry gradients
+BOUNDARY, CREASE, FOREGROUND, HIDDEN, NORMALS, SURFACE_NORMALS = 0, 1, 2, 3, slice(4, 7), slice(7, 10)  # the channels
 
 
 class View(NamedTuple):
-    """A photo at working size, free of lens distortion."""
+    """A photo at working size. Distortion is left to its camera, since no pinhole picture holds a very wide view."""
 
-    image: UInt8[np.ndarray, "h w 3"]
+    image: UInt8[np.ndarray, "h w 3"]  # or a float tensor, if the photo is one
     camera: Camera
 
 
 class Cues(NamedTuple):
+    """Of one picture, on the CPU."""
+
     boundary: Float[Tensor, "h w"]  # a part's outline
     crease: Float[Tensor, "h w"]  # where two faces of one part meet
     foreground: Float[Tensor, "h w"]
@@ -30,7 +37,7 @@ class Cues(NamedTuple):
     normals: Float[Tensor, "3 h w"]  # of the abstract volume, in the camera's frame; zero where unknown
     surface_normals: Float[Tensor, "3 h w"]  # of the true surface
     superpixels: Int[Tensor, "h w"]
-    tokens: Int8[Tensor, "h/16 w/16 channels"] | None = None  # the backbone's
+    tokens: Real[Tensor, "h/16 w/16 channels"] | None = None  # the backbone's
     surfaces: Float[Tensor, "6 h w"] | None = None  # probabilities of the qualitative labels, for a CRF that uses them
 
     @property
@@ -38,23 +45,81 @@ class Cues(NamedTuple):
         return (self.boundary + self.crease).clamp_max(1)
 
 
+class HostCues(NamedTuple):
+    """What the sequential steps read of one picture's cues."""
+
+    boundary: Float[np.ndarray, "h w"]
+    crease: Float[np.ndarray, "h w"]
+    foreground: Float[np.ndarray, "h w"]
+    superpixels: Int[np.ndarray, "h w"]
+
+
+@dataclass(frozen=True)
+class CueBatch(Sequence[Cues]):
+    """The cues of many pictures on the model's device. Indexing gives a copy of one picture's."""
+
+    maps: Maps
+    host: list[HostCues]
+    tokens: list[Real[Tensor, "y x channels"] | None]
+    surfaces: Maps | None = None
+
+    @classmethod
+    def of(cls, pictures: Sequence[Cues], device: torch.device) -> "CueBatch":
+        stacks = [torch.cat([torch.stack(cues[:4]), cues.normals, cues.surface_normals]) for cues in pictures]
+        host = [HostCues(*(maps.numpy() for maps in (*cues[:3], cues.superpixels))) for cues in pictures]
+        batch = cls(_packed(stacks, device), host, [cues.tokens for cues in pictures])
+        return batch.with_surfaces(pictures)
+
+    @classmethod
+    def cat(cls, batches: Sequence["CueBatch"], order: Sequence[int]) -> "CueBatch":
+        """The pictures with these numbers, counted through all the batches."""
+        maps = Maps.cat([batch.maps for batch in batches])
+        host, tokens = (
+            [cues for batch in batches for cues in batch.host],
+            [cells for batch in batches for cells in batch.tokens],
+        )
+        return cls(maps._replace(layout=maps.layout[list(order)]), [host[i] for i in order], [tokens[i] for i in order])
+
+    def with_surfaces(self, pictures: Sequence[Cues]) -> "CueBatch":
+        labels = [cues.surfaces for cues in pictures if cues.surfaces is not None]
+        return replace(self, surfaces=_packed(labels, self.device)) if labels else self
+
+    @property
+    def device(self) -> torch.device:
+        return self.maps.values.device
+
+    def __len__(self) -> int:
+        return len(self.host)
+
+    def __getitem__(self, number: int) -> Cues:  # type: ignore[override]
+        maps, tokens = self.maps.picture(number).detach().cpu().contiguous(), moved(self.tokens[number], "cpu")
+        superpixels = torch.from_numpy(self.host[number].superpixels).long()
+        surfaces = self.surfaces.picture(number).cpu() if self.surfaces else None
+        return Cues(
+            maps[0], maps[1], maps[2], maps[3], maps[NORMALS], maps[SURFACE_NORMALS], superpixels, tokens, surfaces
+        )
+
+
+def _packed(pictures: Sequence[Float[Tensor, "c h w"]], device: torch.device) -> Maps:
+    return Maps.of([maps.permute(1, 2, 0).numpy() for maps in pictures], device)
+
+
 class FrontEnd(Protocol):
-    knows_objects: bool  # whether its foreground is good enough to steer a closer look
+    knows_objects: bool  # whether its foreground is good enough to choose closer crops by
 
-    def __call__(self, views: Sequence[View]) -> list[Cues]: ...
+    def __call__(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
+        """`cameras` are the views' own, where gradients should reach their K. The views are of so many `photos`."""
 
 
-def working_view(photo: Image.Image, camera: Camera, side: float) -> View:
+def working_view(photo: Picture, camera: Camera, side: float) -> View:
     """Resize to whole cells, with about the area of a square of `side`."""
     cells = side / CELL
-    stretch = np.clip(photo.width / photo.height, 1 / 16, 16) ** 0.5
+    stretch = np.clip(camera.size[0] / camera.size[1], 1 / 16, 16) ** 0.5
     size = CELL * max(round(cells * stretch), 1), CELL * max(round(cells / stretch), 1)
-    image, camera = np.array(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)), camera.resized(size)
-    if camera.distortion:
-        lens = np.array(camera.distortion)
-        x, y = cv2.initUndistortRectifyMap(camera.K, lens, np.eye(3), camera.K, size, cv2.CV_32FC1)
-        image = np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
-    return View(image, replace(camera, distortion=()))
+    if isinstance(photo, Image.Image):
+        return View(np.array(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)), camera.resized(size))
+    resized = functional.interpolate(photo.permute(2, 0, 1)[None], size[::-1], mode="bicubic", antialias=True)
+    return View(resized[0].permute(1, 2, 0), camera.resized(size))  # type: ignore[arg-type]
 
 
 def sample(maps: Float[Tensor, "c h w"], pixels: Complex[Tensor, "*n"]) -> Float[Tensor, "c *n"]:

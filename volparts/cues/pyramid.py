@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from volparts.cues.backbone import TOKEN_STEP
+from volparts.cues.padding import Padding
 
 
 class Convolution(nn.Module):
@@ -19,7 +20,8 @@ class Convolution(nn.Module):
         self.matrix = nn.Parameter(torch.randn(outputs, size * size * inputs) / (size * inputs**0.5))
         self.norm = nn.BatchNorm2d(outputs)
 
-    def forward(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b d y x"]:
+    def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None = None) -> Float[Tensor, "b d y x"]:
+        maps = padding.zeroed(maps) if padding and self.size > 2 else maps
         kernel = self.matrix.unflatten(1, (self.size, self.size, -1)).permute(0, 3, 1, 2)
         return self.norm(functional.conv2d(maps, kernel, stride=self.stride, padding=(self.size - 1) // 2))
 
@@ -29,8 +31,8 @@ class Residual(nn.Module):
         super().__init__()
         self.first, self.second = Convolution(width, width), Convolution(width, width)
 
-    def forward(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
-        return (self.second(self.first(maps).relu_()) + maps).relu_()
+    def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
+        return (self.second(self.first(maps, padding).relu_(), padding) + maps).relu_()
 
 
 class Attention(nn.Module):
@@ -40,11 +42,14 @@ class Attention(nn.Module):
         super().__init__()
         self.norm, self.project, self.merge = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
+    def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
         tokens = maps.permute(0, 2, 3, 1).flatten(1, 2)
         query, key, value = self.project(self.norm(tokens)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
         # Written out, because the fused kernel's backward pass is several times slower on a CPU.
-        mixed = ((query / query.shape[-1] ** 0.5 @ key.mT).softmax(-1) @ value).transpose(1, 2).flatten(2)
+        scores = query / query.shape[-1] ** 0.5 @ key.mT
+        if padding and padding.any:
+            scores = scores.where(padding.inside(maps.shape[2]).flatten(2)[:, None], -torch.inf)
+        mixed = (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
         return maps + self.merge(mixed).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)
 
 
@@ -57,20 +62,22 @@ class Pyramid(nn.Module):
         self.down = nn.ModuleList(
             [Convolution(3, fine, 4, 2), Convolution(fine, middle, 4, 2), Convolution(middle, coarse, 2, 2)]
         )
-        self.trunk = nn.Sequential(
-            Convolution(channels, width, 1), Residual(width), Attention(width), Residual(width), Attention(width)
+        self.trunk = nn.ModuleList(
+            [Convolution(channels, width, 1), Residual(width), Attention(width), Residual(width), Attention(width)]
         )
         # Each step up predicts four sub-pixels, so that a token can place an edge within its patch.
         self.up = nn.ModuleList(Convolution(a, 4 * b, 1) for a, b in pairwise(self.widths))
         self.blend = nn.ModuleList(map(Residual, self.widths[1:]))
 
     def levels(
-        self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"]
+        self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"], padding: Padding | None = None
     ) -> list[Float[Tensor, "b _ _ _"]]:
         skips = [(4 * images - 2).contiguous(memory_format=torch.channels_last)]
         for layer in self.down:
-            skips.append(layer(skips[-1]).relu_())
-        levels = [self.trunk(tokens.permute(0, 3, 1, 2).to(skips[-1].dtype) * TOKEN_STEP)]
+            skips.append(layer(skips[-1], padding).relu_())
+        levels = [tokens.permute(0, 3, 1, 2).to(skips[-1].dtype) * TOKEN_STEP]
+        for layer in self.trunk:
+            levels[0] = layer(levels[0], padding)
         for up, blend in zip(self.up, self.blend, strict=True):
-            levels.append(blend((functional.pixel_shuffle(up(levels[-1]), 2) + skips.pop()).relu_()))
+            levels.append(blend((functional.pixel_shuffle(up(levels[-1]), 2) + skips.pop()).relu_(), padding))
         return levels

@@ -1,29 +1,22 @@
 """Named wireframes on the photo."""
 
-import zlib
-
 import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
-from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
+from volparts.common.devices import torch_defaults
+from volparts.common.errors import VolpartsError
 from volparts.geometry import Camera
 from volparts.geometry.mesh import edges, faces_camera
-from volparts.scene import Part, Scene
+from volparts.io.photos import PhotoLike, open_photo, same_shape
+from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
+from volparts.vocabulary.colours import Colour, colour_of
 
 SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
-HUES = 16  # keeps the colours of the paper's five volumes far apart
 AROUND, RINGS = 48, 23
-Colour = tuple[int, int, int]
-
-
-def colour_of(name: str) -> Colour:
-    """Bright, and the same for a name in every picture."""
-    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % HUES / HUES)
-    return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)
 
 
 def draw_lines(
@@ -52,9 +45,16 @@ def overlay_size(size: tuple[int, int]) -> tuple[int, int]:
     return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
 
 
-def draw_overlay(photo: Image.Image, scene: Scene) -> Image.Image:
-    size = overlay_size(photo.size)
-    camera, canvas = scene.camera.resized(size), np.array(photo.resize(size, reducing_gap=2).convert("RGB"))
+@torch_defaults()
+def draw_overlay(photo: PhotoLike, scene: SceneData, channels: str = "rgb") -> Image.Image:
+    """The scene's parts on its photo, which is given as it is to the model."""
+    picture, scene = open_photo(photo, channels).image, scene.conformed()
+    if not same_shape(picture.size, scene.camera.size):
+        raise VolpartsError(
+            f"the photo is {picture.size} and its scene is of one of {scene.camera.size} (width, height)"
+        )
+    size = overlay_size(picture.size)
+    camera, canvas = scene.camera.resized(size), np.array(picture.resize(size, reducing_gap=2))
     width, captions = round(max(size) / 400), []
     for part in reversed(scene.parts + scene.unscaled_parts):
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
@@ -84,4 +84,4 @@ def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.nda
     on_meridian = (spoke[:, 0] == spoke[:, 1]) & (spoke[:, 0] % max(count // 4, 1) == 0)
     drawn = strong | crease | (front.all(1) & (on_ring | on_meridian) & torch.tensor(volume.rounded))
     drawn &= (vertices[ends, 2] > 0).all(1)
-    return camera.project_through_lens(vertices.numpy())[ends[drawn].numpy()], strong[drawn].numpy()
+    return camera.project(vertices)[ends[drawn]].numpy(), strong[drawn].numpy()

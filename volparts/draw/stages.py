@@ -4,16 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Int
 from PIL import Image, ImageOps
 from skimage.segmentation import find_boundaries
 from torch import Tensor
 
 from volparts.cues import Cues
 from volparts.draw.overlay import Colour, colour_of, draw_caption, draw_lines
-from volparts.faces import Hypotheses
-from volparts.faces.regions import Regions
-from volparts.recover import Choice
 
 PANEL = 560  # pixels on the longer side
 
@@ -21,38 +18,35 @@ PANEL = 560  # pixels on the longer side
 def draw_stages(
     picture: np.ndarray,
     cues: Cues,
-    regions: Regions,
-    faces: Hypotheses | None,
-    choices: list[Choice],
+    regions: Int[np.ndarray, "h w"],
+    contours: Complex[np.ndarray, "n points"],
+    chosen: list[tuple[str, list[int]]],
     overlay: Image.Image,
 ) -> Image.Image:
-    """`picture` is the working picture, to which the cues, regions and faces belong."""
+    """The cues, regions and contours are those of `picture`. `chosen` holds each part's volume and faces."""
     zoom = PANEL / max(picture.shape)
     size = round(zoom * picture.shape[1]), round(zoom * picture.shape[0])
 
     def shown(maps: Float[Tensor, "3 h w"]) -> Image.Image:
         return Image.fromarray((maps.clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy()).resize(size)
 
-    def outlined(contours: Iterable[tuple[Complex[Tensor, " points"], Colour]], width: int) -> Image.Image:
+    def outlined(contours: Iterable[tuple[Complex[np.ndarray, " points"], Colour]], width: int) -> Image.Image:
         canvas = np.array(Image.fromarray(picture // 2).resize(size))
         for contour, colour in contours:
-            draw_lines(
-                canvas, (torch.view_as_real(contour)[None].numpy() + 0.5) * zoom - 0.5, colour, width, closed=True
-            )
+            draw_lines(canvas, (np.c_[contour.real, contour.imag][None] + 0.5) * zoom - 0.5, colour, width, closed=True)
         return Image.fromarray(canvas)
 
-    contours = faces.contours if faces else torch.zeros(0)
-    borders = find_boundaries(regions.picture, mode="inner")[..., None]
+    borders = find_boundaries(regions, mode="inner")[..., None]
     panels = {
         "boundary (red), crease (green), foreground": shown(
             torch.stack([cues.boundary, cues.crease, cues.foreground / 2])
         ),
         "normals": shown((1 - cues.normals) / 2 * cues.foreground),
-        f"{len(regions.area)} regions": Image.fromarray(np.where(borders, np.uint8(255), picture // 2)).resize(size),
+        f"{regions.max() + 1} regions": Image.fromarray(np.where(borders, np.uint8(255), picture // 2)).resize(size),
         f"{len(contours)} hypotheses": outlined(
             ((contour, colour_of(str(i))) for i, contour in enumerate(contours)), 1
         ),
-        "chosen faces": outlined(((contours[i], colour_of(c.label.volume)) for c in choices for i in c.faces), 2),
+        "chosen faces": outlined(((contours[i], colour_of(volume)) for volume, faces in chosen for i in faces), 2),
         "volumes": ImageOps.pad(overlay, size),
     }
     sheet = Image.new("RGB", (3 * size[0], 2 * size[1]))

@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from volparts.aspects import Label, Sweep, sweep_volume
-from volparts.aspects.labels import RARE, aspects_seen, canonical
 from volparts.geometry.mesh import triangle_normals
-from volparts.render import rasterizer
-from volparts.vocabulary import Vocabulary, Volume
+from volparts.geometry.rendering import rasterizer
+from volparts.vocabulary import Label, ViewSweep, Vocabulary, Volume, sweep_volume
+from volparts.vocabulary.labels import RARE, aspects_seen, canonical
 
 VIEWS = 1000
 COLUMNS = 8
@@ -48,7 +47,7 @@ def draw_vocabulary(vocabulary: Vocabulary) -> Figure:
     return figure
 
 
-def _aspects(volume: Volume, sweep: Sweep) -> list[tuple[Label, list[int]]]:
+def _aspects(volume: Volume, sweep: ViewSweep) -> list[tuple[Label, list[int]]]:
     """Each with its views, the commonest first."""
     views = defaultdict(list)
     for view, aspect in enumerate(aspects_seen(volume, sweep.shares, sweep.adjacent)):
@@ -69,11 +68,13 @@ def _draw_volume(axes: Axes, volume: Volume) -> None:
     )
 
 
-def _draw_aspect(axes: Axes, sweep: Sweep, view: int) -> None:
+def _draw_aspect(axes: Axes, sweep: ViewSweep, view: int) -> None:
     contours = sweep.faces.contours[view, sweep.shares[view] > 0].numpy()
     contours = (contours - contours.mean()) / np.abs(contours - contours.mean()).max()
     zoom = min(0.45, 1.4 / len(contours))
-    for place, contour in enumerate(sorted(contours, key=lambda own: -own.std())):  # a ring goes under its middle
+    for place, contour in enumerate(
+        sorted(contours, key=lambda outline: -outline.std())
+    ):  # a ring goes under its middle
         apart = (contour - contour.mean()) * zoom + (place - (len(contours) - 1) / 2) * 2.1 * zoom + 1.6j
         for points in (contour, apart):
             axes.fill(points.real, points.imag, facecolor=f"C{place}", edgecolor="black", linewidth=0.7)

@@ -4,9 +4,9 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor, nn
 
-from volparts.aspects import POINTS
 from volparts.asv.signature import TURNS, normalise
 from volparts.geometry.contours import area, as_complex, from_segments, radius, resample, turning
+from volparts.vocabulary import POINTS
 
 SHAPE_MODELS = 64
 MODES = 10
@@ -42,12 +42,15 @@ class FaceDetector(nn.Module):
     ) -> tuple[Complex[Tensor, "n points"], Float[Tensor, " n"]]:
         """The model face nearest each cycle, and the RMS distance between the two in radii."""
         _, points, axes, scales = normalise(cycles[:, None], POINTS)
-        offsets = torch.view_as_real(points).flatten(1) - self.means[:, None]
-        errors = (offsets - self._allowed(offsets, self.modes, self.spreads)).square().sum(2)
-        model, turn = torch.unravel_index(
-            errors.unflatten(1, (-1, TURNS)).transpose(0, 1).flatten(1).argmin(1), (SHAPE_MODELS, TURNS)
-        )
-        rows = torch.arange(len(cycles)) * TURNS + turn
+        # The modes are orthonormal, so a model's error follows from the coefficients alone.
+        vectors, limit = torch.view_as_real(points).flatten(1), MODE_LIMIT * self.spreads[:, None]
+        wanted = torch.einsum("qd,mdk->mqk", vectors, self.modes) - self.means[:, None] @ self.modes
+        allowed = wanted.clamp(-limit, limit)
+        apart = vectors.square().sum(1) - 2 * self.means @ vectors.T + self.means.square().sum(1, keepdim=True)
+        errors = apart - (allowed * (2 * wanted - allowed)).sum(2)
+        best = errors.unflatten(1, (-1, TURNS)).transpose(0, 1).flatten(1).argmin(1)
+        model, turn = best // TURNS, best % TURNS
+        rows = torch.arange(len(cycles), device=turn.device) * TURNS + turn
         cycle = target = points[rows, 0]
         # Each model point then slides to its nearest point of the cycle, so that a bump cannot shift all the rest.
         pose, centre = torch.ones_like(cycle[:, :1]), torch.zeros_like(cycle[:, :1])

@@ -1,90 +1,132 @@
-"""From cycles to abstract face hypotheses."""
+"""From cycles to abstract face hypotheses, for a batch of pictures."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
-from volparts.aspects import POINTS, FaceViews, interior_samples
-from volparts.cues import Cues
-from volparts.faces.cycles import Cycles, search_cycles
+from volparts.common.host import compiled, in_threads, owners, starts, to_device
+from volparts.config import Settings
+from volparts.cues import HostCues
+from volparts.cues.prompts import CropPrompt
+from volparts.faces.cycles import Cycles, distinct, search_cycles
 from volparts.faces.detector import FaceDetector
-from volparts.faces.regions import Regions
-from volparts.geometry import Camera
-from volparts.geometry.contours import as_complex, trace
-
-DUPLICATE = 0.88  # IoU above which two cycles are the same hypothesis
-MOST_RIVALS = 3  # better hypotheses that may already cover a new one, on average over its area
+from volparts.faces.regions import oversegment
+from volparts.vocabulary.views import QUANTILES
 
 
 class Hypotheses(NamedTuple):
-    """In pixels of the working picture, the best first."""
+    """The faces of all pictures run together, each picture's best first. Positions are in its pixels."""
 
-    masks: Bool[Tensor, "n h w"]  # the true area, holes left out
+    picture: Int[Tensor, " n"]
     cycles: Complex[Tensor, "n points"]  # as found
     contours: Complex[Tensor, "n points"]  # as abstracted
     deviation: Float[Tensor, " n"]  # between the two, in radii
     classes: Float[Tensor, "n labels+1"]
     scores: Float[Tensor, " n"]  # the face detector's own confidence
-    interiors: Complex[Tensor, "n samples"]
+    interiors: Complex[Tensor, "n samples"]  # pixels spread evenly over each face
     areas: Float[Tensor, " n"]
+    cores: list[Int[np.ndarray, "2 m"]]  # y and x of every fourth pixel of each face, its rim left out
+    of_picture: list[Cycles]
 
-    def select(self, index: Any) -> "Hypotheses":
-        return Hypotheses(*(field[index] for field in self))
-
-    def views(self, cues: Cues, camera: Camera) -> FaceViews:
-        interior = self.interiors
-        normals = cues.normals[:, interior.imag.long(), interior.real.long()].permute(1, 2, 0)
-        flat = (
-            as_complex(camera.rays(torch.view_as_real(pixels)))
-            for pixels in (self.contours, interior.to(self.contours))
-        )
-        return FaceViews(next(flat), next(flat), normals.to(self.contours.real))
+    @property
+    def firsts(self) -> Int[np.ndarray, " pictures+1"]:
+        """Where each picture's faces begin."""
+        return starts([cycles.scores for cycles in self.of_picture])
 
 
-def hypothesise(
-    regions: Regions, detector: FaceDetector, tolerance: float, budget: int, most: int
-) -> Hypotheses | None:
-    """The `most` best cycles that lie within `tolerance` radii of a model face. None if there is not one."""
-    cycles = search_cycles(regions, detector, budget)
-    kept = _varied(cycles, regions)[:most]
-    if not kept:
-        return None
-    masks = torch.from_numpy(cycles.unions[kept].take(regions.picture, 1))
-    found = _abstract(masks, cycles.contours[kept], torch.from_numpy(cycles.scores[kept]).float(), detector)
-    tolerated = found.deviation <= tolerance
-    return found.select(tolerated) if tolerated.any() else None
-
-
-def _varied(cycles: Cycles, regions: Regions) -> list[int]:
-    """The best first, without near-duplicates, and with no place so crowded that it starves the others."""
-    areas = cycles.unions * regions.area
-    shared = areas @ cycles.unions.T
-    same = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared) > DUPLICATE
-    kept: list[int] = []
-    rivals = np.zeros(len(regions.area))
-    for index in np.argsort(-cycles.scores, kind="stable"):
-        if not same[index, kept].any() and areas[index] @ rivals < MOST_RIVALS * areas[index].sum():
-            kept.append(index)
-            rivals += cycles.unions[index]
-    return kept
-
-
-def describe(masks: Bool[Tensor, "n h w"], detector: FaceDetector) -> Hypotheses:
-    """Hypotheses for faces that are certain, such as a rendered scene's true ones."""
-    cycles = as_complex(torch.from_numpy(np.stack([trace(mask, POINTS) for mask in masks.numpy()])))
-    return _abstract(masks, cycles, torch.ones(len(masks)), detector)
-
-
-def _abstract(
-    masks: Bool[Tensor, "n h w"],
-    cycles: Complex[Tensor, "n points"],
-    scores: Float[Tensor, " n"],
+def find_faces(
+    pictures: Sequence[HostCues],
     detector: FaceDetector,
+    settings: Settings,
+    prompts: Sequence[CropPrompt | None] | None = None,
 ) -> Hypotheses:
-    flat, width = interior_samples(masks), masks.shape[2]
-    areas = torch.tensor([float(np.count_nonzero(mask)) for mask in masks.numpy()])
-    interiors = flat % width + 1j * (flat // width)
-    return Hypotheses(masks, cycles, *detector.regularise(cycles), detector.classify(cycles), scores, interiors, areas)
+    """In each picture, the `most_faces` best cycles that lie within `tolerance` radii of a model face."""
+    prompts, search = prompts or [None] * len(pictures), settings.faces
+    regions = in_threads(
+        lambda cues, prompt: oversegment(prompt.steer(cues) if prompt else cues, search), pictures, prompts
+    )
+    found = search_cycles(regions, detector, settings.cycle_budget, search)
+    found = in_threads(partial(distinct, most=settings.most_faces, search=search), found, regions)
+    limits = [np.full(len(cycles.scores), settings.tolerance) for cycles in found]
+    for index, prompt in enumerate(prompts):
+        if prompt:  # its own area is a hypothesis, whatever its shape
+            found[index] = found[index].joined(
+                Cycles.of_masks(prompt.silhouette(regions[index].picture)[None], search.weakest)
+            )
+            limits[index] = np.append(limits[index], np.inf)
+    return abstract(found, detector, np.concatenate(limits))
+
+
+def abstract(pictures: Sequence[Cycles], detector: FaceDetector, tolerance: float | np.ndarray = np.inf) -> Hypotheses:
+    """Fits a model face to each cycle, and keeps those that lie within `tolerance` of it."""
+    device = detector.means.device
+    cycles = to_device(np.concatenate([picture.points for picture in pictures]), device)
+    contours, deviation = detector.regularise(cycles)
+    tolerated = deviation.numpy(force=True) <= tolerance
+    flags = np.split(tolerated, starts([picture.scores for picture in pictures])[1:-1])
+    pictures = [picture.select(own_flags) for picture, own_flags in zip(pictures, flags, strict=True)]
+    kept, scores = to_device(np.flatnonzero(tolerated), device), [picture.scores for picture in pictures]
+    interiors, areas, cores = zip(*in_threads(_measure, pictures), strict=True)
+    return Hypotheses(
+        to_device(owners(scores), device),
+        cycles[kept],
+        contours[kept],
+        deviation[kept],
+        detector.classify(cycles[kept]),
+        to_device(np.concatenate(scores), device),
+        to_device(np.concatenate(interiors), device),
+        to_device(np.concatenate(areas), device),
+        [core for of_picture in cores for core in of_picture],
+        pictures,
+    )
+
+
+def _measure(cycles: Cycles) -> tuple[Complex[np.ndarray, "n samples"], Float[np.ndarray, " n"], list[np.ndarray]]:
+    """Each face's interior samples, area and core."""
+    areas = np.diag(cycles.overlaps())
+    interiors, cores = np.zeros((len(areas), np.size(QUANTILES)), np.complex64), []
+    boxes = _boxes(cycles.picture, cycles.unions.shape[1])
+    for union, area, interior in zip(np.ascontiguousarray(cycles.unions), areas, interiors, strict=True):
+        box = (*boxes[union, :2].min(0), *boxes[union, 2:].max(0))
+        cores.append(_scan(cycles.picture, union, box, (QUANTILES * np.float32(area)).astype(int), interior))
+    return interiors, areas, cores
+
+
+@compiled
+def _boxes(picture: np.ndarray, count: int) -> np.ndarray:
+    """The first and the last row and column of each region."""
+    boxes = np.zeros((count, 4), np.int64)
+    boxes[:, :2] = picture.size
+    for y in range(picture.shape[0]):
+        for x in range(picture.shape[1]):
+            region = picture[y, x]
+            boxes[region, 0], boxes[region, 1] = min(boxes[region, 0], y), min(boxes[region, 1], x)
+            boxes[region, 2], boxes[region, 3] = y, max(boxes[region, 3], x)
+    return boxes
+
+
+@compiled
+def _scan(
+    picture: np.ndarray, union: np.ndarray, box: tuple[int, ...], ranks: np.ndarray, interior: np.ndarray
+) -> np.ndarray:
+    """Fills `interior` with the face's pixels of these ranks, and returns its core."""
+    (top, left, bottom, right), (height, width) = box, picture.shape
+    core, size, rank, sample = np.empty((2, (bottom - top + 2) * (right - left + 2) // 4 + 1), np.int64), 0, 0, 0
+    for y in range(top, bottom + 1):
+        for x in range(left, right + 1):
+            if not union[picture[y, x]]:
+                continue
+            while sample < len(ranks) and ranks[sample] <= rank:
+                interior[sample], sample = complex(x, y), sample + 1
+            rank += 1
+            if y % 2 == 0 and x % 2 == 0:
+                inner = True
+                for row in range(max(y - 2, 0), min(y + 3, height), 2):
+                    for column in range(max(x - 2, 0), min(x + 3, width), 2):
+                        inner &= union[picture[row, column]]
+                core[0, size], core[1, size], size = y, x, size + inner
+    return core[:, :size]

@@ -1,15 +1,13 @@
 """The oversegmentation, as a graph of regions and the strength of the borders between them."""
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from volparts.cues import Cues
-
-MOST_REGIONS = 120
-FRAME_STRENGTH = 0.45  # the picture's edge may or may not be a face's
+from volparts.common.host import compiled
+from volparts.config.settings import FaceSearch
+from volparts.cues import HostCues
 
 
 class Regions(NamedTuple):
@@ -21,30 +19,33 @@ class Regions(NamedTuple):
     merges: Bool[np.ndarray, "m r"]  # the unions met while erasing borders, the weakest first
 
 
-def oversegment(cues: Cues) -> Regions:
-    picture, edges = cues.superpixels.numpy(), cues.edges.numpy()
-    picture = np.unique(picture, return_inverse=True)[1].reshape(picture.shape)
-    count = int(picture.max()) + 1
-    order = _merge_order(count, *_borders(picture, edges))
+def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
+    """The superpixels, merged across their weakest borders until few enough are left."""
+    picture = (np.bincount(cues.superpixels.ravel()) > 0).cumsum(dtype=np.int32)[cues.superpixels] - 1
+    count, (pairs, lengths, strengths) = (
+        int(picture.max()) + 1,
+        _borders(picture, (cues.boundary + cues.crease).clip(0, 1)),
+    )
+    order = _merge_order(count, pairs.copy(), lengths.astype(float), strengths.astype(float))
 
-    early = max(count - MOST_REGIONS, 0)
+    early = max(count - search.most_regions, 0)
     roots = np.arange(count)
-    for kept, absorbed in reversed(order[:early]):
+    for kept, absorbed in order[:early][::-1].tolist():
         roots[absorbed] = roots[kept]
-    _, renamed = np.unique(roots, return_inverse=True)
-    picture, count = renamed[picture], count - early
+    renamed = np.unique(roots, return_inverse=True)[1].astype(np.int32)
+    picture, count = renamed[picture] if early else picture, count - early
 
     members, merges = np.eye(count, dtype=bool), np.zeros((count - 1, count), bool)
-    for row, (kept, absorbed) in enumerate(order[early:]):
-        merges[row] = members[renamed[kept]] = members[renamed[kept]] | members[renamed[absorbed]]
+    for row, (kept, absorbed) in enumerate(renamed[order[early:]].tolist()):
+        merges[row] = members[kept] = members[kept] | members[absorbed]
 
     length, strength = np.zeros((2, count, count))
-    pairs, *values = _borders(picture, edges)
     framed = np.bincount(np.concatenate([picture[[0, -1]].ravel(), picture[:, [0, -1]].ravel()]), minlength=count)
-    for matrix, value, diagonal in zip((length, strength), values, (framed, FRAME_STRENGTH * framed), strict=True):
-        matrix[pairs[:, 0], pairs[:, 1]] = matrix[pairs[:, 1], pairs[:, 0]] = value
+    for matrix, values, diagonal in ((length, lengths, framed), (strength, strengths, search.frame_strength * framed)):
+        np.add.at(matrix, tuple(renamed[pairs].T), values)
+        matrix += matrix.T
         np.fill_diagonal(matrix, diagonal)
-    area, foreground = np.bincount(picture.ravel()), np.bincount(picture.ravel(), cues.foreground.numpy().ravel())
+    area, foreground = np.bincount(picture.ravel()), np.bincount(picture.ravel(), cues.foreground.ravel())
     return Regions(picture, area.astype(float), foreground, length, strength, merges)
 
 
@@ -52,7 +53,7 @@ def _borders(
     picture: Int[np.ndarray, "h w"], edges: Float[np.ndarray, "h w"]
 ) -> tuple[Int[np.ndarray, "b 2"], Int[np.ndarray, " b"], Float[np.ndarray, " b"]]:
     """Neighbouring regions, and their border's length and summed strength."""
-    count, keys, values = picture.max() + 1, [], []
+    count, keys, values = np.int64(picture.max() + 1), [], []
     for one, other in [(np.s_[1:, :], np.s_[:-1, :]), (np.s_[:, 1:], np.s_[:, :-1])]:
         differ = picture[one] != picture[other]
         a, b = picture[one][differ], picture[other][differ]
@@ -62,29 +63,29 @@ def _borders(
     return np.stack(np.divmod(unique, count), 1), lengths, np.bincount(border, np.concatenate(values))
 
 
-def _merge_order(
-    count: int, pairs: Int[np.ndarray, "b 2"], lengths: Int[np.ndarray, " b"], strengths: Float[np.ndarray, " b"]
-) -> list[tuple[int, int]]:
-    """(kept, absorbed) as the border of least mean strength is erased, again and again."""
-    borders: list[dict[int, tuple[float, float]]] = [{} for _ in range(count)]
-    heap = []
-    for (a, b), length, strength in zip(pairs.tolist(), lengths.tolist(), strengths.tolist(), strict=True):
-        borders[a][b] = borders[b][a] = (length, strength)
-        heap.append((strength / length, a, b, length))
-    heapq.heapify(heap)
-    order = []
-    while heap:
-        _, a, b, length = heapq.heappop(heap)
-        if borders[a].get(b, (0,))[0] != length:  # the border has grown or gone since it was queued
-            continue
-        kept, absorbed = (a, b) if len(borders[a]) >= len(borders[b]) else (b, a)
-        order.append((kept, absorbed))
-        for other, (length, strength) in borders[absorbed].items():
-            del borders[other][absorbed]
-            if other != kept:
-                had_length, had_strength = borders[kept].get(other, (0, 0))
-                length, strength = length + had_length, strength + had_strength
-                borders[kept][other] = borders[other][kept] = (length, strength)
-                heapq.heappush(heap, (strength / length, kept, other, length))
-        borders[absorbed] = {}
+@compiled
+def _merge_order(count: int, pairs: np.ndarray, lengths: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """(kept, absorbed) as the border of least mean strength is erased, again and again. It uses up its arguments."""
+    order, border_with, borders = np.zeros((count - 1, 2), np.int64), np.full(count, -1), len(pairs)
+    for row in range(count - 1):
+        weakest = 0
+        for border in range(borders):
+            if strengths[border] * lengths[weakest] < strengths[weakest] * lengths[border]:
+                weakest = border
+        kept, absorbed = order[row, 0], order[row, 1] = pairs[weakest, 0], pairs[weakest, 1]
+        remaining, border_with[:] = 0, -1
+        for border in range(borders):
+            a, b = pairs[border, 0], pairs[border, 1]
+            a, b = kept if a == absorbed else a, kept if b == absorbed else b
+            other = a + b - kept if kept in (a, b) else -1
+            if a != b and other >= 0 and border_with[other] >= 0:  # it bordered on both
+                lengths[border_with[other]] += lengths[border]
+                strengths[border_with[other]] += strengths[border]
+            elif a != b:
+                pairs[remaining, 0], pairs[remaining, 1] = a, b
+                lengths[remaining], strengths[remaining] = lengths[border], strengths[border]
+                if other >= 0:
+                    border_with[other] = remaining
+                remaining += 1
+        borders = remaining
     return order

@@ -1,6 +1,7 @@
-"""Cameras, closed contours and posed solids."""
+"""Cameras, closed contours, posed primitives, meshes and rasterisers."""
 
-from volparts.geometry.camera import Camera, facing
-from volparts.geometry.solids import Solids
+from volparts.geometry.camera import Camera, look_at
+from volparts.geometry.cameras import Cameras
+from volparts.geometry.primitives import Primitives
 
-__all__ = ["Camera", "Solids", "facing"]
+__all__ = ["Camera", "Cameras", "Primitives", "look_at"]

@@ -1,18 +1,21 @@
-"""A pinhole camera in OpenCV's conventions: x right, y down, z forward, (0, 0) the first pixel's centre."""
+"""A camera in OpenCV's conventions: x right, y down, z forward, (0, 0) the first pixel's centre."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from volparts.errors import VolpartsError
+from volparts.common.errors import VolpartsError
+from volparts.config import check_choice
+from volparts.geometry.lens import COEFFICIENTS, distort, undistort
 
 DEFAULT_FOV = 45.0  # degrees across the longer side: between a phone's lens and a catalogue's
+OFF_CENTRE = 0.07  # of a side; calibration puts the principal point of a whole picture nearer the middle than this
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,21 +26,51 @@ class Camera:
     size: tuple[int, int]
     distortion: tuple[float, ...] = ()
     source: str = "given"
+    lens: str = "standard"  # or fisheye: the model to which the coefficients belong
 
     @classmethod
-    def from_opencv(cls, K: ArrayLike, distortion: ArrayLike | None, size: tuple[int, int]) -> "Camera":
+    def from_opencv(
+        cls,
+        K: ArrayLike,
+        distortion: ArrayLike | None,
+        size: tuple[int, int],
+        lens: str = "standard",
+        cropped: bool = False,
+    ) -> "Camera":
+        """A user's calibration. One that seems to belong to another picture is refused, unless this is `cropped`."""
+        camera = cls.parse(K, distortion, size, lens)
+        (fx, _, cx), (_, fy, cy), _ = camera.K.tolist()
+        if 20 * min(fx, fy) < max(camera.size):
+            raise VolpartsError(
+                f"K's focal length of {fx:g} is too short for a photo of {camera.size}: K must be in pixels. If it is "
+                "normalised, multiply its first row by the width and its second by the height"
+            )
+        whole = 2 * cx + 1, 2 * cy + 1  # the size of the picture whose middle the principal point is
+        if not cropped and _is_another_picture(whole, camera.size):
+            raise VolpartsError(
+                f"K seems to be for a picture of about {whole[0]:.0f}x{whole[1]:.0f}, and the photo is "
+                f"{size[0]}x{size[1]}. If the photo was resized or turned, do the same to K. If it is a crop and K is "
+                "right, give cropped=true, or in a manifest its width and height"
+            )
+        return camera
+
+    @classmethod
+    def parse(cls, K: ArrayLike, distortion: ArrayLike | None, size: tuple[int, int], lens: str) -> "Camera":
+        """Checks the form of the numbers, and not whether they are likely."""
+        check_choice("lens", lens, tuple(COEFFICIENTS))
         try:
-            matrix = np.array(K, float)
-            lens = np.array(() if distortion is None else distortion, float).ravel()
+            matrix = np.array(K.tolist() if isinstance(K, Tensor) else K, float)
+            numbers = np.array([0] * 4 if distortion is None else distortion, float).ravel()
         except (TypeError, ValueError) as error:
             raise VolpartsError(f"K and distortion must hold numbers: {error}") from error
         if matrix.shape != (3, 3) or not np.isfinite(matrix).all():
             raise VolpartsError(f"K must be a 3x3 matrix of finite numbers, not {matrix.tolist()}")
         if min(matrix[0, 0], matrix[1, 1]) <= 0 or matrix[2].tolist() != [0, 0, 1]:
             raise VolpartsError(f"K needs positive focal lengths and a last row of 0, 0, 1, not {matrix.tolist()}")
-        if len(lens) not in (0, 4, 5, 8, 12, 14) or not np.isfinite(lens).all():
-            raise VolpartsError(f"distortion must be k1,k2,p1,p2[,k3,...] as OpenCV gives it, not {lens.tolist()}")
-        return cls(matrix, (int(size[0]), int(size[1])), tuple(lens.tolist()) if lens.any() else ())
+        if len(numbers) not in (0, *COEFFICIENTS[lens]) or not np.isfinite(numbers).all():
+            form = "k1,k2,k3,k4 for a fisheye" if lens == "fisheye" else "k1,k2,p1,p2[,k3,...]"
+            raise VolpartsError(f"distortion must be {form}, as OpenCV gives it, not {numbers.tolist()}")
+        return cls(matrix, (int(size[0]), int(size[1])), tuple(numbers.tolist()) if numbers.any() else (), lens=lens)
 
     @classmethod
     def from_focal(cls, focal: float, size: tuple[int, int], source: str = "given") -> "Camera":
@@ -45,11 +78,13 @@ class Camera:
         return cls(np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]), size, (), source)
 
     @classmethod
-    def from_fov(cls, degrees: float, size: tuple[int, int], source: str = "given") -> "Camera":
+    def from_fov(cls, degrees: float, size: tuple[int, int], source: str = "given", lens: str = "standard") -> "Camera":
         """A centred camera that sees `degrees` across the picture's longer side."""
-        if not 0 < degrees < 180:
-            raise VolpartsError(f"fov must lie between 0 and 180 degrees, not {degrees}")
-        return cls.from_focal(max(size) / 2 / math.tan(math.radians(degrees) / 2), size, source)
+        if not 0 < degrees < (widest := 360 if lens == "fisheye" else 180):
+            raise VolpartsError(f"fov must lie between 0 and {widest} degrees, not {degrees}")
+        half = math.radians(degrees) / 2
+        focal = max(size) / 2 / (half if lens == "fisheye" else math.tan(half))
+        return replace(cls.from_focal(focal, size, source), lens=lens)
 
     @classmethod
     def default(cls, size: tuple[int, int]) -> "Camera":
@@ -63,29 +98,44 @@ class Camera:
         shift = np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]])
         return replace(self, K=shift @ self.K, size=(right - left, bottom - top))
 
+    @property
+    def is_pinhole(self) -> bool:
+        return self.lens == "standard" and not self.distortion
+
     def rays(self, pixels: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 3"]:
-        """The points at depth 1 behind pixels of the undistorted picture."""
+        """The points at depth 1 behind some pixels."""
         inverse = torch.as_tensor(np.linalg.inv(self.K)).to(pixels)
-        return pixels @ inverse[:, :2].T + inverse[:, 2]
+        return self._through_lens(pixels @ inverse[:, :2].T + inverse[:, 2], undistort)
 
     def pixel_rays(self) -> Float[Tensor, "h w 3"]:
         columns, rows = (torch.arange(side, dtype=torch.float32) for side in self.size)
         return self.rays(torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1))
 
     def project(self, points: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 2"]:
-        """Pixels of the undistorted picture."""
+        """The pixels at which some points appear."""
+        points = self._through_lens(points, distort)
         return points @ torch.as_tensor(self.K[:2]).to(points).T / points[..., 2:].clamp_min(1e-6)
 
-    def project_through_lens(self, points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 2"]:
-        """Pixels of the photo as it was taken."""
-        zero = np.zeros(3)
-        pixels, _ = cv2.projectPoints(points.astype(float), zero, zero, self.K, np.array(self.distortion))
-        return pixels[:, 0]
+    def _through_lens(self, points: Float[Tensor, "*n 3"], move: Callable[..., np.ndarray]) -> Float[Tensor, "*n 3"]:
+        if self.is_pinhole or not points.numel():
+            return points
+        flat = (points[..., :2] / points[..., 2:].clamp_min(1e-6)).reshape(-1, 2).double().numpy(force=True)
+        moved = torch.from_numpy(move(flat, self.lens, self.distortion).clip(-1e6, 1e6)).to(points)
+        return torch.nn.functional.pad(moved, (0, 1), value=1).view_as(points)
 
 
-def facing(directions: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 3 3"]:
+def _is_another_picture(whole: tuple[float, float], size: tuple[int, int]) -> bool:
+    """Whether `whole` is not this size, but could be this picture resized or turned, or one of a usual shape."""
+    if min(whole) <= 0 or np.abs(np.divide(whole, size) - 1).max() < 2 * OFF_CENTRE:
+        return False
+    usual = np.power([1, 4 / 3, 3 / 2, 16 / 9], 1 if size[0] >= size[1] else -1)
+    shapes = np.array([size[0] / size[1], size[1] / size[0], *usual])
+    return bool(np.abs(np.log(whole[0] / whole[1] / shapes)).min() < 0.1)
+
+
+def look_at(directions: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 3 3"]:
     """The smallest rotations that turn the optical axis to `directions`: virtual cameras that look that way."""
-    x, y, z = torch.nn.functional.normalize(directions, dim=-1).unbind(-1)
-    k = 1 / (1 + z)
-    entries = [1 - k * x * x, -k * x * y, x, -k * x * y, 1 - k * y * y, y, -x, -y, z]
-    return torch.stack(entries, -1).unflatten(-1, (3, 3))
+    # A half turn about the bisector swaps the two; a second one, about the optical axis, undoes the roll.
+    axis, half_turn = torch.tensor([[0.0, 0, 1], [-1, -1, 1]]).to(directions)
+    bisector = axis.addcdiv(directions, directions.norm(dim=-1, keepdim=True))
+    return (bisector / bisector[..., 2:])[..., :, None] * (bisector * half_turn)[..., None, :] - half_turn.diag()

@@ -12,9 +12,6 @@ class Mesh(NamedTuple):
     triangles: Int[Tensor, "f 3"]  # anticlockwise seen from outside
     surfaces: Int[Tensor, " f"]  # the surface that each triangle belongs to
 
-    def to(self, device: torch.device) -> "Mesh":
-        return Mesh(*(field.to(device) for field in self))
-
 
 def sweep(
     section: Float[Tensor, "s 2"], profile: Float[Tensor, "p 2"], surfaces: Int[Tensor, "p-1 s"] | None = None

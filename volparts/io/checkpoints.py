@@ -1,74 +1,43 @@
 """Checkpoints: a folder of safetensors files, and a model.json that describes and checksums them."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from volparts.aspects import Label, Labels
 from volparts.asv import Space, Spaces
+from volparts.common.errors import VolpartsError
+from volparts.common.outputs import write_output
+from volparts.common.paths import INDEX, checkpoint_folder
+from volparts.components import AspectDatabase, Checkpoint, CueNetwork
+from volparts.config import Settings
 from volparts.crf import Potentials
 from volparts.cues.decoder import Decoder
-from volparts.errors import VolpartsError
 from volparts.faces import FaceDetector
-from volparts.files import write_atomically
-from volparts.io.formats import read_versioned, write_json
-from volparts.io.migrations import from_format_1
-from volparts.paths import INDEX, checkpoint_folder
-from volparts.settings import Settings
+from volparts.fitting.rescoring import Weights
+from volparts.io.constants import built_in_constants
+from volparts.io.formats import json_bytes, read_versioned
+from volparts.io.migrations import from_format_1, from_format_3
 from volparts.surfaces import CurvatureNetwork, Labeller
-from volparts.vocabulary import definitions_of, parse_vocabulary
+from volparts.vocabulary import Label, Labels, definitions_of, parse_vocabulary
 
-FORMAT = 3
+FORMAT = 4
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class CueNetwork(NamedTuple):
-    decoder: Decoder
-    description: dict[str, Any]  # its channels and width, the backbone's checksum, and the config that made it
-
-
-class Shapes(NamedTuple):
-    """All that follows from the vocabulary alone."""
-
-    labels: Labels
-    spaces: list[Spaces]  # by order
-    detector: FaceDetector
-    renderer: str
-
-    def for_cues(self, learned: bool, device: torch.device) -> "Shapes":
-        """With the spaces on a device, comparing normals only if the cues have them."""
-        like = torch.zeros(0, device=device)
-        return self._replace(spaces=[Spaces([space.to(like) for space in own.spaces], learned) for own in self.spaces])
-
-
-@dataclass
-class Checkpoint:
-    shapes: Shapes
-    potentials: Potentials
-    cue_network: CueNetwork | None  # None for classic cues
-    settings: Settings
-    calibration: tuple[float, ...]  # the weights of the final verdict
-    config: dict[str, Any]  # that made it; a record, never executed
-    surfaces: Labeller | None = None
-
-    def to(self, device: torch.device) -> "Checkpoint":
-        self.shapes = self.shapes.for_cues(self.cue_network is not None, device)
-        self.potentials.to(device)
-        if self.surfaces and self.surfaces.describer.network:
-            self.surfaces.describer.network.to(device)
-        return self
-
-
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
-    fields, files = _shape_contents(checkpoint.shapes)
+    fields, files = _aspect_contents(checkpoint.aspects)
     fields |= {"settings": asdict(checkpoint.settings), "config": checkpoint.config, "cue_network": None}
-    fields |= {"calibration": checkpoint.calibration, "without": checkpoint.potentials.without, "surfaces": None}
+    fields |= {
+        "calibration": checkpoint.calibration._asdict(),
+        "without": checkpoint.potentials.without,
+        "surfaces": None,
+    }
     files["potentials"] = checkpoint.potentials.state_dict()
     if checkpoint.surfaces:
         fields["surfaces"], files["surfaces"] = checkpoint.surfaces.description, checkpoint.surfaces.state_dict()
@@ -85,7 +54,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 def load_checkpoint(folder: Path) -> Checkpoint:
     try:
         return _load_checkpoint(folder)
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise VolpartsError(f"{folder / INDEX} has a missing or wrong field: {error}") from error
 
 
@@ -93,18 +62,18 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
     index = _index(folder)
     if "potentials" not in index["files"]:
         raise VolpartsError(f"{folder} is not a whole model: train the rest with `volparts train checkpoint={folder}`")
-    shapes, weights = load_shapes(folder), _tensors(folder, "potentials")
+    aspects, weights = load_aspects(folder), _tensors(folder, "potentials")
     if index["format"] == 1:
-        index, weights = from_format_1(index, weights)
-    families = [weights[f"parts.{order}.families"].tolist() for order in range(len(shapes.spaces))]
-    potentials = Potentials(shapes.labels, weights["parts.0.embedding"].shape[1], index["without"], families)
+        weights = from_format_1(index, weights)
+    families = [weights[f"parts.{order}.families"].tolist() for order in range(len(aspects.spaces))]
+    potentials = Potentials(aspects.labels, weights["parts.0.embedding"].shape[1], index["without"], families)
     cue_network = load_cue_network(folder) if index["cue_network"] else None
     return Checkpoint(
-        shapes.for_cues(cue_network is not None, torch.device("cpu")),
+        aspects.for_cues(cue_network is not None, torch.device("cpu")),
         _filled(potentials, weights, folder),
         cue_network,
-        Settings(**index["settings"]),
-        tuple(map(float, index["calibration"])),
+        Settings.parse(index["settings"]),
+        Weights(**{name: float(value) for name, value in index["calibration"].items()}),
         index["config"],
         load_labeller(folder),
     )
@@ -134,11 +103,11 @@ def load_cue_network(folder: Path) -> CueNetwork:
     return CueNetwork(_filled(decoder, _tensors(folder, "cues"), folder), description)
 
 
-def save_shapes(shapes: Shapes, folder: Path) -> None:
-    _save(folder, *_shape_contents(shapes))
+def save_aspects(aspects: AspectDatabase, folder: Path) -> None:
+    _save(folder, *_aspect_contents(aspects))
 
 
-def load_shapes(folder: Path) -> Shapes:
+def load_aspects(folder: Path) -> AspectDatabase:
     index, stored = _index(folder), _tensors(folder, "spaces")
     by_order = [
         [
@@ -148,31 +117,26 @@ def load_shapes(folder: Path) -> Shapes:
         for order in index["labels"]
     ]
     spaces = [
-        Spaces(
-            [
-                Space(*(stored[f"{order}.{i}.{name}"] for name in Space._fields)).to(torch.zeros(0))
-                for i in range(len(labels))
-            ]
-        )
+        Spaces([Space(*(stored[f"{order}.{i}.{name}"] for name in Space._fields)) for i in range(len(labels))]).float()
         for order, labels in enumerate(by_order, 1)
     ]
     detector = _filled(FaceDetector(len(by_order[0])), _tensors(folder, "faces"), folder)
-    return Shapes(Labels(parse_vocabulary(index["vocabulary"]), by_order), spaces, detector, index["renderer"])
+    return AspectDatabase(Labels(parse_vocabulary(index["vocabulary"]), by_order), spaces, detector, index["renderer"])
 
 
-def _shape_contents(shapes: Shapes) -> tuple[dict[str, Any], dict[str, Tensors]]:
+def _aspect_contents(aspects: AspectDatabase) -> tuple[dict[str, Any], dict[str, Tensors]]:
     fields = {
-        "vocabulary": definitions_of(shapes.labels.vocabulary),
-        "labels": shapes.labels.by_order,
-        "renderer": shapes.renderer,
+        "vocabulary": definitions_of(aspects.labels.vocabulary),
+        "labels": aspects.labels.by_order,
+        "renderer": aspects.renderer,
     }
     spaces = {
         f"{order}.{index}.{name}": value
-        for order, same_order in enumerate(shapes.spaces, 1)
+        for order, same_order in enumerate(aspects.spaces, 1)
         for index, space in enumerate(same_order.spaces)
         for name, value in space._asdict().items()
     }
-    return fields, {"spaces": _halved(spaces), "faces": shapes.detector.state_dict()}
+    return fields, {"spaces": _halved(spaces), "faces": aspects.detector.state_dict()}
 
 
 def _halved(tensors: Tensors) -> Tensors:
@@ -183,14 +147,21 @@ def _save(folder: Path, fields: dict[str, Any], files: dict[str, Tensors]) -> No
     checksums = {}
     for name, tensors in files.items():
         content = safetensors.torch.save({key: value.cpu().contiguous() for key, value in tensors.items()})
-        write_atomically(folder / f"{name}.safetensors", content)
+        write_output(folder / f"{name}.safetensors", content)
         checksums[name] = hashlib.sha256(content).hexdigest()
     # Written last, so that it vouches for the rest.
-    write_json(folder / INDEX, {"format": FORMAT, "files": checksums, **fields})
+    write_output(
+        folder / INDEX, json_bytes({"format": FORMAT, "files": checksums, "constants": built_in_constants(), **fields})
+    )
 
 
 def _index(folder: Path) -> dict[str, Any]:
-    return read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT)
+    index = read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT)
+    index = from_format_3(index) if index["format"] < 4 else index
+    for stage, values in built_in_constants().items():
+        if index["constants"][stage] != values:
+            raise VolpartsError(f"{folder} was trained with other built-in constants for {stage} than {values}")
+    return index
 
 
 def _tensors(folder: Path, name: str) -> Tensors:

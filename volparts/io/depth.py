@@ -1,29 +1,53 @@
 """Depth images that are registered to a photo."""
 
-from pathlib import Path
+import os
 
+import cv2
 import numpy as np
 from jaxtyping import Float
 
-from volparts.errors import VolpartsError
-from volparts.io.photos import opened
-from volparts.settings import check_number
+from volparts.common.errors import VolpartsError
+from volparts.config import check_number
+from volparts.io.photos import PhotoLike, read_values, same_shape
+
+# Metres. A median depth beyond these is far more often a wrong unit than a true distance.
+NEAREST, FARTHEST, FARTHEST_IN_A_GIVEN_UNIT = 0.01, 30, 100
 
 
-def read_depth(source: str | Path | np.ndarray, size: tuple[int, int], scale: float | None) -> Float[np.ndarray, "h w"]:
-    """Metres, and 0 where there is no reading. Without a `scale`, integers are millimetres and floats metres."""
-    name, values = "the depth array", source
-    if not isinstance(values, np.ndarray):
-        with opened(values) as image:
-            name, values = str(source), np.asarray(image)
-    if values.dtype.itemsize == 1 or values.ndim != 2:
-        kind = "has 8 bits a value" if values.dtype.itemsize == 1 else f"has the shape {values.shape}"
+def read_depth(source: PhotoLike, size: tuple[int, int], scale: float | None) -> Float[np.ndarray, "h w"]:
+    """Metres at the photo's `size`, and 0 where there is no reading. By default, integers are millimetres."""
+    name, channels = str(source) if isinstance(source, str | os.PathLike) else "the depth", read_values(source)
+    if channels.dtype.itemsize == 1 or not np.allclose(channels[..., :3], channels[..., :1], 0, 0, equal_nan=True):
+        kind = "has 8 bits a value" if channels.dtype.itemsize == 1 else f"has {channels.shape[2]} different channels"
         raise VolpartsError(f"{name} {kind}; depth must be one channel of 16 bits or of floats")
-    if values.shape[::-1] != size:
-        raise VolpartsError(f"{name} is {values.shape[::-1]} and its photo {size} (width, height)")
-    scale = (1.0 if values.dtype.kind == "f" else 0.001) if scale is None else scale
+    height, width = channels.shape[:2]
+    if not same_shape((width, height), size):
+        raise VolpartsError(
+            f"{name} is {(width, height)} and its photo {size} (width, height): depth must show the photo's own view, "
+            "at any resolution"
+        )
+    values = _readings(channels[..., 0])
+    if not values.any():
+        raise VolpartsError(f"{name} has no readings")
+    scale = _checked_scale(name, float(np.median(values[values > 0])), scale, channels.dtype.kind == "f")
+    return cv2.resize(values * np.float32(scale), size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _readings(values: np.ndarray) -> Float[np.ndarray, "h w"]:
+    """Sensors mark a hole with 0, NaN, 65535, or another value far above all that they measure."""
+    values = np.nan_to_num(np.where(values == 65535, 0, values).astype(np.float32), posinf=0).clip(0)
+    lower = np.where(values < values.max(), values, 0)
+    return lower if 0 < 2 * lower.max() < values.max() else values
+
+
+def _checked_scale(name: str, median: float, given: float | None, floats: bool) -> float:
+    scale = (1.0 if floats else 0.001) if given is None else given
     check_number("depth_scale", scale, 1e-9, 1e3)
-    depth = np.nan_to_num(values * np.float32(scale), posinf=0).clip(0)
-    if not depth.any():
-        raise VolpartsError(f"{name} has no readings: every value is 0")
-    return depth
+    farthest = FARTHEST if given is None else FARTHEST_IN_A_GIVEN_UNIT
+    if not NEAREST <= median * scale <= farthest and not (floats and given == 1):
+        raise VolpartsError(
+            f"{name} would put the scene {median * scale:.3g} m away, so its unit is probably wrong. depth_scale is "
+            f"metres per unit, and is {scale:g} here: give 0.001 for millimetres, 0.01 for centimetres, or 1 for "
+            "floats that really are metres"
+        )
+    return scale

@@ -1,4 +1,4 @@
-"""JSON documents that carry a format number, tables and pictures, each written atomically."""
+"""Reading JSON documents that carry a format number, and the bytes of documents, tables and pictures."""
 
 import csv
 import io
@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from volparts.errors import VolpartsError
-from volparts.files import write_atomically
+from volparts.common.errors import VolpartsError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,27 +38,29 @@ def check_format(document: Any, path: Path, kind: str, newest: int) -> dict[str,
     return document
 
 
-def write_json(path: Path, document: Any) -> None:
-    write_atomically(path, json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
+def json_bytes(document: Any) -> bytes:
+    return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
     content = io.StringIO()
     csv.writer(content).writerows(
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
         for row in rows
     )
-    write_atomically(path, content.getvalue().encode("utf-8-sig", "backslashreplace"))
+    return content.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
-def write_picture(path: Path, picture: Image.Image, **options: Any) -> None:
+def picture_bytes(picture: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
+    """The pixels alone. Pillow would pass on the comment and the colour profile of the photo that they came from."""
+    content, bare = io.BytesIO(), picture.copy()
+    bare.info = {}
+    bare.save(content, kind, quality=90, **options)
+    return content.getvalue()
+
+
+def figure_bytes(figure: "Figure", kind: str = "png") -> bytes:
     content = io.BytesIO()
-    picture.save(content, Image.registered_extensions()[path.suffix.lower()], quality=90, **options)
-    write_atomically(path, content.getvalue())
-
-
-def write_figure(path: Path, figure: "Figure") -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:], dpi=110)
-    write_atomically(path, content.getvalue())
+    figure.savefig(content, format=kind, dpi=110)
+    return content.getvalue()

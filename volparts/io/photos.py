@@ -1,6 +1,5 @@
 """Turning whatever a user calls a photo into an upright RGB picture."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -8,18 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import pi_heif
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
-from volparts.errors import VolpartsError
+from volparts.common.errors import VolpartsError
 from volparts.geometry import Camera
-from volparts.io.manifests import Record
+from volparts.io.exif import exif_camera
 
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
-FILM_DIAGONAL = math.hypot(36, 24)  # millimetres
-SENSOR_SHAPES = (4 / 3, 3 / 2, 16 / 9)
 MOST_PIXELS = 200_000_000
 
 pi_heif.register_heif_opener()
@@ -33,89 +32,120 @@ class Photo(NamedTuple):
     file: str | None
 
 
-def open_photo(source: PhotoLike, channels: str = "rgb", ground: str = "white") -> Photo:
-    """`ground` is the colour put behind transparency."""
+def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:
     if channels not in ("rgb", "bgr"):
         raise VolpartsError(f"channels must be rgb or bgr, not {channels}")
     if isinstance(source, np.ndarray | torch.Tensor):
         source = _from_array(source, channels)
-    if isinstance(source, Image.Image):
-        return _plain(ImageOps.exif_transpose(source), None, ground)
-    if not isinstance(source, str | os.PathLike):
-        raise VolpartsError(f"a photo is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
     with opened(source) as image:
-        return _plain(image, os.fspath(source), ground)
-
-
-def open_record(record: Record) -> Photo:
-    """With the record's camera, if it has one."""
-    photo = open_photo(record.path)
-    if record.size not in (None, photo.image.size) and (record.K or record.parts):
-        raise VolpartsError(f"{record.path} is {photo.image.size}, and its record is for {record.size} (width, height)")
-    return photo._replace(camera=Camera.from_opencv(record.K, None, photo.image.size)) if record.K else photo
+        if not all(image.size):
+            raise VolpartsError(f"the photo has no pixels: it is {image.size}")
+        camera = exif_camera(image.getexif(), image.size) or Camera.default(image.size)
+        file = None if isinstance(source, Image.Image) else os.fspath(source)
+        dark = image.mode == "RGB" and image.format in ("PNG", "TIFF") and np.max(image.getextrema()) < 64
+        if dark and (deep := _deep_colour(source)) is not None:
+            image = _from_array(deep, "bgr")
+        return Photo(_rgb(image), camera, file)
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
-    """A decoded, upright picture."""
-    too_large = f"{path}: it has over {MOST_PIXELS // 10**6} megapixels, which is the limit"
+def opened(source: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image]:
+    """A decoded, upright picture. A caller's own image is never changed."""
+    if isinstance(source, TiffImageFile) and source.filename and source.tile and not source.tell():
+        source = os.fsdecode(source.filename)  # not read yet, and Pillow would scramble it as below
+    if isinstance(source, Image.Image):
+        yield ImageOps.exif_transpose(source) if source.getexif().get(ExifTags.Base.Orientation, 1) != 1 else source
+        return
+    if not isinstance(source, str | os.PathLike):
+        raise VolpartsError(f"a picture is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
+    too_large = f"{source}: it has over {MOST_PIXELS // 10**6} megapixels, which is the limit"
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(Path(path).expanduser()) as image,
+            open(
+                os.path.expanduser(source), "rb"
+            ) as file,  # given a name, Pillow scrambles a turned, uncompressed TIFF
+            Image.open(file) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
                 raise VolpartsError(too_large)
             ImageOps.exif_transpose(image, in_place=True)
             yield image
     except UnidentifiedImageError as error:
-        raise VolpartsError(f"{path}: not an image that Pillow can read") from error
+        raise VolpartsError(f"{source}: not an image that Pillow can read") from error
     except Image.DecompressionBombError as error:
         raise VolpartsError(too_large) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:  # each decoder has its own
-        raise VolpartsError(f"{path}: {' '.join(str(getattr(error, 'strerror', None) or error).split())}") from error
+        raise VolpartsError(f"{source}: {' '.join(str(getattr(error, 'strerror', None) or error).split())}") from error
 
 
-def _plain(image: Image.Image, file: str | None, ground: str) -> Photo:
-    if not all(image.size):
-        raise VolpartsError(f"the photo has no pixels: it is {image.size}")
-    camera = _exif_camera(image.getexif().get_ifd(ExifTags.IFD.Exif), image.size) or Camera.default(image.size)
+def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether one picture could be the other resized, allowing for rounding."""
+    return abs(size[0] * other[1] - size[1] * other[0]) < max(*size, *other)
+
+
+def channels_last(source: np.ndarray | torch.Tensor) -> np.ndarray:
+    """Any layout of a picture's array as H x W x C."""
+    if isinstance(source, torch.Tensor):
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    source = np.ma.filled(source, 0)
+    array = source[0] if source.ndim == 4 and len(source) == 1 else source
+    first, last = (array.ndim == 3 and array.shape[axis] in (1, 3, 4) for axis in (0, -1))
+    if (first == last and array.ndim != 2) or not array.size:
+        raise VolpartsError(f"cannot tell the channels of an array of shape {source.shape}: give HxW, HxWxC or CxHxW")
+    if array.dtype.kind not in "buif":
+        raise VolpartsError(f"pixels must be numbers, not {array.dtype}")
+    return np.atleast_3d(np.moveaxis(array, 0, -1) if first else array)
+
+
+def _deep_colour(source: PhotoLike) -> np.ndarray | None:
+    """The BGR values of a file with 16-bit colour, of which Pillow keeps only the upper byte."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    values = cv2.imdecode(np.fromfile(os.path.expanduser(source), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    return values if values is not None and values.itemsize > 1 else None
+
+
+def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16), "rgb")
     elif image.mode == "F":
         image = _from_array(np.asarray(image), "rgb")
-    if image.has_transparency_data:  # any colour may hide under transparency
-        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
-    return Photo(image if image.mode == "RGB" else image.convert("RGB"), camera, file)
-
-
-def _exif_camera(exif: dict[int, int], size: tuple[int, int]) -> Camera | None:
-    """A focal length survives cropping but is wrong after it, so the picture must still have its sensor's shape."""
-    tags = ExifTags.Base
-    numbers = {tag: value for tag, value in exif.items() if isinstance(value, int)}  # editors write all sorts
-    focal = numbers.get(tags.FocalLengthIn35mmFilm, 0)
-    recorded = numbers.get(tags.ExifImageWidth) or size[0], numbers.get(tags.ExifImageHeight) or size[1]
-    shape, recorded_shape = (max(sides) / min(sides) for sides in (size, recorded))
-    uncropped = abs(shape / recorded_shape - 1) < 0.01 and any(abs(shape / usual - 1) < 0.01 for usual in SENSOR_SHAPES)
-    return (
-        Camera.from_focal(focal * math.hypot(*size) / FILM_DIAGONAL, size, "exif") if focal > 0 and uncropped else None
-    )
+    # Any colour may hide under transparency. But a photo that is wholly transparent has only a fourth byte of padding.
+    if image.has_transparency_data and not (image.mode == "RGBA" and image.getchannel("A").getbbox() is None):
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _from_array(source: np.ndarray | torch.Tensor, channels: str) -> Image.Image:
-    if isinstance(source, torch.Tensor):
-        source = (source.float() if source.is_floating_point() else source).detach().cpu().numpy()
-    array = source[0] if source.ndim == 4 and len(source) == 1 else source
-    first, last = (array.ndim == 3 and array.shape[axis] in (1, 3, 4) for axis in (0, -1))
-    if (first == last and array.ndim != 2) or not array.size:
-        raise VolpartsError(f"cannot tell the channels of an array of shape {source.shape}: give HxW, HxWx3 or 3xHxW")
-    if array.dtype.kind not in "buif":
-        raise VolpartsError(f"pixels must be numbers, not {array.dtype}")
-    array = np.atleast_3d(np.moveaxis(array, 0, -1) if first else array)
-    white = 65535 if array.dtype == np.uint16 else 1 if array.dtype.kind in "fb" and array.max() <= 1.5 else 255
-    if not -0.02 * white <= array.min() <= array.max() <= white + 0.5:
-        raise VolpartsError(f"pixel values must lie in 0..1 or 0..255, not {array.min():g}..{array.max():g}")
+    array = channels_last(source)
+    if array.shape[2] == 4 and array[..., 3].min() == array[..., 3].max():  # padding, as in a screen grab's BGRX
+        array = array[..., :3]
+    low, high = array.min().item(), array.max().item()
+    white = 1 if array.dtype.kind in "fb" and high <= 1.5 else 255
+    if array.dtype.kind in "ui":  # a camera's 10, 12 or 14 bits come in a wider type
+        white = next((2**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535)
+    if not -0.02 * white <= low <= high <= white + 0.5:
+        raise VolpartsError(f"pixel values must lie in 0..1 or 0..255, or be 16-bit integers, not {low:g}..{high:g}")
     array = (array * np.float32(255 / white)).round().clip(0, 255).astype(np.uint8)
     if array.shape[2] == 1:
         return Image.fromarray(array[..., 0])
     return Image.fromarray(array[..., [2, 1, 0, 3][: array.shape[2]]] if channels == "bgr" else array)
+
+
+def read_values(source: PhotoLike) -> np.ndarray:
+    """The numbers of a mask or a depth image, as H x W x C and unscaled. A path may name a NumPy file."""
+    if isinstance(source, np.ndarray | torch.Tensor):
+        return channels_last(source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy":
+        try:
+            return channels_last(np.asarray(np.load(os.path.expanduser(source))))
+        except (OSError, ValueError, EOFError, VolpartsError) as error:
+            raise VolpartsError(f"{source}: {getattr(error, 'strerror', None) or error}") from error
+    with opened(source) as image:
+        if image.mode == "RGB" and image.format in ("PNG", "TIFF") and (deep := _deep_colour(source)) is not None:
+            return deep
+        # A palette's indices are labels, if the first is the black background.
+        labelled = image.mode == "P" and not image.has_transparency_data and not any((image.getpalette() or [1])[:3])
+        plain = labelled or (len(image.getbands()) == 1 and image.mode != "P")
+        return np.atleast_3d(np.asarray(image if plain else image.convert("RGBA")))

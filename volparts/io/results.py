@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from volparts.errors import VolpartsError
+from volparts.common.errors import VolpartsError
+from volparts.common.files import write_atomically
 from volparts.geometry import Camera
-from volparts.io.formats import read_versioned, write_json
-from volparts.scene import Face, Part, Reading, Relation, Scene
+from volparts.io.formats import json_bytes, read_versioned
+from volparts.parts import Face, Part, Reading, Relation, SceneData
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
 FORMAT = 1
 ARRAYS = {"size": (3,), "rotation": (3, 3), "translation": (3,)}
 
 
-def write_result(scene: Scene, path: Path) -> None:
+def write_result(scene: SceneData, path: Path) -> None:
+    if path.suffix.lower() != ".json" and path.is_file() and path.read_bytes()[:1] not in b"{":
+        raise VolpartsError(f"{path} is not a result file, so it is not replaced")
+    write_atomically(path, result_bytes(scene))
+
+
+def result_bytes(scene: SceneData) -> bytes:
     camera = scene.camera
     parts = [{"id": index, **_part_fields(part)} for index, part in enumerate(scene.parts + scene.unscaled_parts)]
     document = {
@@ -27,7 +34,12 @@ def write_result(scene: Scene, path: Path) -> None:
             "width": camera.size[0],
             "height": camera.size[1],
         },
-        "camera": {"K": camera.K.tolist(), "distortion": list(camera.distortion), "source": camera.source},
+        "camera": {
+            "K": camera.K.tolist(),
+            "distortion": camera.distortion,
+            "lens": camera.lens,
+            "source": camera.source,
+        },
         "units": scene.units,
         "parts": parts[: len(scene.parts)],
         "relations": [relation._asdict() for relation in scene.relations],
@@ -36,18 +48,19 @@ def write_result(scene: Scene, path: Path) -> None:
         "dropped_groups": scene.dropped_groups,
         "made_from": scene.made_from,
     }
-    write_json(path, document)
+    return json_bytes(document)
 
 
-def read_result(path: Path) -> Scene:
+def read_result(path: Path) -> SceneData:
     document = read_versioned(path, "result file", FORMAT)
     try:
         image, camera = document["image"], document["camera"]
-        lens = Camera.from_opencv(camera["K"], camera["distortion"], (image["width"], image["height"]))
+        size = image["width"], image["height"]
+        stored = Camera.parse(camera["K"], camera["distortion"], size, camera.get("lens", "standard"))
         volumes = parse_vocabulary(document["volumes"]) if document["volumes"] else {}
-        return Scene(
+        return SceneData(
             [_part(fields, volumes) for fields in document["parts"]],
-            replace(lens, source=camera["source"]),
+            replace(stored, source=camera["source"]),
             volumes,
             image["file"],
             image["path_digest"],
@@ -62,7 +75,7 @@ def read_result(path: Path) -> Scene:
         )
     except KeyError as error:
         raise VolpartsError(f"{path} lacks the field {error}") from error
-    except (TypeError, ValueError, OverflowError, VolpartsError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError, VolpartsError) as error:
         raise VolpartsError(f"{path} has a wrong field: {error}") from error
 
 

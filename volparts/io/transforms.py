@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from volparts.errors import VolpartsError
-from volparts.settings import check_number
+from volparts.common.errors import VolpartsError
+from volparts.config import check_number
 
 
 def check_export_options(kind: str, in_metres: bool, camera_to_world: Any, margin: float) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from volparts.files import write_atomically
-from volparts.io.formats import write_csv
+from volparts.common.outputs import write_by_product
+from volparts.io.formats import csv_bytes
 
 
 class Report:
@@ -28,7 +28,7 @@ class Report:
         # Without a "<", no name can end the script element that holds the data.
         data = json.dumps({"photos": photos, "volumes": self.volumes, "failures": failures}).replace("<", r"\u003c")
         page, script = ((files(__name__) / name).read_text("utf-8") for name in ("page.html", "page.js"))
-        write_atomically(
+        write_by_product(
             output / f"report{tag}.html", page.replace("/*script*/", script).replace("/*data*/", data).encode()
         )
 
@@ -62,4 +62,4 @@ class Report:
             for photo in photos
             for index, part in enumerate(photo["parts"])
         ]
-        write_csv(output / f"parts{tag}.csv", [header, *rows])
+        write_by_product(output / f"parts{tag}.csv", csv_bytes([header, *rows]))

@@ -1,16 +1,17 @@
 """The shape index: k-d trees over parts and pairs of parts propose objects, which are then matched as wholes."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
-from volparts.errors import VolpartsError
+from volparts.common.devices import torch_defaults
+from volparts.common.errors import VolpartsError
 from volparts.geometry import Camera
 from volparts.retrieval.objects import Described, Objects, describe, objects_of
 from volparts.scene import Scene
@@ -34,7 +35,7 @@ class Hit(NamedTuple):
 
 @dataclass
 class ShapeIndex:
-    photos: list[dict[str, Any]] = field(default_factory=list)  # file, path, key, made_from, K, distortion and size
+    photos: list[dict[str, Any]] = field(default_factory=list)  # file, path, key, made_from, and the camera's fields
     photo_of: Int[np.ndarray, "objects 2"] = field(
         default_factory=lambda: np.zeros((0, 2), np.int64)
     )  # and its number there
@@ -44,17 +45,23 @@ class ShapeIndex:
     def __len__(self) -> int:
         return len(self.photo_of)
 
+    @torch_defaults()
     def added(self, scenes: Iterable[tuple[Scene, str]]) -> "ShapeIndex":
         """With these scenes, each with its photo's path. A photo that is already there is replaced."""
         photos, volumes, places, tables = list(self.photos), dict(self.volumes), [self.photo_of], [self.objects]
         known, count, replaced = {photo["key"]: number for number, photo in enumerate(photos)}, len(self), set()
-        for key, (scene, path) in {scene.path_digest or path: (scene, path) for scene, path in scenes}.items():
-            for name, definition in definitions_of(scene.volumes).items():
+        known_paths = {
+            photo["path"]: number for number, photo in enumerate(photos)
+        }  # keys change when both move together
+        for key, (scene, path) in {
+            scene.path_digest or path: (scene.conformed(), path) for scene, path in scenes
+        }.items():
+            for name, definition in definitions_of(scene.used_volumes).items():
                 if _geometry(volumes.setdefault(name, definition)) != _geometry(definition):
                     raise VolpartsError(f"{scene.file or path}: its {name} is another shape than the index's {name}")
-            number = known.get(key, len(photos))
+            number = known.get(key, known_paths.get(path, len(photos)))
             replaced.add(number)
-            camera = {"K": scene.camera.K.tolist(), "distortion": scene.camera.distortion, "size": scene.camera.size}
+            camera = vars(scene.camera) | {"K": scene.camera.K.tolist()}
             photos[number : number + 1] = [
                 {"file": scene.file or path, "path": path, "key": key, "made_from": scene.made_from, **camera}
             ]
@@ -65,26 +72,41 @@ class ShapeIndex:
             count += len(numbers)
         photo_of, objects = np.concatenate(places), Objects(*map(np.concatenate, zip(*tables, strict=True)))
         kept = ~np.isin(photo_of[:, 0], list(replaced)) | (np.arange(count) >= len(self))
-        objects = objects.select(kept[objects.owner])
-        return ShapeIndex(photos, photo_of[kept], objects._replace(owner=kept.cumsum()[objects.owner] - 1), volumes)
+        return ShapeIndex(photos, photo_of, objects, volumes)._with_objects(kept)
 
+    def of_photos(self, kept: Sequence[bool]) -> "ShapeIndex":
+        """Without the photos that are not `kept`."""
+        flags = np.array(kept, bool)
+        index = self._with_objects(flags[self.photo_of[:, 0]])
+        photo_of = np.c_[flags.cumsum()[index.photo_of[:, 0]] - 1, index.photo_of[:, 1]]
+        return replace(index, photos=list(itertools.compress(self.photos, kept)), photo_of=photo_of)
+
+    def _with_objects(self, kept: Bool[np.ndarray, " objects"]) -> "ShapeIndex":
+        objects = self.objects.select(kept[self.objects.owner])
+        return replace(
+            self, photo_of=self.photo_of[kept], objects=objects._replace(owner=kept.cumsum()[objects.owner] - 1)
+        )
+
+    @torch_defaults()
     def search(self, scene: Scene, top: int = 10, object: int | None = None) -> list[Hit]:
         """For one of a scene's objects; by default, that with the most parts."""
         if not scene.parts or not len(self):
             return []
-        number = chosen_object(scene, object)
+        scene, number = scene.conformed(), chosen_object(scene, object)
         parts = [part for part in scene.parts if part.object == number][:MOST_PARTS]
         query = describe(objects_of(replace(scene, parts=parts)))
         readings = [{**dict(part.runners_up), part.volume: part.probability} for part in parts]
         candidates = self._candidates(
-            query, [[n for n, p in own.items() if p >= min(LIKELY, max(own.values()))] for own in readings], top
+            query,
+            [[n for n, p in reading.items() if p >= min(LIKELY, max(reading.values()))] for reading in readings],
+            top,
         )
         costs = self._costs(query, readings, candidates)
         return [self._hit(int(candidates[rank]), float(costs[rank])) for rank in np.argsort(costs, kind="stable")[:top]]
 
     def _candidates(self, query: Described, names: list[list[str]], top: int) -> Int[np.ndarray, " c"]:
         probes: list[tuple[tuple[str, ...], np.ndarray]] = [
-            ((name,), query.parts[a]) for a, own in enumerate(names) for name in own
+            ((name,), query.parts[a]) for a, choices in enumerate(names) for name in choices
         ]
         for a, b in itertools.combinations(range(len(names)), 2):
             vector = np.concatenate([query.parts[a], query.parts[b], query.pairs(np.array(a), np.array(b))])
@@ -105,7 +127,7 @@ class ShapeIndex:
             members = self._members
             slots = np.array(list(itertools.permutations(range(members.shape[1]), len(names)))).reshape(-1, len(names))
             fits = [(members >= 0) & (self.objects.volume == name)[members] for name in names]
-            owners, slot = np.all([own[:, slots[:, i]] for i, own in enumerate(fits)], 0).nonzero()
+            owners, slot = np.all([fit[:, slots[:, i]] for i, fit in enumerate(fits)], 0).nonzero()
             rows, described = members[owners[:, None], slots[slot]].T, self._described
             vectors = [*described.parts[rows], *([described.pairs(*rows)] if len(names) == 2 else [])]
             self._trees[names] = KDTree(np.concatenate(vectors, 1)), owners
@@ -118,12 +140,12 @@ class ShapeIndex:
         members, count = self._members[candidates], len(readings)
         members = members[:, : (members >= 0).sum(1).max()]
         slots, names = members.shape[1], self.objects.volume[members]
-        invented = [INVENTED * max(own.values()) for own in readings]  # a doubtful part may well be no part
+        invented = [INVENTED * max(reading.values()) for reading in readings]  # a doubtful part may well be no part
         unary = np.zeros((len(members), count, slots + 1))
-        for a, own in enumerate(readings):
+        for a, chances in enumerate(readings):
             doubt = np.select(
-                [names == n for n in own],
-                [np.log(max(own.values()) / max(p, 1e-9)) for p in own.values()],
+                [names == n for n in chances],
+                [np.log(max(chances.values()) / max(p, 1e-9)) for p in chances.values()],
                 OTHER_VOLUME,
             )
             gaps = np.log1p((self._described.parts[members] - query.parts[a]) ** 2).sum(2)
@@ -140,7 +162,7 @@ class ShapeIndex:
 
     def _hit(self, owner: int, cost: float) -> Hit:
         photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))
-        camera = Camera(np.array(photo["K"]), tuple(photo["size"]), tuple(photo["distortion"]))
+        camera = Camera.parse(photo["K"], photo["distortion"], photo["size"], photo.get("lens", "standard"))
         scene = Scene(self.objects.select(rows).parts(), camera, self._vocabulary, photo["file"])
         return Hit(max(cost, 0), photo["file"], photo["path"], int(self.photo_of[owner, 1]), scene)
 

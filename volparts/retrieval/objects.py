@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from volparts.assembly.relations import has_own_axis
-from volparts.scene import Part, Scene
+from volparts.fitting.relations import has_own_axis
+from volparts.parts import Part
+from volparts.scene import Scene
 
 # The usual error of each number, in which its differences are counted.
 PART_ERRORS = np.array([0.08, 0.1, 0.05, 0.2])  # two log proportions, taper, bend
@@ -65,19 +66,19 @@ class Described(NamedTuple):
         offset = self.centre[b] - self.centre[a]
         distance = np.linalg.norm(offset, axis=-1) + 1e-9
         direction = offset / distance[..., None]
-        along = [np.einsum("...i,...ij,...j", direction, self.stance[own], direction) for own in (a, b)]
+        along = [np.einsum("...i,...ij,...j", direction, self.stance[part], direction) for part in (a, b)]
         span = np.exp(self.log_size[a]) + np.exp(self.log_size[b])
         aligned = np.einsum("...ij,...ij", self.stance[a], self.stance[b])
         return np.stack([self.log_size[b] - self.log_size[a], distance / span, aligned, *along], -1) / PAIR_ERRORS
 
 
 def describe(objects: Objects) -> Described:
-    logs, own = np.log(objects.size), objects.own_axis
+    logs, has_axis = np.log(objects.size), objects.own_axis
     across = np.sort(logs[:, :2])
-    ordered = np.where(own[:, None], np.c_[across, logs[:, 2]], np.sort(logs))
+    ordered = np.where(has_axis[:, None], np.c_[across, logs[:, 2]], np.sort(logs))
     proportions = np.stack([ordered[:, 2] - ordered[:, :2].mean(1), ordered[:, 1] - ordered[:, 0]], 1)
     # Without an axis of its own, a part's stance weights each axis by its length, so near ties do not jump.
     weights = np.exp(3 * (logs - logs.max(1, keepdims=True)))
-    weights = np.where(own[:, None], [0, 0, 1], weights / weights.sum(1, keepdims=True))
+    weights = np.where(has_axis[:, None], [0, 0, 1], weights / weights.sum(1, keepdims=True))
     stance = (objects.rotation * weights[:, None]) @ objects.rotation.transpose(0, 2, 1)
     return Described(np.c_[proportions, objects.shape] / PART_ERRORS, logs.mean(1), objects.translation, stance)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 
+from volparts.common.errors import VolpartsError
 from volparts.draw.overlay import draw_caption, draw_overlay
-from volparts.errors import VolpartsError
 from volparts.io.photos import open_photo
 from volparts.scene import Scene
 
@@ -27,8 +28,8 @@ def draw_sheet(entries: Sequence[tuple[str, str, Scene]]) -> Image.Image:
 def _close_up(path: str, scene: Scene) -> Image.Image:
     """An object whose photo has gone, or has changed size, is drawn on grey."""
     size = scene.camera.size
-    points = [part.solid.place(scene.volumes[part.volume].mesh.vertices).numpy() for part in scene.parts]
-    pixels = scene.camera.project_through_lens(np.concatenate(points))
+    points = [part.solid.place(scene.volumes[part.volume].mesh.vertices) for part in scene.parts]
+    pixels = scene.camera.project(torch.cat(points)).numpy()
     centre, reach = (pixels.min(0) + pixels.max(0)) / 2, 0.6 * np.ptp(pixels, axis=0).max() + 2
     left, top = (centre - reach).clip(0, np.subtract(size, 1)).astype(int).tolist()
     right, bottom = (centre + reach).clip((left + 1, top + 1), size).astype(int).tolist()

@@ -42,11 +42,11 @@ def true_labels(
     for index, box in enumerate(ndimage.find_objects(patches.picture + 1)):
         if box is None:
             continue
-        own = (patches.picture[box] == index) & (depth[box] > 0)
-        if own.sum() >= max(FILLED * patches.areas[index], FEWEST_PIXELS):
-            depths = np.where(own, depth[box], np.nan)
+        inside = (patches.picture[box] == index) & (depth[box] > 0)
+        if inside.sum() >= max(FILLED * patches.areas[index], FEWEST_PIXELS):
+            depths = np.where(inside, depth[box], np.nan)
             step = max(np.nan_to_num(np.abs(np.diff(depths, axis=axis))).max(initial=0) for axis in (0, 1))
-            labels[index] = _fitted_label(points[box][own], step, poor_fit)
+            labels[index] = _fitted_label(points[box][inside], step, poor_fit)
     return labels
 
 

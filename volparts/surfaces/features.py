@@ -84,23 +84,23 @@ def _curvature_features(view: View, cues: Cues, patches: Patches) -> Float[np.nd
     patches, radius = patches.resized(size), ACROSS / 4
 
     def halved(maps: np.ndarray) -> np.ndarray:
-        return np.stack([cv2.resize(own, size, interpolation=cv2.INTER_AREA) for own in maps])
+        return np.stack([cv2.resize(picture, size, interpolation=cv2.INTER_AREA) for picture in maps])
 
     def blurred(values: Map, radii: float) -> Map:
         return cv2.GaussianBlur(values, (0, 0), radii * radius)
 
-    boundary, crease, foreground = halved(np.stack([own.numpy() for own in cues[:3]]))
+    boundary, crease, foreground = halved(np.stack([cue.numpy() for cue in cues[:3]]))
     smooth = (1 - 1.5 * cv2.dilate(boundary + crease, np.ones((3, 3), np.uint8))).clip(0.02)
     columns = []
     for normals, weight in [(cues.surface_normals, smooth), (cues.normals, smooth * (foreground + 0.01))]:
         x, y, z = halved(normals.numpy())
         length = np.sqrt(x * x + y * y + z * z) + 1e-6
-        (xy, xx), (yy, yx) = (np.gradient(own / length) for own in (x, y))
+        (xy, xx), (yy, yx) = (np.gradient(axis / length) for axis in (x, y))
         shape = np.stack([xx, (xy + yx) / 2, yy, np.ones_like(xx) / radius]) * radius * weight
-        near = [shape, *(np.stack([blurred(own, radii) for own in shape]) for radii in (0.7, 2))]
-        for *sums, total in (patches.means(own).T for own in near):
+        near = [shape, *(np.stack([blurred(feature, radii) for feature in shape]) for radii in (0.7, 2))]
+        for *sums, total in (patches.means(nearby).T for nearby in near):
             least, most = principal(*(value / (total + 1e-6) for value in sums))
             columns += [np.tanh(value / scale) for value, scale in itertools.product((least, most), (0.06, 0.3))]
         columns += list(patches.means(np.stack([length, z / length, np.hypot(xx - yy, xy + yx) * radius])).T)
-    around = [blurred(own, 1.5) for own in (boundary, crease, foreground)]
+    around = [blurred(cue, 1.5) for cue in (boundary, crease, foreground)]
     return np.concatenate([np.stack(columns, 1), patches.means(np.stack([boundary, crease, foreground, *around]))], 1)

@@ -9,9 +9,9 @@ from jaxtyping import Float, Int, UInt8
 from PIL import Image
 from torch import Tensor, nn
 
+from volparts.common.standardise import Standardise
 from volparts.cues import Cues, FrontEnd, View
 from volparts.geometry import Camera
-from volparts.standardise import Standardise
 from volparts.surfaces.curvature import NAMES
 from volparts.surfaces.describer import Describer
 from volparts.surfaces.features import FEATURES
@@ -34,16 +34,19 @@ class Labeller(nn.Module):
 
     def forward(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> PairwiseField:
         values = 2 * (self.standardise(features) / 2).tanh()
-        own, tokens = values[:, : self.multiplied], values[:, self.multiplied :]
+        named, tokens = values[:, : self.multiplied], values[:, self.multiplied :]
         rows, columns = torch.tril_indices(self.multiplied, self.multiplied, device=values.device)
         # These factors set how hard the ridge bears on each kind of weight.
-        unary = (own[:, rows] * own[:, columns] / 6) @ self.products + torch.cat([3 * own, tokens / 4], 1) @ self.linear
+        unary = (named[:, rows] * named[:, columns] / 6) @ self.products + torch.cat(
+            [3 * named, tokens / 4], 1
+        ) @ self.linear
         return PairwiseField(unary + self.bias, (self.pairs + self.pairs.T) / 2 * self.description["pairwise"], edges)
 
     @torch.no_grad()
     def probabilities(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
-        """Marginals, weighted towards the labels that were rare in training."""
-        return (self(features, edges).marginals().log() + self.balance).softmax(1)
+        """Marginals, weighted towards the labels that were rare in training. They lie where the features do."""
+        field = self(features.to(self.bias.device), edges.to(self.bias.device))
+        return (field.marginals().log() + self.balance).softmax(1).to(features.device)
 
 
 def label_photo(

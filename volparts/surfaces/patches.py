@@ -50,7 +50,10 @@ class Patches:
 
     def means(self, maps: Float[np.ndarray, "c h w"]) -> Float[np.ndarray, "n c"]:
         owners = self.picture.ravel().astype(np.intp)
-        return np.stack([np.bincount(owners, own.ravel(), self.count) for own in maps], 1) / self.areas.clip(1)[:, None]
+        return (
+            np.stack([np.bincount(owners, picture.ravel(), self.count) for picture in maps], 1)
+            / self.areas.clip(1)[:, None]
+        )
 
     def edges(self) -> Int[np.ndarray, "e 2"]:
         """Pairs that share a boundary."""

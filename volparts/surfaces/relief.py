@@ -5,9 +5,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from volparts.common.devices import mixed_precision
 from volparts.cues import Cues, View
-from volparts.devices import mixed_precision
-from volparts.geometry import facing
+from volparts.geometry import look_at
 from volparts.surfaces.curvature import principal
 from volparts.surfaces.features import Map
 from volparts.surfaces.network import STRIDE, CurvatureNetwork
@@ -28,19 +28,21 @@ def relief_features(network: CurvatureNetwork, view: View, cues: Cues, patches: 
     patches, weight = patches.resized(size), cv2.resize(smooth, size)
 
     def means(*maps: Map) -> Float[np.ndarray, "maps n"]:
-        total, *sums = patches.means(np.stack([weight, *(cv2.resize(own, size) * weight for own in maps)])).T
+        total, *sums = patches.means(np.stack([weight, *(cv2.resize(picture, size) * weight for picture in maps)])).T
         return np.stack(sums) / total.clip(1e-4)
 
     def blurred(values: Map) -> Map:
         return cv2.GaussianBlur(values, (0, 0), RADIUS)
 
     columns = []
-    for maps in (opinions, [blurred(own * smooth) / blurred(smooth) for own in opinions]):
+    for maps in (opinions, [blurred(opinion * smooth) / blurred(smooth) for opinion in opinions]):
         *labels, least, most = means(*maps)
         columns += [*np.log(np.add(labels, 0.01)), least, most]
     length = np.linalg.norm(normals, axis=0) + 1e-6  # it shrinks where the network is unsure
-    (xy, xx), (yy, yx) = (np.gradient(own) for own in RADIUS * normals[:2] / length)
-    columns += [np.tanh(own / scale) for own in principal(*means(xx, (xy + yx) / 2, yy)) for scale in (0.06, 0.3)]
+    (xy, xx), (yy, yx) = (np.gradient(slope) for slope in RADIUS * normals[:2] / length)
+    columns += [
+        np.tanh(curvature / scale) for curvature in principal(*means(xx, (xy + yx) / 2, yy)) for scale in (0.06, 0.3)
+    ]
     return np.stack([*columns, *means(length, normals[2] / length)], 1)
 
 
@@ -53,6 +55,6 @@ def _predict(
     device = network.head.weight.device
     image = torch.from_numpy(view.image).to(device).permute(2, 0, 1) / 255
     with mixed_precision(device):
-        normals, curvatures, labels = (own[0].cpu() for own in network(image[None], cues.tokens.to(device)[None]))
-    to_camera = facing(view.camera.resized((normals.shape[2], normals.shape[1])).pixel_rays())
+        normals, curvatures, labels = (output[0].cpu() for output in network(image[None], cues.tokens.to(device)[None]))
+    to_camera = look_at(view.camera.resized((normals.shape[2], normals.shape[1])).pixel_rays())
     return torch.cat([labels.softmax(0), curvatures]).numpy(), torch.einsum("hwij,jhw->ihw", to_camera, normals).numpy()

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from jaxtyping import Float
 from torch import Tensor
 
-from volparts.errors import VolpartsError
-from volparts.paths import vocabulary_file
+from volparts.common.errors import VolpartsError
+from volparts.common.paths import vocabulary_file
+from volparts.common.yaml_files import read_yaml
 from volparts.vocabulary.volume import Range, Vocabulary, Volume
 
 FIELDS = ("section", "profile", "size", "taper", "bend", "surfaces", "weight")
@@ -20,20 +20,11 @@ SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
 
 def load_vocabulary(name_or_path: str | Path) -> Vocabulary:
     path = vocabulary_file(name_or_path)
+    definitions = read_yaml(path)
     try:
-        return parse_vocabulary(yaml.load(path.read_bytes(), _UniqueKeys))
-    except (yaml.YAMLError, VolpartsError) as error:
-        raise VolpartsError(f"{path}: {' '.join(str(error).split())}") from error
-
-
-class _UniqueKeys(yaml.SafeLoader):
-    """YAML would keep only the last of two volumes with one name."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise VolpartsError(f"{repeated[0]} is given twice")
-        return super().construct_mapping(node, deep)
+        return parse_vocabulary(definitions)
+    except VolpartsError as error:
+        raise VolpartsError(f"{path}: {error}") from error
 
 
 def definitions_of(vocabulary: Vocabulary) -> dict[str, Any]:
@@ -79,7 +70,7 @@ def _volume(name: str, fields: Any) -> Volume:
 def _range(field: str, value: Any, lowest: float, highest: float) -> Range:
     try:
         low, high = map(float, value if isinstance(value, list) else (value, value))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise VolpartsError(f"{field} must be a number or [low, high], not {value}") from error
     if not lowest <= low <= high <= highest:
         raise VolpartsError(f"{field} must run from low to high within [{lowest:g}, {highest:g}], not {value}")

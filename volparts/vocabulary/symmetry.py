@@ -4,12 +4,11 @@ import itertools
 from functools import cache
 from typing import NamedTuple
 
-import roma
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from volparts.geometry import Solids
+from volparts.geometry import Primitives
 from volparts.vocabulary.volume import Volume
 
 
@@ -19,21 +18,26 @@ class Symmetry(NamedTuple):
     turns: Float[Tensor, "g 3 3"]
     axes: Int[Tensor, "g 3"]
     surfaces: Int[Tensor, "g s"]
-    axial: bool  # any turn about z is a symmetry too
+    axial: Bool[Tensor, ""]  # any turn about z is a symmetry too
 
-    def canonical(self, solid: Solids) -> tuple[Solids, Int[Tensor, " s"]]:
-        """Of the equal poses, the one nearest the upright pose: z up the picture, x to the right.
 
-        Also returns the new index of each surface.
-        """
-        upright = torch.tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
-        rotations = solid.rotation @ self.turns
-        if self.axial:
-            relative = rotations.mT @ upright
-            spin = torch.atan2(relative[:, 1, 0] - relative[:, 0, 1], relative[:, 0, 0] + relative[:, 1, 1])
-            rotations = rotations @ _about_z(spin)
-        best = (rotations * upright).sum((1, 2)).argmax()
-        return solid._replace(size=solid.size[self.axes[best]], rotation=rotations[best]), self.surfaces[best].argsort()
+def canonical(solids: Primitives, symmetry: Symmetry) -> tuple[Primitives, Int[Tensor, "n s"]]:
+    """Of each solid's equal poses, the one nearest the upright pose: z up the picture, x to the right.
+
+    Takes n solids and the table of their symmetries. Also returns the new index of each surface.
+    """
+    upright = solids.size.new_tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    rotations = solids.rotation[:, None] @ symmetry.turns
+    relative = rotations.mT @ upright
+    sin, cos = relative[..., 1, 0] - relative[..., 0, 1], relative[..., 0, 0] + relative[..., 1, 1]
+    padding = symmetry.axes.sum(2) == 0
+    spins = symmetry.axial[:, None] & ~padding
+    rotations = rotations @ _about_z(torch.atan2(sin * spins, torch.where(spins, cos, 1)))
+    best = (rotations * upright).sum((2, 3)).masked_fill(padding, -torch.inf).argmax(1)
+    rows = torch.arange(len(best), device=best.device)
+    turned = solids._replace(size=solids.size.gather(1, symmetry.axes[rows, best]), rotation=rotations[rows, best])
+    surfaces = symmetry.surfaces[rows, best]
+    return turned, (surfaces[:, None] == torch.arange(surfaces.shape[1]).to(surfaces)[:, None]).byte().argmax(2)
 
 
 @cache
@@ -51,7 +55,8 @@ def symmetry_of(volume: Volume) -> Symmetry:
             surfaces = torch.cdist(turned.place(landmarks), solid.place(landmarks)).argmin(1)
             found.append((turn, torch.tensor(axes), surfaces))
     turns, orders, permutations = (torch.stack(column) for column in zip(*found, strict=True))
-    return Symmetry(turns, orders, permutations, volume.polygon is None and volume.tied and volume.bend[1] == 0)
+    axial = volume.polygon is None and volume.tied and volume.bend[1] == 0
+    return Symmetry(turns, orders, permutations, torch.tensor(axial))
 
 
 def _candidates(sides: int) -> list[tuple[Tensor, list[int]]]:
@@ -71,4 +76,5 @@ def _candidates(sides: int) -> list[tuple[Tensor, list[int]]]:
 
 
 def _about_z(angles: Float[Tensor, "*b"]) -> Float[Tensor, "*b 3 3"]:
-    return roma.rotvec_to_rotmat(angles[..., None] * torch.tensor([0.0, 0, 1]))
+    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    return torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))

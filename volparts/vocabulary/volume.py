@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from volparts.geometry import Solids
+from volparts.geometry import Primitives
 from volparts.geometry.mesh import Mesh, sweep
 
 Range = tuple[float, float]
@@ -36,13 +36,13 @@ class Volume:
         """Lowest and highest (log size x, y, z, taper, bend)."""
         return torch.cat([torch.tensor(self.size).log(), torch.tensor([self.taper, self.bend])]).T
 
-    def shapes(self, fractions: Float[Tensor, "*b 5"]) -> Solids:
+    def shapes(self, fractions: Float[Tensor, "*b 5"]) -> Primitives:
         """Unposed solids of diameter 1, whose parameters lie `fractions` of the way through their ranges."""
         values = torch.lerp(self.limits[0], self.limits[1], fractions)
         size = values[..., [0, 0 if self.tied else 1, 2]].exp()
         size = size / size.norm(dim=-1, keepdim=True)
         identity = torch.eye(3).expand(*size.shape, 3)
-        return Solids(size, values[..., 3], values[..., 4], identity, torch.zeros_like(size))
+        return Primitives(size, values[..., 3], values[..., 4], identity, torch.zeros_like(size))
 
     def section(self, around: int) -> Float[Tensor, "s 2"]:
         """About `around` points of the section, and at least its corners."""
@@ -74,16 +74,29 @@ class Volume:
         curved = self.rounded or self.bend[1] > 0
         return self.tessellate(32 if self.polygon is None else 0, 15 if curved else 2)
 
-    def gauge(self, unit: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n"]:
+    def surface(self) -> "Surface":
+        walls = torch.zeros(1, 2)
+        if self.polygon is not None:
+            corners = torch.stack([self.polygon, self.polygon.roll(-1, 0)], 1)
+            walls = torch.linalg.solve(corners, torch.ones(self.sides, 2, 1))[..., 0]
+        return Surface(walls, torch.tensor(self.polygon is None), torch.tensor(self.rounded))
+
+    def gauge(self, unit: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
+        return self.surface().gauge(unit)
+
+
+class Surface(NamedTuple):
+    """Unit volumes as implicit functions."""
+
+    walls: Float[Tensor, "*b w 2"]  # of a polygonal section, whose points p have wall @ p <= 1
+    circular: Bool[Tensor, "*b"]
+    rounded: Bool[Tensor, "*b"]
+
+    def gauge(self, unit: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
         """Below 1 inside the unit volume, and 1 on its surface."""
-        if self.polygon is None:
-            across = unit[..., :2].norm(dim=-1)
-        else:
-            walls = torch.linalg.solve(
-                torch.stack([self.polygon, self.polygon.roll(-1, 0)], 1), torch.ones(self.sides, 2, 1)
-            )
-            across = (unit[..., :2] @ walls[..., 0].T.to(unit)).amax(-1)
-        return torch.hypot(across, unit[..., 2]) if self.rounded else torch.maximum(across, unit[..., 2].abs())
+        flat, z = unit[..., :2], unit[..., 2]
+        across = torch.where(self.circular[..., None], flat.norm(dim=-1), (flat @ self.walls.mT.to(flat)).amax(-1))
+        return torch.where(self.rounded[..., None], torch.hypot(across, z), torch.maximum(across, z.abs()))
 
 
 Vocabulary = dict[str, Volume]

@@ -2,7 +2,7 @@
 defaults:
   - submitit_slurm
 
-submitit_folder: ${hydra.sweep.dir}/.submitit/%j
+submitit_folder: ${hydra.sweep.dir}/../../.submitit/%j # in the sweep's own folder
 partition: null
 cpus_per_task: 8
 gpus_per_node: null

@@ -1,10 +1,18 @@
 """`volparts download`."""
 
-from typing import Any
+from pathlib import Path
+
+from volparts.common.outputs import write_output
+from volparts.config.commands import DownloadConfig
 
 
-def run(_: list[str], config: dict[str, Any]) -> int:
-    from volparts.cues.backbone import locate_backbone
+def run(_: list[str], config: DownloadConfig) -> int:
+    from volparts.cues.backbone import FILES, locate_backbone
 
-    print("The backbone is in", locate_backbone(config["backbone"]))
+    source = locate_backbone(config.backbone)
+    # Hugging Face's own folder holds symbolic links, which a copy would leave dangling.
+    folder = Path(config.output or Path(config.cache or "~/.cache/volparts", "dinov2-small")).expanduser()
+    for name in FILES:
+        write_output(folder / name, (source / name).read_bytes())
+    print("The backbone is in", folder)
     return 0

@@ -1,39 +1,44 @@
 """`volparts import`: a manifest from BOP scenes or LabelMe's files."""
 
+import hashlib
 import os
 from pathlib import Path
-from typing import Any
 
-from volparts.errors import VolpartsError
-from volparts.importers import read_bop, read_labelme
-from volparts.io.formats import read_json, write_json
-from volparts.settings import check_choice
+from volparts.common.errors import VolpartsError
+from volparts.common.outputs import write_output
+from volparts.config import check_choice
+from volparts.config.commands import ImportConfig
+from volparts.data.importers import read_bop, read_labelme
+from volparts.io.formats import json_bytes
 
 
-def run(arguments: list[str], config: dict[str, Any]) -> int:
-    kind, folder, output = arguments[0], Path(arguments[1]).expanduser().resolve(), Path(config["output"]).expanduser()
+def run(arguments: list[str], config: ImportConfig) -> int:
+    kind, folder, output = arguments[0], Path(arguments[1]).expanduser().resolve(), Path(config.output).expanduser()
     check_choice("the format", kind, ("bop", "labelme"))
-    check_choice("complete", config["complete"], (True, False))
     if output.suffix != ".json":
         raise VolpartsError(f"output must name a .json file, not {output}")
     if kind == "labelme":
-        records = list(read_labelme(folder, config["complete"]))
-    elif config["objects"] is None:
+        records = list(read_labelme(folder, config.complete))
+    elif config.objects is None:
         raise VolpartsError("BOP names no volumes: give objects=FILE, with lines such as `4: cylinder`")
     else:
-        models = config["models"] and Path(config["models"]).expanduser()
-        records = list(read_bop(folder, Path(config["objects"]).expanduser(), models, config["complete"]))
+        models = Path(config.models).expanduser() if config.models else None
+        records = list(read_bop(folder, Path(config.objects).expanduser(), models, config.complete))
     if not records:
         raise VolpartsError(f"{folder} holds no {kind} labels")
+    pictures = {}
     for record in records:
+        if isinstance(content := record["file"], bytes):
+            name = f"{hashlib.sha256(content).hexdigest()[:16]}.png"
+            record["file"] = output.resolve().with_name(f"{output.stem}_images") / name
+            pictures[record["file"]] = content
         record |= {
             key: Path(os.path.relpath(record[key], output.resolve().parent)).as_posix()
             for key in ("file", "depth")
             if key in record
         }
-    # It may be an input, or have been edited by hand.
-    if output.exists() and read_json(output) != records:
-        raise VolpartsError(f"{output} exists and would be overwritten: remove it, or choose another output")
-    write_json(output, records)
+    write_output(output, json_bytes(records))
+    for path, content in pictures.items():
+        write_output(path, content)
     print(f"{output} lists {sum(len(record['parts']) for record in records)} parts in {len(records)} photos")
     return 0

@@ -1,22 +1,22 @@
 """`volparts search`: the stored objects of most like shape."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from volparts.cli.photos import Batch, check_photo_settings, output_folder, say
-from volparts.errors import VolpartsError
-from volparts.io.formats import write_json, write_picture
-from volparts.io.inputs import MATCHES, list_inputs
-from volparts.settings import check_number
+from volparts.cli.batch.pool import Job
+from volparts.cli.photos import Batch, output_folder, say
+from volparts.common.errors import VolpartsError
+from volparts.common.outputs import check_free, remove_by_product, write_by_product, write_output
+from volparts.config.commands import SearchConfig
+from volparts.data.inputs import MATCHES, list_inputs
+from volparts.io.formats import json_bytes, picture_bytes
 
 
-def run(arguments: list[str], config: dict[str, Any]) -> int:
-    check_photo_settings(config)
-    check_number("top", config["top"], 1, 200, whole=True)
+def run(arguments: list[str], config: SearchConfig) -> int:
     output, path, inputs = (
         output_folder(config),
-        Path(config["index"]).expanduser(),
+        Path(config.index).expanduser(),
         list_inputs(arguments, results=True),
     )
     if len(inputs) > 1:
@@ -27,27 +27,33 @@ def run(arguments: list[str], config: dict[str, Any]) -> int:
     from volparts.retrieval.index import chosen_object
     from volparts.retrieval.sheet import draw_sheet
 
-    index, file = read_index(path), str(inputs[0].record.path)
-    task = "scenes:ReadScenes" if inputs[0].is_result else "scenes:FindScenes"
-    if not (scene := dict(Batch(task, config, inputs, [file], "Finding objects")).get(0)):
+    index, (source,) = read_index(path), inputs
+    listing, sheet, file = output / f"{source.name}.matches.json", output / f"{source.name}{MATCHES}", source.file
+    check_free(listing)
+    task = ".scenes:ReadScenes" if source.is_result else ".scenes:FindScenes"
+    if not (scene := dict(Batch(Job(task, config), inputs, "Finding objects")).get(0)):
         return 1
-    hits, sheet = index.search(scene, config["top"], config["object"]), inputs[0].file(output, MATCHES)
+    hits = index.search(scene, config.top, config.object)
+    if not all(os.path.exists(hit.path) for hit in hits):
+        there = [os.path.exists(photo["path"]) for photo in index.photos]
+        if any(there):  # else the index has been passed on without its photos
+            hits = index.of_photos(there).search(scene, config.top, config.object)
+        say(f"{there.count(False)} of the index's {len(there)} photos are missing" + ", and are left out" * any(there))
     matches = [
         {"rank": rank, "cost": hit.cost, "file": hit.file, "object": hit.object} for rank, hit in enumerate(hits, 1)
     ]
-    write_json(inputs[0].file(output, ".matches.json"), {"query": file, "matches": matches})
+    write_output(listing, json_bytes({"query": file, "matches": matches}))
     if not hits:
-        sheet.unlink(missing_ok=True)
+        remove_by_product(sheet)
         say(f"{file}: no parts to search for" if not scene.parts else f"{path} holds no objects")
         return 0
-    number = chosen_object(scene, config["object"])
+    number = chosen_object(scene, config.object)
     entries = [
-        ("query", scene.file or file, replace(scene, parts=[own for own in scene.parts if own.object == number]))
+        ("query", scene.file or file, replace(scene, parts=[part for part in scene.parts if part.object == number]))
     ]
     for rank, hit in enumerate(hits, 1):
-        volumes = ", ".join(own.volume for own in hit.scene.parts)
+        volumes = ", ".join(part.volume for part in hit.scene.parts)
         say(f"{rank:3}  {hit.cost:6.2f}  {hit.file}  object {hit.object}: {volumes}")
         entries.append((f"{rank}. {Path(hit.file).name} ({hit.cost:.1f})", hit.path, hit.scene))
-    write_picture(sheet, draw_sheet(entries))
-    say(f"The contact sheet is {sheet}")
+    say(f"The contact sheet is {write_by_product(sheet, picture_bytes(draw_sheet(entries)))}")
     return 0

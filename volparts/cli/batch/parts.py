@@ -1,0 +1,87 @@
+"""The work of `volparts infer`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from volparts.cli.batch.folder import Origin, OutputFolder
+from volparts.cli.batch.photos import PhotoTask, open_with_camera
+from volparts.common.errors import VolpartsError
+from volparts.config.commands import EXPORTS, InferConfig
+from volparts.data.inputs import OVERLAY, RESULT, STAGES, Input
+from volparts.data.manifests import Record
+from volparts.draw import draw_overlay, draw_stages, stacked
+from volparts.io.export import export_bytes
+from volparts.io.formats import picture_bytes
+from volparts.io.photos import Photo, read_values
+from volparts.io.results import result_bytes
+from volparts.report.preview import preview
+from volparts.results import Analysis
+from volparts.scene import Scene
+
+
+class FindParts(PhotoTask[InferConfig]):
+    def __init__(self, config: InferConfig) -> None:
+        super().__init__(config)
+        self.prompt = {"box": config.box, "point": config.point, "mask": config.mask and read_values(config.mask)}
+        self.model.check_volume(config.volume)  # a wrong name is a wrong call, not many failures
+        wanted = [
+            RESULT,
+            *[OVERLAY] * config.overlay,
+            *[STAGES] * config.stages,
+            *(f".{kind}" for kind in config.export or []),
+        ]
+        possible = [RESULT, OVERLAY, STAGES, *(f".{kind}" for kind in EXPORTS)]
+        self.folder = OutputFolder(Path(config.output).expanduser(), wanted, possible)
+
+    def __call__(self, sources: list[Input]) -> list[tuple[Path, dict[str, Any]]]:
+        """Returns the name of each photo's files, and what the report shows of it."""
+        origins = [self.origin(source.record) for source in sources]
+        names = {i: name for i, source in enumerate(sources) if (name := self.folder.finished(source, origins[i]))}
+        left = [index for index in range(len(sources)) if index not in names]
+        pending = iter(left)
+        for photos in self.model.batches(open_with_camera(sources[index].record, self.config) for index in left):
+            for photo, analysis in zip(
+                photos, self.model.analyse(photos, self.config.volume, **self.prompt), strict=True
+            ):
+                index = next(pending)
+                names[index] = self._write(sources[index], origins[index], photo, analysis)
+        return [(name, preview(Scene.load(self.folder.file(name, RESULT)))) for _, name in sorted(names.items())]
+
+    def _write(self, source: Input, origin: Origin, photo: Photo, analysis: Analysis) -> Path:
+        config = self.config
+        scene = replace(self._scaled(analysis.scene, source.record), file=source.file, made_from=origin.made_from)
+        contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
+        for kind in config.export or []:
+            margin = config.margin * (kind in ("mjcf", "urdf"))
+            contents[f".{kind}"], own_meshes = export_bytes(scene, kind, config.camera_to_world, margin)
+            meshes |= own_meshes
+        if config.overlay or config.stages:
+            overlay = draw_overlay(photo.image, scene)
+            contents[OVERLAY] = picture_bytes(overlay)
+        if config.stages:
+            sheets = [
+                draw_stages(
+                    crop.view.image,
+                    cues,
+                    cycles.picture,
+                    contours,
+                    [(winner.part.volume, winner.faces) for winner in found],
+                    overlay,
+                )
+                for crop, cues, cycles, contours, _, _, found in analysis.crops()
+            ]
+            contents[STAGES] = picture_bytes(stacked(sheets))
+        return self.folder.write(source, origin, contents, meshes)
+
+    def _scaled(self, scene: Scene, record: Record) -> Scene:
+        config = self.config
+        if config.known_length:
+            return scene.with_length(*config.known_length)
+        if config.depth:
+            return scene.with_depth(config.depth, config.depth_scale)
+        if not config.use_depth:
+            return scene
+        if record.depth is None:
+            raise VolpartsError("use_depth=true needs a manifest that gives this photo a `depth`")
+        return scene.with_depth(record.depth, config.depth_scale or record.depth_scale)

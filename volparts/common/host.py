@@ -1,0 +1,40 @@
+"""Work that is sequential by nature: compiled loops, threads for them, and the arrays that cross to the device."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+Result = TypeVar("Result")
+compiled = numba.njit(cache=True, nogil=True)
+
+
+def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    """`map`, on as many threads as torch uses. The function should spend its time in compiled code."""
+    calls = list(zip(*arguments, strict=True))
+    if min(len(calls), torch.get_num_threads()) < 2:
+        return [function(*call) for call in calls]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(lambda call: function(*call), calls))
+
+
+def to_device(values: Any, device: torch.device) -> Tensor:
+    """Host data as a tensor, with real numbers in single precision."""
+    array = np.asarray(values)
+    narrower = {"f": np.float32, "c": np.complex64}.get(array.dtype.kind, array.dtype)
+    return torch.from_numpy(np.ascontiguousarray(array, narrower)).to(device)
+
+
+def owners(lists: Sequence[Any]) -> Int[np.ndarray, " n"]:
+    """For each item of some lists that are run together, the number of its list."""
+    return np.repeat(np.arange(len(lists)), [len(items) for items in lists])
+
+
+def starts(lists: Sequence[Any]) -> Int[np.ndarray, " lists+1"]:
+    """Where each of some lists begins when they are run together, and last their total length."""
+    return np.cumsum([0, *map(len, lists)])

@@ -1,0 +1,89 @@
+"""The settings that travel with a checkpoint. Changing a default here affects only models trained afterwards."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from volparts.config.checks import between, check_fields
+
+# Those that a trained model can run with other values of.
+ADJUSTABLE = (
+    "threshold",
+    "tolerance",
+    "side",
+    "largest_side",
+    "refinement_steps",
+    "cycle_budget",
+    "most_faces",
+    "crf_budget",
+)
+
+
+@dataclass(frozen=True)
+class FaceSearch:
+    most_regions: int = 120  # of the oversegmentation
+    frame_strength: float = 0.45  # the picture's edge may or may not be a face's
+    weakest: float = 0.04  # a union of regions with less support than this is not worth tracing
+    rounds: int = 3  # of editing the best unions
+    beam: int = 12  # unions edited in a round
+    duplicate: float = 0.88  # IoU above which two cycles are the same hypothesis
+    most_rivals: int = 3  # better hypotheses that may already cover a new one, on average over its area
+
+
+@dataclass(frozen=True)
+class Grouping:
+    adjacent: float = 0.08  # share of either face's contour that must run along the other
+    joined: float = 0.2  # the least evidence of a crease between them
+    groups_per_face: int = 3  # pairs kept, and triples, for each hypothesis
+
+
+@dataclass(frozen=True)
+class Fitting:
+    # Neighbouring errors are far from independent, so each kind of residual counts as this many measurements.
+    contour_weight: float = 40.0
+    boundary_weight: float = 8.0
+    normal_weight: float = 8.0
+    support_weight: float = 3.0
+    normal_noise: float = 0.15
+    support_noise: float = 0.15
+    starts: int = 6  # ASV entries from which each candidate is refined
+    finalists: int = 2  # starts that go on after the first third of the steps
+    damping: float = 10.0
+    longest_step: float = 0.3
+
+
+@dataclass(kw_only=True)
+class InferenceSettings:
+    """The `inference` group of configs/train.yaml, which explains each."""
+
+    side: int = between(64, 1024)
+    largest_side: int = between(0, 1024)
+    tolerance: float = between(0, 1)
+    cycle_budget: int = between(6, 5000)
+    most_faces: int = between(1, 400)
+    pairs: bool
+    triples: bool
+    crf_budget: int = between(10, 10**6)
+    threshold: float = between(0, 1)
+    refinement_steps: int = between(0, 1000)
+
+
+@dataclass(kw_only=True)
+class Settings(InferenceSettings):
+    T: int = between(4, 1024)
+    faces: FaceSearch = FaceSearch()
+    grouping: Grouping = Grouping()
+    fitting: Fitting = Fitting()
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> "Settings":
+        """The inverse of `dataclasses.asdict`."""
+        groups: dict[str, Any] = {entry.name: entry.type for entry in fields(cls) if is_dataclass(entry.type)}
+        return cls(**stored | {name: group(**stored[name]) for name, group in groups.items()})
+
+    @property
+    def largest_group(self) -> int:
+        """Of faces in one part. A triple is made of linked pairs, so it needs them."""
+        return 1 + self.pairs + (self.pairs and self.triples)

@@ -1,0 +1,114 @@
+"""Multi-scale crops of a batch of photos, with their cues: a first crop of each, then closer ones of small objects."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+from torch import Tensor
+
+from volparts.common.host import in_threads
+from volparts.config import Settings
+from volparts.cues.framing import Plan, Window, faint_objects, object_regions, plan_crops
+from volparts.cues.maps import CueBatch, FrontEnd, Picture, View
+from volparts.cues.prompts import CropPrompt, Prompt
+from volparts.geometry import Cameras
+
+SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
+
+
+class Crop(NamedTuple):
+    photo: int  # its number in the batch
+    window: Window
+    view: View
+    prompt: CropPrompt | None = None
+    territory: Bool[np.ndarray, "h w"] | None = None
+
+    def to_photo(self, pixels: np.ndarray) -> np.ndarray:
+        """From this crop's pixels to the photo's, both as x + iy."""
+        left, top, right, bottom = self.window.box
+        x, y = (right - left) / self.view.camera.size[0], (bottom - top) / self.view.camera.size[1]
+        return (pixels.real + 0.5) * x + left - 0.5 + 1j * ((pixels.imag + 0.5) * y + top - 0.5)
+
+    def keeps(self, pixel: complex, photo_size: tuple[int, int]) -> bool:
+        """Whether a part at one of its pixels is this crop's to report, and not another's."""
+        if self.territory is None or self.prompt:
+            return True
+        point, size = self.to_photo(np.array(pixel)), np.array(self.territory.shape[::-1])
+        x, y = (np.array([point.real, point.imag]) / photo_size * size).clip(0, size - 1).astype(int)
+        return bool(self.territory[y, x])
+
+
+def cameras_of(crops: Sequence[Crop], cameras: Cameras) -> Cameras:
+    """From those of their photos."""
+    return cameras.cropped([crop.photo for crop in crops], [crop.view.camera for crop in crops])
+
+
+def cut(photos: Sequence[Picture], cameras: Cameras, windows: Sequence[tuple[int, Window]]) -> list[Crop]:
+    """Each window comes with the number of its photo."""
+
+    def crop(photo: int, window: Window) -> Crop:
+        return Crop(photo, window, window.view(photos[photo], cameras.each[photo]))
+
+    if isinstance(photos[0], Tensor):  # torch's modes, such as no_grad, do not reach other threads
+        return [crop(*pair) for pair in windows]
+    return in_threads(crop, *zip(*windows, strict=True))
+
+
+def multiscale_crops(
+    photos: Sequence[Picture],
+    cameras: Cameras,
+    prompts: Sequence[Prompt | None],
+    front_end: FrontEnd,
+    settings: Settings,
+) -> tuple[list[Crop], CueBatch]:
+    """The crops in which parts are sought, photo by photo, and their cues."""
+    side, largest, prompts = settings.side, settings.largest_side, list(prompts)
+    tried: list[Crop] = []
+    batches: list[CueBatch] = []
+
+    def add(windows: list[tuple[int, Window]]) -> range:
+        """Returns the new crops' numbers among those tried."""
+        if crops := cut(photos, cameras, windows):
+            batches.append(front_end([crop.view for crop in crops], cameras_of(crops, cameras), len(photos)))
+            tried.extend(crops)
+        return range(len(tried) - len(crops), len(tried))
+
+    def zooms(photo: int) -> bool:
+        prompt = prompts[photo]
+        return front_end.knows_objects and largest > 0 and not (prompt and prompt.bounds)
+
+    wholes = [Window.whole(camera, side) for camera in cameras.each]
+    firsts = list(
+        add([(n, prompt.window(side) if prompt and prompt.bounds else wholes[n]) for n, prompt in enumerate(prompts)])
+    )
+    objects, again = in_threads(object_regions, batches[0].host), []
+    for photo, prompt in enumerate(prompts):
+        if prompt and (box := prompt.as_box(batches[0][photo])):
+            prompts[photo] = box
+            again.append((photo, box.window(side)))
+        elif (
+            zooms(photo)
+            and (objects[photo] > 0).mean() < SPARSE
+            and math.prod(wholes[photo].box[2:]) > (2 * largest) ** 2
+        ):
+            # A large photo may hold objects too small for the first crop to show at all.
+            again.append((photo, wholes[photo]._replace(side=largest)))
+    for (photo, _), number, cues in zip(again, add(again), batches[-1].host, strict=False):
+        firsts[photo], objects[photo] = number, faint_objects(cues)
+
+    def plan(photo: int) -> list[Plan]:
+        regions, first, prompt = objects[photo] * zooms(photo), tried[firsts[photo]], prompts[photo]
+        if prompt:
+            regions *= np.isin(regions, regions[prompt.in_crop(first.window, cameras.each[photo]).mask])
+        return plan_crops(regions, first.view, cameras.each[photo], side, largest)
+
+    plans = [(photo, entry) for photo, planned in enumerate(in_threads(plan, range(len(photos)))) for entry in planned]
+    closer = iter(add([(photo, entry.window) for photo, entry in plans if entry.window]))
+    numbers, crops = [next(closer) if entry.window else firsts[photo] for photo, entry in plans], []
+    for number, (photo, entry) in zip(numbers, plans, strict=True):
+        prompt = prompts[photo]
+        in_crop = prompt.in_crop(tried[number].window, cameras.each[photo]) if prompt else None
+        crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory))
+    return crops, CueBatch.cat(batches, numbers)

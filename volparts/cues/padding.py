@@ -1,0 +1,88 @@
+"""Pictures of different sizes on one canvas, handled so that each gives what it would give alone."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from volparts.common.host import to_device
+
+
+class Padding:
+    """Each picture fills the top left `cells` (rows, columns) of the canvas, at any resolution."""
+
+    def __init__(self, cells: Int[np.ndarray, "b 2"], device: torch.device) -> None:
+        self.cells, self.device, self.grid = cells, device, cells.max(0)
+        self.any, self._masks = bool((cells != self.grid).any()), dict[int, Tensor]()
+
+    def inside(self, height: int) -> Bool[Tensor, "b 1 h w"]:
+        """Which pixels of a map of this height belong to the pictures."""
+        if height not in self._masks:
+            scale = height // self.grid[0]
+            self._masks[height] = to_device(self._inside.repeat(scale, 1).repeat(scale, 2)[:, None], self.device)
+        return self._masks[height]
+
+    def zeroed(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
+        """With the padding that a convolution gives a picture alone."""
+        return maps * self.inside(maps.shape[2]) if self.any else maps
+
+    def replicated(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
+        """With each picture's last row and column repeated, as interpolation would have them."""
+        if not self.any:
+            return maps
+        last = self.cells * (maps.shape[2] // self.grid[0]) - 1
+        rows, columns = (
+            to_device(np.minimum(np.arange(side), last[:, axis, None]), self.device)
+            for axis, side in enumerate(maps.shape[2:])
+        )
+        pictures = torch.arange(len(maps), device=self.device)[:, None, None]
+        return maps.permute(0, 2, 3, 1)[pictures, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+
+    def pack(self, cells: Float[Tensor, "b y x c"]) -> Float[Tensor, "b n c"]:
+        """Each picture's cells in a row, so that a transformer spends little on padding."""
+        order = np.argsort(~self._inside.reshape(len(cells), -1), 1, stable=True)[:, : self.cells.prod(1).max()]
+        return self._gather(cells.flatten(1, 2), order)
+
+    def unpack(self, tokens: Float[Tensor, "b n c"]) -> Float[Tensor, "b y x c"]:
+        places = self._inside.reshape(len(tokens), -1).cumsum(1) - 1
+        return self._gather(tokens, places).unflatten(1, self.grid.tolist())
+
+    def keys(self, extra: int) -> Bool[Tensor, "b 1 1 n"] | None:
+        """The attention mask of packed cells that follow some `extra` tokens."""
+        counts = self.cells.prod(1) + extra
+        return to_device(np.arange(counts.max()) < counts[:, None, None, None], self.device) if np.ptp(counts) else None
+
+    @cached_property
+    def _inside(self) -> Bool[np.ndarray, "b y x"]:
+        return np.asarray((np.indices(self.grid) < self.cells[:, :, None, None]).all(1))
+
+    def _gather(self, values: Float[Tensor, "b m c"], index: Int[np.ndarray, "b n"]) -> Float[Tensor, "b n c"]:
+        rows = index + values.shape[1] * np.arange(len(values))[:, None]
+        return values.flatten(0, 1)[to_device(rows, self.device)] if self.any else values
+
+
+def share_canvases(cells: Int[np.ndarray, "n 2"], allowance: float, most: int) -> list[Int[np.ndarray, " m"]]:
+    """Groups of pictures. Two groups join as long as that adds fewer than `allowance` cells of padding.
+
+    Then each is divided, so that it covers at most `most` cells or is one picture.
+    """
+    sizes, group, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    while len(sizes) > 1:
+        areas, joint = sizes.prod(1) * counts, np.maximum(sizes[:, None], sizes)
+        waste = (
+            joint.prod(2) * (counts[:, None] + counts) - areas[:, None] - areas + np.diag(np.full(len(sizes), np.inf))
+        )
+        a, b = sorted(np.unravel_index(waste.argmin(), waste.shape))
+        if waste[a, b] >= allowance:
+            break
+        sizes[a], counts[a] = joint[a, b], counts[a] + counts[b]
+        sizes, counts, group = (
+            np.delete(sizes, b, 0),
+            np.delete(counts, b),
+            np.where(group == b, a, group - (group > b)),
+        )
+    groups = [np.flatnonzero(group == number) for number in range(len(sizes))]
+    passes = -(-counts // (most // sizes.prod(1)).clip(1))
+    return [part for members, count in zip(groups, passes, strict=True) for part in np.array_split(members, count)]

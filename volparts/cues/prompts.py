@@ -1,0 +1,77 @@
+"""The box, point or mask with which a user points out one object."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool
+from PIL import Image
+from torch.nn import functional
+
+from volparts.cues.backbone import CELL
+from volparts.cues.framing import Window
+from volparts.cues.maps import Cues, HostCues
+from volparts.geometry import Camera
+
+ALIKE = 0.55  # the likeness of two patches of one object, as a share of a patch's own
+LEAST_FOREGROUND = 0.3  # the user's word that there is an object, where the cues see none
+
+
+class Prompt(NamedTuple):
+    mask: Image.Image  # of the photo's size
+    kind: str  # box, point or mask
+
+    @property
+    def bounds(self) -> bool:
+        """The object lies within it, which a point does not promise."""
+        return self.kind != "point"
+
+    def in_crop(self, window: Window, camera: Camera) -> "CropPrompt":
+        # A point is drawn out to the size of a working pixel, or resizing would lose it.
+        reach = 0 if self.bounds else round(max(np.subtract(window.box[2:], window.box[:2])) / window.side)
+        mask = cv2.dilate(np.asarray(self.mask), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
+        seen = window.view(Image.fromarray(mask), camera).image
+        return CropPrompt(seen >= seen.max() / 2, self.kind)
+
+    def as_box(self, cues: Cues) -> "Prompt | None":
+        """For a point at which the cues see no object: the box round what looks alike to the backbone."""
+        if self.bounds or cues.tokens is None:
+            return None
+        size, (left, top, *_) = (cues.foreground.shape[1], cues.foreground.shape[0]), self.mask.getbbox() or (0, 0)
+        x, y = int(left * size[0] / self.mask.width), int(top * size[1] / self.mask.height)
+        if cues.foreground[cues.superpixels == cues.superpixels[y, x]].mean() > LEAST_FOREGROUND:
+            return None
+        tokens = functional.normalize(cues.tokens.float() - cues.tokens.float().mean((0, 1)), dim=2)
+        likeness = cv2.resize((tokens @ tokens[y // CELL, x // CELL]).numpy(), size)
+        _, pieces = cv2.connectedComponents((likeness >= ALIKE * likeness[y, x]).view(np.uint8))
+        left, top, width, height = cv2.boundingRect((pieces == pieces[y, x]).view(np.uint8))
+        box = Image.new("L", size)
+        box.paste(255, (left, top, left + width, top + height))
+        return Prompt(box.resize(self.mask.size, Image.Resampling.BOX), "box")
+
+    def window(self, side: int) -> Window:
+        """A square round the prompt, with some context."""
+        left, top, right, bottom = self.mask.getbbox() or (0, 0, *self.mask.size)
+        centre, reach = np.array([left + right, top + bottom]) / 2, 0.8 * max(right - left, bottom - top) + 2
+        (left, top), (right, bottom) = (centre - reach).clip(0), np.ceil(centre + reach).clip(None, self.mask.size)
+        return Window((int(left), int(top), int(right), int(bottom)), side)
+
+
+class CropPrompt(NamedTuple):
+    """A prompt in the pixels of a crop."""
+
+    mask: Bool[np.ndarray, "h w"]
+    kind: str
+
+    def steer(self, cues: HostCues) -> HostCues:
+        """Faces are sought only in the foreground, so this steers the search. The CRF still sees the true cues."""
+        near = cv2.dilate(self.mask.view(np.uint8), np.ones((13, 13), np.uint8))
+        foreground = np.maximum(cues.foreground, LEAST_FOREGROUND * near)
+        return cues._replace(foreground=foreground if self.kind == "point" else foreground * near)
+
+    def silhouette(self, regions: np.ndarray) -> Bool[np.ndarray, "h w"]:
+        """A guess at the object's area from a picture of regions, so that there is always a face to fit."""
+        areas = np.bincount(regions.ravel())
+        inside = np.bincount(regions[self.mask], minlength=len(areas))
+        chosen = inside == inside.max() if self.kind == "point" else inside > 0.8 * areas
+        return chosen[regions] if self.kind != "mask" and chosen.any() else self.mask

@@ -1,0 +1,1 @@
+"""Where photos and labels come from: manifests, other tools' formats, rendered scenes, and the cache."""

@@ -1,0 +1,165 @@
+"""From painted meshes to a photograph: lights, shadows, reflections and a cheap camera's faults."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from numpy.random import Generator
+from torch import Tensor
+
+from volparts.data.synthetic.materials import Points, sample
+from volparts.data.synthetic.objects import SceneObject
+from volparts.data.synthetic.textures import colour, noise, texture
+from volparts.geometry import Camera, look_at
+from volparts.geometry.mesh import corner_normals
+from volparts.geometry.rendering import intersect
+from volparts.geometry.rendering.torch_raster import rasterize
+
+SHADOW_SIDE = 96
+
+
+class Picture(NamedTuple):
+    image: UInt8[np.ndarray, "h w 3"]
+    depth: Float[np.ndarray, "h w"]  # 0 on the backdrop
+    normals: Float[np.ndarray, "h w 3"]
+
+
+def photograph(
+    rng: Generator, scene_objects: list[SceneObject], camera: Camera, up: Float[Tensor, " 3"], studio: bool
+) -> Picture:
+    """Render objects that are posed in the camera's frame. A `studio` has a blank backdrop."""
+    width, height = camera.size
+    bodies = [(scene_object, body) for scene_object in scene_objects for body in scene_object.bodies]
+    meshes = [b.mesh._replace(vertices=b.mesh.vertices @ t.solid.rotation.T + t.solid.translation) for t, b in bodies]
+    corners = torch.cat([mesh.vertices[mesh.triangles] for mesh in meshes])
+    owner = torch.repeat_interleave(torch.tensor([len(mesh.triangles) for mesh in meshes]))
+    paint = torch.cat([body.unit[body.mesh.triangles] for _, body in bodies])
+    attributes = torch.cat([corners, torch.cat([corner_normals(mesh) for mesh in meshes]), paint], -1)
+
+    hits = intersect(_visible(corners, camera), corners, camera.pixel_rays())
+    points, normals, unit = np.split(hits.interpolate(attributes).numpy(), 3, 1)
+    to_eye, normals = -_normalised(points), _normalised(normals)
+    normals *= np.where(_dot(normals, to_eye) < -0.1, np.float32(-1), np.float32(1))  # sheets have two sides
+    pixel, body_seen = hits.pixel.numpy(), owner[hits.triangle].numpy()
+
+    albedo, finish = np.zeros_like(points), np.zeros((len(points), 5), np.float32)
+    for index, (_, body) in enumerate(bodies):
+        if len(mine := np.flatnonzero(body_seen == index)):
+            albedo[mine], finish[mine] = body.material.albedo(unit[mine]), body.material.finish
+    casters = corners[torch.tensor([scene_object.hides for scene_object, _ in bodies])[owner]]
+    radiance = _light(rng, points, normals, to_eye, albedo.clip(0, 1) ** 2.2, finish, casters, up.numpy())
+
+    image = _backdrop(rng, camera.size, studio)
+    image.reshape(-1, 3)[pixel] = radiance ** (1 / 2.2)
+    geometry = np.zeros((height, width, 5), np.float32)
+    geometry.reshape(-1, 5)[pixel] = np.concatenate([points[:, 2:], normals, body_seen[:, None] + 1], 1)
+    return Picture(_develop(rng, image, geometry[..., 4]), geometry[..., 0], geometry[..., 1:4])
+
+
+def _dot(a: Points, b: Points) -> Float[np.ndarray, "n 1"]:
+    return np.einsum("ij,ij->i", a, b)[:, None]
+
+
+def _normalised(vectors: Points) -> Points:
+    return vectors / np.sqrt(_dot(vectors, vectors) + 1e-12)
+
+
+def _visible(corners: Float[Tensor, "f 3 3"], camera: Camera) -> Tensor:
+    triangles = torch.arange(3 * len(corners)).view(-1, 3)
+    return rasterize(corners.view(1, -1, 3), triangles, torch.tensor(camera.K).float()[None], camera.size)[0]
+
+
+def _light(
+    rng: Generator,
+    points: Points,
+    normals: Points,
+    to_eye: Points,
+    albedo: Points,
+    finish: Float[np.ndarray, "n 5"],
+    casters: Float[Tensor, "f 3 3"],
+    up: Float[np.ndarray, " 3"],
+) -> Points:
+    gloss, sharpness, mirror, glow, bumps = np.split(finish, 5, 1)
+    ripples = np.sin(points @ rng.normal(0, 60, (3, 3)).astype(np.float32) + 2 * np.sin(23 * points[:, ::-1]))
+    normals = _normalised(normals + bumps * ripples)
+    reflected = 2 * _dot(normals, to_eye) * normals - to_eye
+
+    sky = _unshadowed(points + 0.03 * normals, casters, up, softness=rng.uniform(2, 6))
+    diffuse = rng.uniform(0.12, 0.8) * (0.75 + 0.25 * normals @ up[:, None]) * (1 - rng.uniform(0.2, 0.8) * (1 - sky))
+    shine = np.zeros_like(diffuse)
+    for strength in (rng.uniform(0.2, 1), rng.uniform(0, 0.4)):
+        direction = rng.normal(0, 0.6, 3) + up * rng.uniform(0.2, 1.2) - (0, 0, rng.uniform(0.1, 1.3))
+        direction = (direction / np.linalg.norm(direction)).astype(np.float32)
+        lit = strength * np.ones_like(diffuse)
+        if strength > 0.3:
+            lit *= _unshadowed(points + 0.02 * normals, casters, direction, rng.uniform(0.6, 3.5))
+        diffuse = diffuse + lit * (normals @ direction[:, None]).clip(0)
+        shine += lit * np.exp(sharpness * (reflected @ direction[:, None] - 1).clip(None, 0) / 2)
+    room = sample(texture(rng, "photo", "clutter", "landscape"), reflected[:, :2] * 0.35 + 0.5) ** 2
+    diffuse *= rng.uniform(0.75, 1.5) / max(float(np.percentile(diffuse[::7], 85)), 0.1) if len(diffuse) else 1
+    radiance = (
+        albedo * (diffuse + glow * (1.3 - diffuse)) * (1 - mirror)
+        + mirror * room * (0.4 + albedo)
+        + 1.5 * gloss * shine
+    )
+    return radiance.clip(0, 1)
+
+
+def _unshadowed(
+    points: Points, casters: Float[Tensor, "f 3 3"], to_light: Float[np.ndarray, " 3"], softness: float
+) -> Float[np.ndarray, "n 1"]:
+    """The share of a distant light that reaches each point, by a variance shadow map."""
+    if not len(casters) or not len(points):
+        return np.ones((len(points), 1), np.float32)
+    centre = (casters.amin((0, 1)) + casters.amax((0, 1))) / 2
+    reach = 1.2 * float((casters - centre).norm(dim=-1).max())
+    frame = look_at(torch.from_numpy(-to_light) + 1e-3)
+    lamp, offset = Camera.from_focal(10 * SHADOW_SIDE, (SHADOW_SIDE, SHADOW_SIDE)), torch.tensor([0, 0, 20 * reach])
+    corners = (casters - centre) @ frame + offset
+    hits = intersect(_visible(corners, lamp), corners, lamp.pixel_rays())
+    depths = np.full(SHADOW_SIDE**2, np.inf, np.float32)
+    depths[hits.pixel] = hits.interpolate(corners)[:, 2]
+
+    seen = (torch.from_numpy(points) - centre) @ frame + offset
+    uv = (lamp.project(seen).numpy() + 0.5) / SHADOW_SIDE
+    covered = np.isfinite(depths).astype(np.float32)
+    depths = np.where(covered, depths - 20 * reach, 0)
+    moments = np.stack([covered, depths, depths**2], -1).reshape(SHADOW_SIDE, SHADOW_SIDE, 3)
+    cover, first, second = sample(cv2.GaussianBlur(moments, (0, 0), softness), uv, beyond="zeros").T
+    mean = first / (cover + 1e-6)
+    variance = (second / (cover + 1e-6) - mean**2).clip(1e-4)
+    behind = (seen[:, 2].numpy() - 20 * reach - mean).clip(0) ** 2
+    return (1 - cover * behind / (variance + behind))[:, None]
+
+
+def _backdrop(rng: Generator, size: tuple[int, int], studio: bool) -> Float[np.ndarray, "h w 3"]:
+    if studio:
+        if rng.random() < 0.5:
+            return np.ones((*size[::-1], 3), np.float32)
+        return colour(rng) * (1 + rng.uniform(0, 0.12) * cv2.resize(noise(rng, 32, 0.2), size))[..., None]
+    picture = texture(
+        rng, "photo", "photo", "landscape", "landscape", "clutter", "clutter", "mottled", "page", "pattern"
+    )
+    return cv2.GaussianBlur(cv2.resize(picture, size), (0, 0), 0.3 + 3 * rng.random() ** 3)
+
+
+def _develop(
+    rng: Generator, image: Float[np.ndarray, "h w 3"], owners: Float[np.ndarray, "h w"]
+) -> UInt8[np.ndarray, "h w 3"]:
+    outline = cv2.morphologyEx(np.ascontiguousarray(owners), cv2.MORPH_GRADIENT, np.ones((3, 3))) > 0
+    image = np.where(outline[..., None], cv2.GaussianBlur(image, (0, 0), 0.65), image)  # no stairs to give edges away
+    image = cv2.GaussianBlur(image, (0, 0), 0.4 + 1.2 * rng.random() ** 3)
+    if rng.random() < 0.3:
+        image = image + rng.uniform(0, 1) * (image - cv2.GaussianBlur(image, (0, 0), 1.5))
+    if rng.random() < 0.6:
+        unevenness = cv2.resize(noise(rng, 16, 0.3), image.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None]
+        cast = rng.uniform(0.85, 1.08, 3).astype(np.float32) * np.float32(rng.uniform(0.8, 1.2))
+        image = image * cast * (1 + rng.uniform(0, 0.08) * unevenness) + rng.uniform(0, 0.08)
+    if rng.random() < 0.04:
+        image = image.mean(2, keepdims=True).repeat(3, 2)
+    image = image + 0.035 * rng.random() ** 3 * rng.standard_normal(image.shape, np.float32)
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 100))]
+    _, encoded = cv2.imencode(".jpg", (image.clip(0, 1) * 255).astype(np.uint8), quality)
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))

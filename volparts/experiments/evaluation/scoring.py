@@ -1,0 +1,202 @@
+"""Scoring what a model makes of each annotated photo, stage by stage. docs/experiments.md states the rules."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from volparts.common.devices import torch_defaults
+from volparts.common.errors import VolpartsError
+from volparts.cues import View
+from volparts.cues.crops import cameras_of, cut
+from volparts.cues.framing import Window
+from volparts.experiments.evaluation.labels import Annotated, TruePart
+from volparts.experiments.evaluation.matching import (
+    LEVELS,
+    SAME_BOX,
+    box_iou,
+    has_axes,
+    match,
+    pose_errors,
+    projected_box,
+)
+from volparts.experiments.evaluation.true_faces import mask_iou, true_faces
+from volparts.faces import Cycles, abstract
+from volparts.geometry import Cameras
+from volparts.inference import Choices, infer
+from volparts.model import Model
+from volparts.results import Analysis, CropReport, analyses_of
+from volparts.scene import Scene
+
+MOST_PARTS = 30  # that count in a photo whose labels are incomplete
+SAME_FACE = 0.7  # IoU
+STAGES = ("cues", "faces", "labeling", "pose", "threshold")
+
+
+class Outcome(NamedTuple):
+    """Of one true part."""
+
+    volume: str
+    found: tuple[bool, ...]  # at each of the LEVELS
+    named: str | None  # the volume reported in its place, right or not
+    lost_at: str | None
+    errors: dict[str, float] | None  # if it is posed; empty if it was missed
+    has_axes: bool
+
+
+@dataclass
+class Score:
+    scene: Scene
+    complete: bool
+    outcomes: list[Outcome]
+    right: tuple[int, ...]  # reported parts, at each of the LEVELS
+    invented: list[str]  # the volumes of reported parts in no true part's place
+    candidates: list[tuple[float, bool, bool]]  # at any threshold: probability, whether right, whether required
+    true_faces: int = 0
+    faces: dict[str, list[tuple[float, bool]]] = field(default_factory=dict)  # by what scored them
+
+    @property
+    def faults(self) -> int:
+        missed = sum(not outcome.found[0] for outcome in self.outcomes)
+        return missed + self.complete * (len(self.scene.parts) - self.right[0])
+
+
+def score_photos(model: Model, photos: Iterable[Annotated], oracle: bool = False) -> Iterator[Score]:
+    """With `oracle`, the true faces take the place of the hypotheses."""
+    for truths in model.batches(photos, lambda truth: truth.photo):
+        yield from map(
+            _score, truths, _oracle(model, truths) if oracle else model.analyse([truth.photo for truth in truths])
+        )
+
+
+@torch_defaults()
+def _oracle(model: Model, truths: list[Annotated]) -> list[Analysis]:
+    if lacking := [truth.photo.file for truth in truths if not truth.has_faces]:
+        raise VolpartsError(f"{lacking[0]}: oracle=true needs a pose or faces for every part")
+    photos, (aspects, settings) = (
+        [truth.photo for truth in truths],
+        (model.checkpoint.aspects, model.checkpoint.settings),
+    )
+    cameras = Cameras.of([photo.camera for photo in photos], model.device)
+    crops = cut(
+        [photo.image for photo in photos],
+        cameras,
+        [(n, Window.whole(camera, settings.side)) for n, camera in enumerate(cameras.each)],
+    )
+    cycles = [Cycles.of_masks(_true_masks(truth, crop.view).numpy()) for truth, crop in zip(truths, crops, strict=True)]
+    cues = model.front_end([crop.view for crop in crops], cameras_of(crops, cameras))
+    return analyses_of(
+        infer(model.checkpoint, cameras, cues, Choices(crops, abstract(cycles, aspects.detector))),
+        photos,
+        aspects.labels,
+    )
+
+
+def _true_masks(truth: Annotated, view: View) -> Bool[Tensor, "n h w"]:
+    return true_faces(truth.pixels(view.camera)).masks.view(-1, *view.camera.size[::-1])
+
+
+def _score(truth: Annotated, analysis: Analysis) -> Score:
+    scene, vocabulary, crops = analysis.scene, truth.vocabulary, analysis.crops()
+    candidates = [found.part for found in analysis.found][
+        : None if truth.complete else MOST_PARTS
+    ]  # the reported ones come first
+    names = [part.volume for part in candidates]
+    boxes = [projected_box(vocabulary[part.volume], part.solid, scene.camera) for part in candidates]
+    reported, wanted = min(len(scene.parts), len(candidates)), [(true.volumes, true.box) for true in truth.parts]
+    matches = [match(names[:reported], boxes[:reported], wanted, level) for level in LEVELS]
+    # For the confusion matrix, what is left over is paired by place alone.
+    spare = [index for index in range(reported) if index not in matches[0].values()]
+    unfound = [([""] * (index not in matches[0]), true.box) for index, true in enumerate(truth.parts)]
+    mistaken = match([""] * len(spare), [boxes[index] for index in spare], unfound, SAME_BOX)
+    placed = matches[0] | {true: spare[index] for true, index in mistaken.items()}
+
+    outcomes = []
+    for index, true in enumerate(truth.parts):
+        part = candidates[matches[0][index]] if index in matches[0] else None
+        errors = None
+        if true.solid is not None:
+            errors = (
+                pose_errors(vocabulary[part.volume], part.solid, vocabulary[true.volumes[0]], true.solid)
+                if part
+                else {}
+            )
+        if true.required:
+            named, lost = (
+                names[placed[index]] if index in placed else None,
+                None if part else STAGES[max(_stages_passed(true, truth, report) for report in crops)],
+            )
+            found, axes = (
+                tuple(index in matched for matched in matches),
+                errors is not None and has_axes(vocabulary[true.volumes[0]]),
+            )
+            outcomes.append(Outcome(true.volumes[0], found, named, lost, errors, axes))
+    explained = {found: truth.parts[true].required for true, found in match(names, boxes, wanted, SAME_BOX).items()}
+    score = Score(
+        scene,
+        truth.complete,
+        outcomes,
+        tuple(map(len, matches)),
+        [names[index] for index in range(reported) if truth.complete and index not in placed.values()],
+        [(part.probability, index in explained, explained.get(index, False)) for index, part in enumerate(candidates)],
+    )
+    if truth.has_faces:
+        score.true_faces, score.faces = _face_scores(truth, crops[0])
+    return score
+
+
+def _stages_passed(true: TruePart, truth: Annotated, report: CropReport) -> int:
+    camera = truth.photo.camera
+    box = report.crop.view.camera.project(camera.rays(true.box))
+    (left, top), (right, bottom) = box.round().clamp_min(0).long().tolist()
+    if report.cues.foreground[top : bottom + 1, left : right + 1].sum() < 0.15 * (box[1] - box[0]).prod():
+        return 0
+    cycles = torch.view_as_real(torch.from_numpy(report.cycles.points))
+
+    def in_place(faces: list[int]) -> bool:
+        return box_iou(torch.stack(tuple(cycles[faces].flatten(0, 1).aminmax(dim=0))), box) >= SAME_BOX
+
+    if report.graph is None or not any(map(in_place, report.graph.members())):
+        return 1
+    named = [found.part for found in report.found if found.part.volume in true.volumes and in_place(found.faces)]
+    boxes = [projected_box(truth.vocabulary[part.volume], part.solid, camera) for part in named]
+    return 2 if not named else 3 + any(box_iou(other, true.box) >= SAME_BOX for other in boxes)
+
+
+def _face_scores(truth: Annotated, report: CropReport) -> tuple[int, dict[str, list[tuple[float, bool]]]]:
+    masks, faces, graph = _true_masks(truth, report.crop.view), report.cycles, report.graph
+    if graph is None or not len(faces.scores):
+        return len(masks), {}
+    # Where labels are incomplete, only what lies on a labelled part can be judged.
+    areas, probabilities = graph.shared.diagonal(), report.face_probabilities
+    judged = truth.complete | (faces.areas_within(masks.any(0).numpy()) > areas / 2)
+    duplicates = graph.shared >= SAME_FACE * (areas + areas[:, None] - graph.shared)
+    scores = {
+        "CRF": (duplicates @ probabilities) * _unrivalled(probabilities, graph.conflicts),
+        "face detector": faces.scores,
+        "face detector with suppression": faces.scores * _unrivalled(faces.scores, graph.conflicts),
+    }
+    ious = mask_iou(torch.from_numpy(faces.masks), masks)
+    return len(masks), {name: _first_claims(torch.from_numpy(values * judged), ious) for name, values in scores.items()}
+
+
+def _unrivalled(scores: Float[np.ndarray, " n"], conflicts: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, " n"]:
+    kept = np.zeros(len(scores), bool)
+    for index in np.argsort(-scores):
+        kept[index] = not conflicts[index, kept].any()
+    return kept
+
+
+def _first_claims(scores: Float[Tensor, " n"], ious: Float[Tensor, "n m"]) -> list[tuple[float, bool]]:
+    """Each scored hypothesis, and whether it is the first to match some true face."""
+    claimed: set[int] = set()
+    photos = []
+    for index in scores.argsort(descending=True)[: int((scores > 0).sum())]:
+        matches = set((ious[index] >= SAME_FACE).nonzero()[:, 0].tolist()) - claimed
+        claimed |= matches
+        photos.append((float(scores[index]), bool(matches)))
+    return photos

@@ -1,0 +1,1 @@
+"""Training the aspect database, the CRF's potentials and the rescoring."""

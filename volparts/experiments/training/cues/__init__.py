@@ -1,0 +1,1 @@
+"""Training the cue network, and caching its maps."""

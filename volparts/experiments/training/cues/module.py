@@ -1,0 +1,67 @@
+"""The cue decoder's losses."""
+
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from volparts.cues.backbone import Backbone
+from volparts.cues.decoder import Decoder
+from volparts.data.cache import Sample
+from volparts.experiments.training.cues.map_task import MapTask, turning
+
+APART = 3  # pixels of the normals' maps, over which their turning is compared
+
+
+class CueModule(MapTask):
+    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, further: bool) -> None:
+        super().__init__(learning_rate)
+        self.decoder, self.backbone_folder = decoder, backbone_folder
+        if further:
+            self.keep_start()
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        """Not a child module, so that it is neither saved nor synchronised."""
+        return Backbone(self.backbone_folder).to(self.device)
+
+    def losses(self, batch: Sample) -> dict[str, Tensor]:
+        images = batch["image"] / 255
+        tokens = batch["tokens"] if "tokens" in batch else self.backbone(images)
+        predicted = self.predict(self.decoder, images, tokens)
+        edges, masks, normals = batch["edges"].float(), batch["masks"] / 255, batch["normals"] / 127
+        return {
+            "boundary": _sparse_loss(predicted.edges[:, 0], edges[:, 0]),
+            "crease": _sparse_loss(predicted.edges[:, 1], edges[:, 1]),
+            "foreground": 2 * functional.binary_cross_entropy_with_logits(predicted.masks[:, 0], masks[:, 0]),
+            "hidden": 0.25 * _sparse_loss(predicted.masks[:, 1], masks[:, 1]),
+            **_normal_losses(predicted.normals, normals, masks[:, 0]),
+        }
+
+
+def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:
+    """Cross-entropy that favours the rare positives, plus a Dice term that keeps lines thin."""
+    entropy = functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=logits.new_full((), 3.0))
+    found = logits.sigmoid()
+    return 6 * entropy + 0.5 * (1 - 2 * (found * truth).sum() / (found.sum() + truth.sum() + 1))
+
+
+def _normal_losses(
+    found: Float[Tensor, "b 2 3 h w"], truth: Float[Tensor, "b 2 3 h w"], foreground: Float[Tensor, "b h w"]
+) -> dict[str, Tensor]:
+    """Of the normals, and of how they turn within a surface, which tells a flat face from a gently curved one."""
+
+    def mean_error(errors: Float[Tensor, "b 2 c y x"], weight: Float[Tensor, "b 2 y x"]) -> Float[Tensor, " 2"]:
+        return ((errors.square().sum(2) + 1e-4).sqrt() * weight).sum((0, 2, 3)) / weight.sum((0, 2, 3)).clamp_min(1)
+
+    turns = turning(truth, APART)
+    turned = turns.square().sum(2).sqrt()
+    # The floor fills most pictures, and matters least.
+    shaped = torch.maximum(foreground, functional.pad(turned[:, 1] > 0.06, (0, APART, 0, APART)))
+    weight = (truth.square().sum(2) > 0.25) * torch.stack([foreground, 0.1 + shaped], 1)
+    volume, surface = mean_error(found - truth, weight)
+    curvature = mean_error(turning(found, APART) - turns, weight[..., :-APART, :-APART] * (turned < 0.6))
+    return {"normals": 2 * volume + surface, "curvature": 1.5 * curvature.sum()}

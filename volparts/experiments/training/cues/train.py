@@ -1,0 +1,68 @@
+"""Training the cue network."""
+
+from functools import partial
+
+import lightning
+import torch
+
+from volparts.common.paths import INDEX
+from volparts.components import CueNetwork
+from volparts.cues.backbone import fingerprint, locate_backbone, token_channels
+from volparts.cues.decoder import Decoder
+from volparts.data.cache import Samples, cache_folder
+from volparts.data.synthetic.generator import SIZES
+from volparts.experiments.training.cues.data import TokenedExamples, render_example
+from volparts.experiments.training.cues.module import CueModule
+from volparts.experiments.training.loop import Batches, StaggeredBatches, fit
+from volparts.experiments.training.run import Run
+from volparts.io import checkpoints
+from volparts.vocabulary import definitions_of, load_vocabulary, parse_vocabulary
+
+
+def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
+    """A new network, or `start` trained further on scenes that it has not seen."""
+    config, seed, folder = run.config.cue_network, run.config.seed, run.output / "cues"
+    if (folder / INDEX).exists():
+        return checkpoints.load_cue_network(folder)
+    volumes = definitions_of(load_vocabulary(config.vocabulary))
+    volumes |= {name: volumes[name] | {"weight": weight} for name, weight in config.weights.items() if name in volumes}
+    vocabulary, backbone = parse_vocabulary(volumes), locate_backbone(run.config.backbone)
+    checksum, on_cpu = fingerprint(backbone), run.device.type == "cpu"
+    cache = cache_folder(run.cache, "cue-scenes", volumes=volumes, tokens=on_cpu and checksum)
+
+    def scenes(stream: str, draw: int, count: int) -> Samples:
+        source = vocabulary, stream, draw
+        make = TokenedExamples(*source, backbone) if on_cpu else partial(render_example, *source)
+        return Samples(cache / f"{stream}-{draw}", count, make)
+
+    earlier = [*start.description.get("earlier", []), start.description["config"]] if start else []
+    training = scenes("cues", len(earlier), config.scenes)
+    validation = scenes("validation", 0, config.validation_scenes)
+    validation.prepare("Rendering scenes (validation)", run.workers)
+    if on_cpu:  # while a GPU trains, its readers render each scene as it is first needed
+        training.prepare("Rendering scenes (cues)", run.workers)
+
+    lightning.seed_everything(seed, verbose=False)
+    channels, epochs = token_channels(backbone), run.config.trainer.get("max_epochs") or config.epochs
+    width = start.description["width"] if start else config.width
+    decoder = start.decoder.train() if start else Decoder(channels, width)
+    module = CueModule(decoder, backbone, config.learning_rate, further=bool(start))
+    batches = [
+        StaggeredBatches(_by_size(training), config.batch, seed, training.__getitem__, epochs=epochs),
+        Batches(_by_size(validation), config.batch, seed, validation.__getitem__),
+    ]
+    metrics = fit(run, "cues", module, batches, epochs)
+    if run.rank.number == 0:
+        made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config.trainer}
+        description = {"channels": channels, "width": width, "backbone_sha256": checksum, "earlier": earlier}
+        checkpoints.save_cue_network(
+            CueNetwork(module.decoder, description | {"config": made_by, "metrics": metrics}), folder
+        )
+    if run.rank.total > 1:
+        torch.distributed.barrier()
+    return checkpoints.load_cue_network(folder)
+
+
+def _by_size(scenes: Samples) -> list[range]:
+    """A batch holds pictures of one size, which follows from a scene's index."""
+    return [range(first, len(scenes), len(SIZES)) for first in range(len(SIZES))]

@@ -1,0 +1,1 @@
+"""Training the curvature network and the surface labeller."""

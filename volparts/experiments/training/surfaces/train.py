@@ -1,0 +1,129 @@
+"""Training the surface labeller by conditional likelihood, and measuring it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from volparts.common.errors import VolpartsError
+from volparts.crf.labelings import IMPOSSIBLE
+from volparts.data import manifests
+from volparts.data.cache import Sample, Samples, cache_folder, read_sample
+from volparts.experiments.training.cues.front import Front, weights_digest
+from volparts.experiments.training.loop import Batches, Task, fit
+from volparts.experiments.training.run import Run
+from volparts.experiments.training.sources import RENDERED, records_digest
+from volparts.experiments.training.surfaces.adaptation import adapt
+from volparts.experiments.training.surfaces.data import Graph, MeasuredSurfaces, RenderedSurfaces
+from volparts.surfaces import NAMES, UNLABELLED, CurvatureNetwork, Describer, Labeller
+from volparts.vocabulary import Vocabulary, definitions_of
+
+GRIDS = 3  # of patches on each training photo, since a measured label depends much on where its patch lies
+TOKEN_RIDGE = 0.25  # beside that on the other features
+COMMON = 0.02  # the share of the patches from which a label counts in the mean recall
+
+
+class SurfaceModule(Task):
+    def __init__(self, labeller: Labeller, patches: int, pictures: int) -> None:
+        super().__init__()
+        self.labeller, self.patches, self.pictures = labeller, patches, pictures
+
+    @staticmethod
+    def collate(records: list[Sample]) -> tuple[Graph, int]:
+        return Graph.cat(records), len(records)
+
+    def training_step(self, shared: tuple[tuple[Graph, int], float]) -> Tensor:
+        named, tokens = self.labeller.linear.tensor_split([self.labeller.multiplied])
+        squares = self.labeller.products.square().sum() + named.square().sum() + TOKEN_RIDGE * tokens.square().sum()
+        loss = shared[1] * self._loss(*shared[0]) + self.labeller.description["ridge"] * squares / self.patches
+        self.record("train_loss", loss)
+        return loss
+
+    def validation_step(self, shared: tuple[tuple[Graph, int], float], _: int) -> None:
+        self.record("val_loss", shared[1] * self._loss(*shared[0]))
+
+    def configure_optimizers(self) -> Any:
+        optimiser = torch.optim.Adam(self.parameters(), self.labeller.description["learning_rate"])
+        return [optimiser], [self.schedule(optimiser)]
+
+    def _loss(self, graph: Graph, pictures: int) -> Float[Tensor, ""]:
+        """For each labelled patch. The unlabelled ones are summed out."""
+        free, labels = self.labeller(graph.features, graph.edges), graph.labels[:, None]
+        wrong = (labels != UNLABELLED) & (labels != torch.arange(len(NAMES), device=labels.device))
+        clamped = replace(free, unary=free.unary.masked_fill(wrong, IMPOSSIBLE))
+        return (free.log_partition() - clamped.log_partition()) * self.pictures / (pictures * self.patches)
+
+
+def train_surfaces(
+    run: Run,
+    vocabulary: Vocabulary,
+    front: Front,
+    photos: Sequence[list[manifests.Record]],
+    network: CurvatureNetwork | None,
+) -> tuple[Labeller, dict[str, Any]]:
+    # The cue network should see photos at about the size of those that the labeller learns from.
+    config, splits = run.config.surfaces, []
+    description = asdict(config) | {"side": 224 if RENDERED in run.config.data else 448}
+    if network and photos[0] and config.crops:
+        network = adapt(run, network, front, photos, description)
+    describer = Describer(description, network and network.to(run.device))
+    seen_with = {key: description[key] for key in ("superpixels", "features", "poor_fit", "side")}
+    seen_with |= {"cues": front.key, "network": weights_digest(network)}
+    copies = 2 * (GRIDS if config.superpixels == "edges" else 1)  # of each training photo
+    for stream, scenes, records in zip(
+        ("parts", "validation"), (config.scenes, config.validation_scenes), photos, strict=True
+    ):
+        folder = cache_folder(run.cache, "surfaces", stream=stream, volumes=definitions_of(vocabulary), **seen_with)
+        # Where there are photos to validate on, rendered scenes would only dilute the figures.
+        count = scenes * (RENDERED in run.config.data and not (stream == "validation" and records))
+        rendered = Samples(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, describer))
+        folder = cache_folder(run.cache, "surfaces", photos=records_digest(records), **seen_with)
+        measured = Samples(
+            folder,
+            len(records) * (copies if stream == "parts" else 1),
+            MeasuredSurfaces(records, front.cached, describer),
+        )
+        splits.append(
+            [
+                path
+                for source in (measured, rendered)
+                for path in source.prepare(f"Labelling patches ({stream})", run.workers)
+            ]
+        )
+    training, validation = (Graph.cat([read_sample(path) for path in paths]) for paths in splits)
+    labelled = training.labels != UNLABELLED
+    if not labelled.any() or (validation.labels == UNLABELLED).all():
+        raise VolpartsError("no patch got a label from its depth: check depth_scale, K and the masks")
+
+    lightning.seed_everything(run.config.seed, verbose=False)
+    labeller = Labeller(
+        description | {"width": training.features.shape[1], "data": run.recipe["data"], "seed": run.config.seed},
+        network,
+    )
+    labeller.standardise(training.features[labelled])
+    shares = (training.labels[labelled].bincount(minlength=len(NAMES)) + 1) / labelled.sum()
+    labeller.balance, labeller.bias.data = -config.balance * shares.log(), shares.log()
+    batches = [Batches([paths], config.batch, run.config.seed) for paths in splits]
+    metrics = fit(run, "surfaces", SurfaceModule(labeller, int(labelled.sum()), len(splits[0])), batches, config.epochs)
+    labeller = labeller.cpu().eval()
+    return labeller, {"validation": metrics, "surfaces": measure(labeller, validation)}
+
+
+def measure(labeller: Labeller, graph: Graph) -> dict[str, Any]:
+    labelled, count = graph.labels != UNLABELLED, len(NAMES)
+    found = labeller.probabilities(graph.features, graph.edges).argmax(1)[labelled]
+    confusion = (graph.labels[labelled] * count + found).bincount(minlength=count**2).view(count, count).numpy()
+    shares, recalls = confusion.sum(1) / confusion.sum(), confusion.diagonal() / confusion.sum(1).clip(1)
+    return {
+        "patches": int(confusion.sum()),
+        "accuracy": float(np.trace(confusion) / confusion.sum()),
+        "majority_baseline": shares.max(),
+        "mean_recall": recalls[shares >= COMMON].mean(),
+        "shares": dict(zip(NAMES, shares, strict=True)),
+        "recalls": dict(zip(NAMES, recalls, strict=True)),
+    }

@@ -1,0 +1,1 @@
+"""From the CRF's detections to posed volumes: look-up, refinement, rescoring, contact, relations and metres."""

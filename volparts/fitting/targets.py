@@ -1,0 +1,129 @@
+"""What a primitive is fitted to, in one fixed size, so that the parts of all photos can be fitted together."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Complex, Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from volparts.common.host import in_threads, to_device
+from volparts.cues import CueBatch, HostCues
+from volparts.cues.maps import FOREGROUND, NORMALS, SURFACE_NORMALS
+from volparts.faces import Cycles, Hypotheses
+from volparts.faces.readings import Readings
+from volparts.geometry import Cameras
+from volparts.geometry.maps import Maps
+
+CYCLE_POINTS = 80
+MAP_SIDE = 96
+MARGIN = 0.3  # of the faces' extent, on each side of the maps
+
+
+class Targets(NamedTuple):
+    """Positions and lengths are on the plane at depth 1."""
+
+    picture: Int[Tensor, " t"]
+    points: Complex[Tensor, "t CYCLE_POINTS"]  # at equal steps along the faces' cycles
+    face: Int[Tensor, "t CYCLE_POINTS"]  # which of the group's
+    strength: Float[Tensor, "t CYCLE_POINTS"]
+    occluded: Bool[Tensor, "t CYCLE_POINTS"]  # the face goes on here, behind something or out of the picture
+    creased: Bool[Tensor, "t CYCLE_POINTS"]
+    noise: Float[Tensor, " t"]  # of the points
+    area: Float[Tensor, " t"]  # of the faces, in pixels
+    centre: Float[Tensor, "t 2"]  # of the maps
+    reach: Float[Tensor, "t 2"]
+    distance: Float[Tensor, "t 1 MAP_SIDE MAP_SIDE"]  # to the part's own faces or the nearest boundary, in noises
+    normals: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # their x and y
+    confidence: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # in the distance, and in the normals
+    ground: Float[Tensor, "t 3"]  # the mean normal of the background round the part; short where it is not flat
+
+    def read(self, maps: Float[Tensor, "t c h w"], points: Complex[Tensor, "t s n"]) -> Float[Tensor, "t c s n"]:
+        """Some of the maps, at points on the plane at depth 1."""
+        grid = (torch.view_as_real(points) - self.centre[:, None, None]) / self.reach[:, None, None]
+        return functional.grid_sample(maps, grid, padding_mode="border", align_corners=True)
+
+
+class Silhouettes(NamedTuple):
+    """Round each group of faces: the distance to them or to the nearest boundary, and their inside."""
+
+    groups: Int[np.ndarray, "t 3"]  # faces of the batch, padded with -1
+    corners: Complex[Tensor, " t"]  # the first pixel of each one's maps
+    maps: Maps
+
+    @classmethod
+    def of(cls, groups: Int[np.ndarray, "t 3"], faces: Hypotheses, cues: CueBatch) -> "Silhouettes":
+        firsts = faces.firsts
+        pictures = np.searchsorted(firsts, groups[:, 0], "right") - 1
+        cycles = [
+            faces.of_picture[n].select(group[group >= 0] - firsts[n]) for n, group in zip(pictures, groups, strict=True)
+        ]
+        corners, maps = zip(*in_threads(_silhouette, cycles, [cues.host[n] for n in pictures]), strict=True)
+        return cls(groups, to_device(corners, cues.device), Maps.of(maps, cues.device))
+
+
+def _silhouette(faces: Cycles, cues: HostCues) -> tuple[complex, Float[np.ndarray, "h w 2"]]:
+    points = np.c_[faces.points.real.ravel(), faces.points.imag.ravel()]
+    margin = 1.5 * MARGIN * np.ptp(points, axis=0).mean() + 4
+    (left, top), (right, bottom) = (points.min(0) - margin).clip(0).astype(int), (points.max(0) + margin).astype(int)
+    inside = np.asarray(faces.unions.any(0))[faces.picture[top:bottom, left:right]]
+    strayed = cv2.distanceTransform(
+        (~inside & (cues.boundary[top:bottom, left:right] < 0.45)).view(np.uint8), cv2.DIST_L2, 3
+    )
+    return complex(left, top), np.dstack([strayed, cv2.erode(inside.view(np.uint8), np.ones((3, 3), np.uint8))])
+
+
+def make_targets(
+    silhouettes: Silhouettes, faces: Hypotheses, readings: Readings, cues: CueBatch, cameras: Cameras
+) -> Targets:
+    """One for each group of faces. They are differentiable in the cues and the cameras."""
+    groups, device = to_device(silhouettes.groups, cues.device), cues.device
+    real, picture, cycles = (groups >= 0)[..., None], faces.picture[groups[:, 0]], faces.cycles[groups]
+    reached = ((cycles - cycles.roll(1, 2)).abs() * real).flatten(1).cumsum(1)
+    chosen = torch.searchsorted(
+        reached, to_device((np.arange(CYCLE_POINTS) + 0.5) / CYCLE_POINTS, device) * reached[:, -1:]
+    )
+    boundary, crease, hidden, framed = (
+        torch.stack(readings[:4])[:, groups].flatten(2).gather(2, chosen.expand(4, -1, -1))
+    )
+    shares = real / real.sum(1, keepdim=True)
+    middle = (cycles * shares).sum(1).mean(1, keepdim=True)
+    noise = 0.5 + 0.015 * ((cycles - middle[..., None]).abs().square() * shares).sum(1).mean(1).sqrt()  # in pixels
+
+    rays = cameras.rays(
+        picture, torch.cat([cycles.flatten(1).gather(1, chosen), middle + to_device([0, 8, 8j], device)], 1)
+    )
+    points, (origin, right, below) = rays[:, :CYCLE_POINTS], rays[:, CYCLE_POINTS:].T
+    pixel_size = (
+        (right - origin).conj() * (below - origin)
+    ).imag.abs().sqrt() / 8  # it grows towards a wide lens's rim
+    low, high = torch.view_as_real(points).amin(1), torch.view_as_real(points).amax(1)
+    centre, reach = (low + high) / 2, (high - low) / 2 + MARGIN * (high - low).mean(1, keepdim=True)
+    square = to_device(np.stack(np.meshgrid(*[np.linspace(-1, 1, MAP_SIDE)] * 2), -1), device)
+    pixels = cameras.project(
+        picture, torch.view_as_complex(centre[:, None, None].addcmul(reach[:, None, None], square))
+    )
+    near = silhouettes.maps.sample(
+        torch.arange(len(groups), device=device), pixels - silhouettes.corners[:, None, None]
+    )
+    (distance, inside), maps = near.unbind(3), cues.maps.sample(picture, pixels).permute(0, 3, 1, 2).contiguous()
+    foreground, normals = maps[:, FOREGROUND], maps[:, NORMALS]
+    sureness, background = (normals.square().sum(1) + 1e-12).sqrt(), (1 - foreground[:, None]).square()
+    return Targets(
+        picture,
+        points,
+        chosen // cycles.shape[2],
+        0.3 + 0.7 * (boundary + crease).clamp_max(1),
+        (hidden > 0.4) | (framed > 0),
+        crease > 2 * boundary + 0.1,
+        noise * pixel_size,
+        (faces.areas[groups] * real[..., 0]).sum(1),
+        centre,
+        reach,
+        (distance / noise[:, None, None])[:, None],
+        normals[:, :2] / sureness.clamp_min(0.5)[:, None],
+        torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
+        (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
+    )

@@ -1,0 +1,50 @@
+"""Pictures of any sizes, packed into one tensor that can be sampled for a whole batch at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from volparts.common.host import starts, to_device
+
+
+class Maps(NamedTuple):
+    values: Float[Tensor, "pixels channels"]
+    layout: Int[np.ndarray, "pictures 4"]  # each one's first pixel, the step between its rows, its width and its height
+
+    @classmethod
+    def of(cls, pictures: Sequence[Float[np.ndarray, "h w channels"]], device: torch.device) -> "Maps":
+        rows = [picture.reshape(-1, picture.shape[2]) for picture in pictures]
+        layout = np.c_[
+            starts(rows)[:-1], [(picture.shape[1], picture.shape[1], picture.shape[0]) for picture in pictures]
+        ]
+        return cls(to_device(np.concatenate(rows), device), layout)
+
+    @classmethod
+    def cat(cls, batches: Sequence["Maps"]) -> "Maps":
+        values = [batch.values for batch in batches]
+        layouts = [
+            batch.layout + np.array([first, 0, 0, 0]) for batch, first in zip(batches, starts(values), strict=False)
+        ]
+        return cls(torch.cat(values), np.concatenate(layouts)) if len(batches) > 1 else batches[0]
+
+    def picture(self, number: int) -> Float[Tensor, "channels h w"]:
+        first, stride, width, height = self.layout[number].tolist()
+        return self.values[first : first + stride * height].unflatten(0, (height, stride))[:, :width].permute(2, 0, 1)
+
+    def sample(self, picture: Int[Tensor, " n"], pixels: Complex[Tensor, "n *p"]) -> Float[Tensor, "n *p channels"]:
+        """Bilinear, and differentiable in values and pixels. Beyond a picture it gives the value at its edge."""
+        first, stride, size = to_device(self.layout, picture.device)[picture, None].split([1, 1, 2], 2)
+        points = torch.view_as_real(pixels.flatten(1)).nan_to_num().clamp_min(0).minimum(size - 1)
+        corner = points.long().minimum(size - 2)
+        (x, y), (left, top) = (points - corner).unbind(2), corner.split(1, 2)
+        rows = first + left + top * stride + torch.cat([0 * stride, 0 * stride + 1, stride, stride + 1], 2)
+        weights = torch.stack([1 - y, y], 2)[..., None] * torch.stack([1 - x, x], 2)[..., None, :]
+        found = functional.embedding_bag(
+            rows.view(-1, 4), self.values, mode="sum", per_sample_weights=weights.view(-1, 4)
+        )
+        return found.view(*pixels.shape, self.values.shape[1])

@@ -1,0 +1,74 @@
+"""Shape and pose of a batch of volumes: the map from the unit volume in [-1, 1]^3 to the camera's frame."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+
+class Primitives(NamedTuple):
+    size: Float[Tensor, "*b 3"]
+    taper: Float[Tensor, "*b"]
+    bend: Float[Tensor, "*b"]
+    rotation: Float[Tensor, "*b 3 3"]
+    translation: Float[Tensor, "*b 3"]
+
+    def deform(self, unit: Float[Tensor, "*#b n 3"]) -> Float[Tensor, "*b n 3"]:
+        """Scale, taper and bend points of the unit volume, in the part's own frame."""
+        return self._deform(unit)[0]
+
+    def deform_normals(
+        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
+    ) -> Float[Tensor, "*b n 3"]:
+        """What `deform` makes of the unit volume's normals at some points."""
+        return self._deform(unit, normals)[1]
+
+    def turn_normals(
+        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
+    ) -> Float[Tensor, "*b n 3"]:
+        return self.deform_normals(unit, normals) @ self.rotation.mT
+
+    def place_with_normals(
+        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b m 3"]
+    ) -> tuple[Float[Tensor, "*b n 3"], Float[Tensor, "*b m 3"]]:
+        """Points, and the normals of the last m of them, in the camera's frame."""
+        points, normals = self._deform(unit, normals)
+        return points @ self.rotation.mT + self.translation[..., None, :], normals @ self.rotation.mT
+
+    def _deform(self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b m 3"] | None = None) -> list[Tensor]:
+        (width, depth, length), taper = (self.size[..., None] / 2).unbind(-2), self.taper[..., None] / 2
+        bend = self.bend[..., None] / 2 + 1e-12  # a straight axis is an arc of a huge radius
+        shrink, angle, radius = (1 - taper).addcmul(taper, unit[..., 2], value=-1), bend * unit[..., 2], length / bend
+        inward, sin = unit[..., 0] * shrink * width, angle.sin()
+        # Written with sines, which keep their precision as the bend vanishes.
+        arm, sag = radius - inward, (angle / 2).sin().square()
+        points = torch.stack([inward.addcmul(sag, arm, value=2), unit[..., 1] * shrink * depth, sin * arm], -1)
+        if normals is None:
+            return [points]
+        shrink, arm, sin, sag = (values[..., -normals.shape[-2] :] for values in (shrink, arm, sin, sag))
+        lean = (unit[..., -normals.shape[-2] :, :2] * normals[..., :2]).sum(-1) * taper
+        # A full taper shrinks the top to a point, whose normal must not vanish with it.
+        z = lean.addcmul(normals[..., 2], shrink.clamp_min(1e-4)) / (arm * bend)
+        x, y, cos = normals[..., 0] / width, normals[..., 1] / depth, torch.rsub(sag, 1, alpha=2)
+        bent = torch.stack([(x * cos).addcmul(z, sin), y.expand_as(z), (z * cos).addcmul(x, sin, value=-1)], -1)
+        return [points, bent * (x * x).addcmul(y, y).addcmul(z, z).rsqrt()[..., None]]
+
+    def scaled(self, factor: Float[Tensor, "*b"]) -> "Primitives":
+        """About the camera, so that they look the same."""
+        return self._replace(size=self.size * factor[..., None], translation=self.translation * factor[..., None])
+
+    def place(self, unit: Float[Tensor, "*#b n 3"]) -> Float[Tensor, "*b n 3"]:
+        return self.deform(unit) @ self.rotation.mT + self.translation[..., None, :]
+
+    def unplace(self, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n 3"]:
+        """The inverse of `place`."""
+        x, y, z = ((points - self.translation[..., None, :]) @ self.rotation).unbind(-1)
+        bent = self.bend[..., None] != 0
+        radius = self.size[..., 2:] / torch.where(bent, self.bend[..., None], 1)
+        x, z = (
+            torch.where(bent, radius - torch.hypot(radius - x, z), x),
+            torch.where(bent, radius * torch.atan2(z, radius - x), z),
+        )
+        shrink = (1 - self.taper[..., None] * (z / self.size[..., 2:] + 0.5)).clamp_min(1e-6)
+        return torch.stack([x / shrink, y / shrink, z], -1) * 2 / self.size[..., None, :]

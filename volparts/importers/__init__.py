@@ -1,6 +1,0 @@
-"""Other tools' labels as the records of a manifest. Their `file` is still an absolute path."""
-
-from volparts.importers.bop import read_bop
-from volparts.importers.labelme import read_labelme
-
-__all__ = ["read_bop", "read_labelme"]

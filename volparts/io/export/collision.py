@@ -1,0 +1,53 @@
+"""A part as a primitive, or as convex pieces, that holds it with a margin all round."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import trimesh
+from jaxtyping import Float
+
+from volparts.io.export.shapes import AROUND, RINGS
+from volparts.parts import Part
+from volparts.vocabulary import Volume
+
+PIECES = 6  # of a bent part
+_BALL = trimesh.creation.icosphere(1)
+_AROUND_BALL = _BALL.vertices / (_BALL.triangles_center * _BALL.face_normals).sum(1).min()  # its faces touch the ball
+
+
+class Primitive(NamedTuple):
+    kind: str  # box, cylinder, sphere or ellipsoid
+    half: Float[np.ndarray, " 3"]  # of its extents
+
+
+def primitive_of(volume: Volume, part: Part, margin: float) -> Primitive | None:
+    half = part.size / 2
+    if any(part.shape.values()):
+        return None
+    if volume.polygon is not None:
+        square = len(volume.polygon) == 4 and bool((volume.polygon.abs() == 1).all())
+        return Primitive("box", half + margin) if square and not volume.rounded else None
+    if not volume.rounded:
+        return Primitive("cylinder", half + margin) if np.isclose(*half[:2]) else None
+    # Between its axes an ellipsoid gains less than its radii do, so they get a little more than the margin.
+    directions = trimesh.creation.icosphere(3).vertices
+    reach = np.linalg.norm(directions * half, axis=1)
+    along = directions**2 @ half
+    gain = (np.sqrt(along**2 + margin * (2 * reach + margin)) - along).max()
+    return Primitive("sphere" if np.allclose(half, half[0]) else "ellipsoid", half + gain)
+
+
+def convex_pieces(volume: Volume, part: Part, margin: float) -> list[trimesh.Trimesh]:
+    """In the part's own frame."""
+    bent = bool(part.shape.get("bend"))
+    rings = 4 * PIECES + 1 if bent else RINGS if volume.rounded else 2
+    unit = volume.tessellate(AROUND if volume.polygon is None else 0, rings).vertices
+    # The polygons must go round the curves, and not through them.
+    swell = 1 / np.cos(np.pi / AROUND)
+    unit[:, :2] *= swell if volume.polygon is None else 1
+    points = part.solid.deform(unit * (swell if volume.rounded else 1)).double().numpy()
+    (low, high), grid = points[-2:, None], points[:-2].reshape(rings, -1, 3)
+    cuts = list(itertools.pairwise(range(0, rings, 4))) if bent else [(0, rings - 1)]
+    pieces = [np.concatenate([*grid[a : b + 1], *[low] * (a == 0), *[high] * (b == rings - 1)]) for a, b in cuts]
+    return [trimesh.convex.convex_hull((piece[:, None] + margin * _AROUND_BALL).reshape(-1, 3)) for piece in pieces]

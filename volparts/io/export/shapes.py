@@ -1,0 +1,34 @@
+"""A part's name, pose and mesh, as every format needs them."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from volparts.geometry.mesh import Mesh
+from volparts.parts import Part
+from volparts.vocabulary import Volume
+
+AROUND, RINGS = 24, 11
+
+
+def name_of(index: int, part: Part) -> str:
+    return f"{index}_" + "".join(letter if letter.isprintable() else "_" for letter in part.volume)
+
+
+def pose_of(part: Part, camera_to_file: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = part.rotation, part.translation
+    return camera_to_file @ pose
+
+
+def low_polygon(volume: Volume) -> Mesh:
+    return volume.tessellate(AROUND if volume.polygon is None else 0, RINGS if volume.rounded or volume.bend[1] else 2)
+
+
+def mesh_of(volume: Volume, part: Part) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
+    """Watertight, in the part's own frame."""
+    unit = low_polygon(volume)
+    vertices, triangles = part.solid.deform(unit.vertices).double().numpy(), unit.triangles.numpy()
+    # A cone's tip is many vertices in one place.
+    _, first, same = np.unique((vertices / part.size).round(6) + 0, axis=0, return_index=True, return_inverse=True)
+    triangles = same[triangles]
+    return vertices[first], triangles[(triangles != np.roll(triangles, 1, 1)).all(1)]

@@ -1,0 +1,113 @@
+"""The parts found in one photo, as plain data."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from skimage.measure import points_in_poly
+
+from volparts.common.errors import VolpartsError
+from volparts.geometry import Camera, Primitives
+from volparts.vocabulary import Vocabulary
+
+END_ON = 0.97  # the cosine from which an axis points at the camera
+
+
+class Face(NamedTuple):
+    surface: str
+    outline: Float[np.ndarray, "n 2"]  # in the photo's pixels
+
+
+class Reading(NamedTuple):
+    volume: str
+    probability: float
+
+
+class Relation(NamedTuple):
+    """Of two parts that touch."""
+
+    parts: tuple[int, int]
+    attached: tuple[str, str]  # where each touches the other: at an `end` of its main axis, or on a `side`
+    axes: str  # coaxial, parallel, perpendicular or oblique
+    angle: float  # between the main axes, in degrees
+    size_ratio: float  # the second's diagonal over the first's
+
+
+@dataclass(eq=False)
+class Part:
+    """A point p of the part lies at `rotation @ p + translation` in the camera's frame."""
+
+    volume: str
+    probability: float
+    size: Float[np.ndarray, " 3"]
+    shape: dict[str, float]  # taper and bend, where the volume has them
+    rotation: Float[np.ndarray, "3 3"]
+    translation: Float[np.ndarray, " 3"]
+    aspect: str = ""
+    faces: list[Face] = field(default_factory=list)
+    runners_up: list[Reading] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)  # axes that are end-on or cut off, whose sizes are guesses
+    object: int = 0  # parts that touch share a number
+
+    @property
+    def presence(self) -> float:
+        """The probability that there is a part here, under any name."""
+        return self.probability + sum(reading.probability for reading in self.runners_up)
+
+    @property
+    def end_on(self) -> list[str]:
+        """The axes that point at the camera."""
+        cosines = self.translation @ self.rotation / np.linalg.norm(self.translation)
+        return [axis for axis, cosine in zip("xyz", cosines, strict=True) if abs(cosine) > END_ON]
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        """Those of its primitive."""
+        return self.size, self.shape.get("taper", 0.0), self.shape.get("bend", 0.0), self.rotation, self.translation
+
+    @property
+    def solid(self) -> Primitives:
+        return Primitives(*(torch.tensor(value, dtype=torch.float32) for value in self.fields))
+
+    def scaled(self, factor: float) -> "Part":
+        """About the camera, so that it looks the same."""
+        return replace(self, size=self.size * factor, translation=self.translation * factor)
+
+    def shows(self, pixels: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, " n"]:
+        """Which pixels of the photo lie within its faces."""
+        return np.any([np.zeros(len(pixels), bool), *(points_in_poly(pixels, face.outline) for face in self.faces)], 0)
+
+
+@dataclass(eq=False)
+class SceneData:
+    """The fields of a `Scene`, for the stages that make and write one."""
+
+    parts: list[Part]  # the most probable first
+    camera: Camera
+    volumes: Vocabulary  # the definitions of those that a part may be
+    file: str | None = None
+    path_digest: str | None = None  # tells photos of one name apart
+    units: str = "relative"
+    dropped_groups: int = 0  # groups of faces left out so that the CRF could stay exact within its budget
+    relations: list[Relation] = field(default_factory=list)
+    unscaled_parts: list[Part] = field(default_factory=list)  # left in relative units when the rest got metres
+    made_from: str | None = None  # a digest of the photo, the checkpoint and the settings
+
+    @property
+    def used_volumes(self) -> Vocabulary:
+        return {part.volume: self.volumes[part.volume] for part in self.parts + self.unscaled_parts}
+
+    def conformed(self) -> Self:
+        """With each part's `shape` made to suit its `volume`, which the user may have changed."""
+
+        def conform(part: Part) -> Part:
+            if part.volume not in self.volumes:
+                raise VolpartsError(f"{part.volume} is not one of this scene's volumes: {', '.join(self.volumes)}")
+            ranges = {name: getattr(self.volumes[part.volume], name) for name in ("taper", "bend")}
+            return replace(
+                part, shape={name: part.shape.get(name, low) for name, (low, high) in ranges.items() if high}
+            )
+
+        return replace(self, parts=[*map(conform, self.parts)], unscaled_parts=[*map(conform, self.unscaled_parts)])

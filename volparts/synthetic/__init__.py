@@ -1,6 +1,0 @@
-"""Seeded, textured and lit training scenes, with exact faces, depth and normals."""
-
-from volparts.synthetic.generator import PartPixels, RenderedScene, TruePart, render_scene
-from volparts.synthetic.still_life import render_still_life
-
-__all__ = ["PartPixels", "RenderedScene", "TruePart", "render_scene", "render_still_life"]

@@ -1,0 +1,14 @@
+"""The colour in which a volume is drawn and exported."""
+
+import zlib
+
+from matplotlib import colormaps
+
+HUES = 16  # keeps the colours of the paper's five volumes far apart
+Colour = tuple[int, int, int]
+
+
+def colour_of(name: str) -> Colour:
+    """Bright, and the same for a name in every picture."""
+    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % HUES / HUES)
+    return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)
