@@ -59,16 +59,13 @@ def viewed(parts, number, view):
             object_material(paint, part.size, volume.polygon is None, volume.rounded),
         )
         pose = solid._replace(rotation=spin @ solid.rotation, translation=spin @ solid.translation)
-        scene_objects.append(
-            SceneObject(
-                [Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)], pose, volume
-            )
-        )
+        body = Body(unit._replace(vertices=solid.deform(unit.vertices)), unit.vertices, material)
+        scene_objects.append(SceneObject([body], pose))
     camera, rotation, shift = aim(rng, scene_objects, SIZE, 0.85, from_above=False)
     seen, scale = copy.deepcopy(parts), rng.uniform(0.5, 2)
     for scene_object, part in zip(scene_objects, seen, strict=True):
         scene_object.move(rotation, shift)
-        symmetry = Volumes((scene_object.volume,), torch.tensor([0])).table(symmetry_of)
+        symmetry = Volumes((VOLUMES[part.volume],), torch.tensor([0])).table(symmetry_of)
         solid = select(canonical(select(scene_object.solid, None), symmetry)[0], 0)
         part.size, part.rotation, part.translation = (
             solid.size.numpy(),

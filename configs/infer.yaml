@@ -21,8 +21,10 @@ volume: null # the name that the parts must have
 depth: null # a registered depth image
 use_depth: false # the manifest's depth images
 known_length: null # METRES[,PART[,AXIS]]; by default the longest side of the most probable part
+camera_height: null # metres over the ground
 depth_scale: null # metres per unit; null is the manifest's, else 0.001
 
 export: [] # any of glb, obj, mjcf and urdf
-camera_to_world: null # the 12 or 16 numbers of a rigid transform, row by row
+camera_to_world: null # the 12 or 16 numbers of a rigid transform, row by row; null stands the scene on its ground
 margin: 0.0 # metres added round the shapes of mjcf and urdf
+free: false # in mjcf and urdf, each object is a free body with mass

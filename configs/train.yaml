@@ -39,6 +39,7 @@ inference:
   crf_budget: 6000 # terms in the circuit of one component of the graph
   threshold: 0.6 # the least probability of a reported part, summed over its names
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
+  scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
 
 # The groups of features that the potentials see.
 features:
@@ -49,6 +50,7 @@ features:
   regions: true # foreground, area, and the face detector's opinion
   normals: true
   missing: true # foreground where a label predicts a face that was not found
+  traits: true # geon attributes, and whether a face is on a compound object
   surfaces: false # qualitative surface labels
 
 crf:
@@ -69,7 +71,7 @@ cue_network:
   further: false # true goes on training the network of `checkpoint`, on scenes that it has not seen
   vocabulary: geons
   # These replace the vocabulary's own, so that most of the network goes to the volumes that photos often hold.
-  weights: {cone: 0.4, wedge: 0.6, hexagonal_prism: 0.7, tapered_cuboid: 0.6, bent_cylinder: 0.5, bent_cuboid: 0.5}
+  weights: {cone: 0.25, wedge: 0.3, hexagonal_prism: 0.35, tapered_cuboid: 0.3, bent_cylinder: 0.25, bent_cuboid: 0.2}
   scenes: 14000
   validation_scenes: 128
   epochs: 6

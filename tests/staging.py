@@ -12,13 +12,14 @@ from volparts.common.tensors import select
 from volparts.cues import CueBatch, Cues, View
 from volparts.cues.crops import Crop
 from volparts.cues.framing import Window
+from volparts.cues.perspective import Perspective
 from volparts.data.synthetic import RenderedScene
 from volparts.data.synthetic.generator import abstraction
 from volparts.data.synthetic.materials import Finish, Material
-from volparts.data.synthetic.objects import Body, SceneObject, simple_body, turn, vector
+from volparts.data.synthetic.objects import AbstractPart, Body, SceneObject, simple_body, turn, vector
 from volparts.data.synthetic.shading import photograph
 from volparts.experiments.evaluation import true_faces, volume_iou
-from volparts.experiments.training.cues.data import true_maps
+from volparts.experiments.training.cues.data import true_maps, true_traits
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Camera, Cameras
 from volparts.inference import Choices, build_graphs, infer, read_features
@@ -106,18 +107,24 @@ def stage(*objects, camera=CAMERA, extras=()):
     scene_objects = []
     for (volume, solid), colour in zip(objects, itertools.cycle(COLOURS), strict=False):
         mesh = volume.mesh._replace(vertices=solid.deform(volume.mesh.vertices))
+        part = AbstractPart(volume, solid._replace(rotation=torch.eye(3), translation=torch.zeros(3)), mesh)
         paint = Material("sheet", np.array(colour), np.full((4, 4, 3), colour, np.float32), Finish(), 0, np.ones(3))
-        scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, paint)], solid, volume, mesh))
+        scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, paint)], solid, [part]))
     scene_objects[0].bodies += [simple_body(*extra, scene_objects[0].bodies[0].material) for extra in extras]
     picture = photograph(np.random.default_rng(1), scene_objects, camera, THREE_QUARTER[:, 2], studio=True)
     parts, normals = abstraction(scene_objects, camera)
     return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals)
 
 
-def perfect_cues(scene):
+def perfect_cues(scene, traits=False):
     normals = torch.from_numpy(scene.volume_normals).permute(2, 0, 1)
     regions = sum((part.surfaces + 1 + 10 * i) * part.visible for i, part in enumerate(scene.parts))
-    return Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
+    cues = Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
+    if not traits:
+        return cues
+    truth, weights = torch.nn.functional.avg_pool2d(true_traits(scene), 4)
+    perspective = Perspective(scene.up.astype(float), 0.1, float(scene.height is not None))
+    return cues._replace(traits=truth / (weights + 1e-6), perspective=perspective)
 
 
 def cues_of_a_ball():
@@ -157,8 +164,12 @@ def from_true_faces(scene, checkpoint, keep=slice(None)):
 
 
 @torch.no_grad()
-def from_cues(scene, cues, checkpoint, faces=None):
-    photo, device = Photo(Image.fromarray(scene.image), scene.camera, None), checkpoint.aspects.detector.means.device
-    choices = Choices([Crop(0, Window.whole(scene.camera, 256), View(scene.image, scene.camera))], faces)
-    inference = infer(checkpoint, Cameras.of([scene.camera], device), CueBatch.of([cues], device), choices)
+def from_cues(scene, cues, checkpoint, faces=None, depth=None):
+    photo, device = (
+        Photo(Image.fromarray(scene.image), scene.camera, None, depth),
+        checkpoint.aspects.detector.means.device,
+    )
+    crop = Crop(0, Window.whole(scene.camera, 256), View(scene.image, scene.camera), perspective=cues.perspective)
+    cameras, batch = Cameras.of([scene.camera], device), CueBatch.of([cues], device)
+    inference = infer(checkpoint, cameras, batch, Choices([crop], faces), depths=[depth])
     return analyses_of(inference, [photo], checkpoint.aspects.labels)[0]

@@ -13,7 +13,7 @@ from staging import BOX_AND_BALL, PAPER, THREE_QUARTER, canonical_pose, from_tru
 from volparts import Scene, VolpartsError
 from volparts.cli import main
 from volparts.data.synthetic.objects import turn, vector
-from volparts.fitting.relations import relate
+from volparts.placement.relations import relate
 from volparts.retrieval import ShapeIndex
 from volparts.retrieval.storage import read_index, write_index
 

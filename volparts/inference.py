@@ -1,6 +1,6 @@
 """The paper's stages in order, for a batch of crops with their cues.
 
-Face hypotheses, relational graphs, the CRF, detections, fits, and the parts of each photo. Every stage takes the whole
+Face hypotheses, relational graphs, the CRF, detections, fits, and the scene of each photo. Every stage takes the whole
 batch, and changes nothing that it is given.
 """
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from volparts.asv import Neighbours
 from volparts.common.host import in_threads, starts, to_device
@@ -22,24 +23,21 @@ from volparts.cues.crops import Crop, cameras_of
 from volparts.cues.prompts import CropPrompt
 from volparts.faces import Hypotheses, find_faces
 from volparts.faces.readings import Readings, read_cues
-from volparts.fitting.contact import contact_scales
 from volparts.fitting.fits import Candidates, Fits, fit_candidates
 from volparts.fitting.solver import Optima
 from volparts.fitting.targets import Silhouettes, make_targets
-from volparts.geometry import Cameras, Primitives
+from volparts.fitting.truncation import truncated_axes
+from volparts.geometry import Camera, Cameras, Primitives
+from volparts.placement.contact import contact_scales
+from volparts.placement.ground import Depth, find_horizons
+from volparts.placement.objects import Joint
+from volparts.placement.ranking import Ranking, rank
+from volparts.placement.scenes import Known, Reported, SceneFit, place_parts
 from volparts.surfaces import with_surfaces
-from volparts.vocabulary import Vocabulary, Volumes
+from volparts.vocabulary import symmetry_of
+from volparts.vocabulary.symmetry import canonical
 
 WORTH_FITTING = 0.3  # the CRF's probability of a detection
-
-
-class Ranking(NamedTuple):
-    """Each detection's winning candidate. Photo by photo, the reported ones come first, most probable first."""
-
-    photo: Int[np.ndarray, " n"]
-    detection: Int[np.ndarray, " n"]
-    candidate: Int[np.ndarray, " n"]
-    reported: Bool[np.ndarray, " n"]
 
 
 class Choices(NamedTuple):
@@ -53,16 +51,22 @@ class Choices(NamedTuple):
     silhouettes: Silhouettes | None = None
     optima: Optima | None = None  # of the fits, with what fixes their correspondences
     ranking: Ranking | None = None
+    scene_fit: SceneFit | None = None
+    cameras: Sequence[Camera] = ()  # of the photos, with the cue network's estimate of a focal length that is not given
     shape: tuple[int, ...] = ()  # of the images, if they were tensors
 
 
 class Parts(NamedTuple):
     """In the order of the ranking."""
 
-    primitives: Primitives  # the reported ones in contact
+    primitives: Primitives  # in the pose nearest upright; the reported ones at the scale of their scene
     probability: Float[Tensor, " n"]
     presence: Float[Tensor, " n"]  # under any name
     cost: Float[Tensor, " n"]
+    surfaces: Int[Tensor, "n 3"]  # that its faces are
+    truncated: Bool[Tensor, "n 3"]  # its axes
+    ground: Float[Tensor, "photos 4"]  # its normal and the camera's height; 0 where there is none
+    zoom: Float[Tensor, " photos"]  # by which the parts correct an estimated focal length
 
 
 class Inference(NamedTuple):
@@ -77,15 +81,23 @@ class Inference(NamedTuple):
 
 
 def infer(
-    checkpoint: Checkpoint, cameras: Cameras, cues: CueBatch, given: Choices, volume: str | None = None
+    checkpoint: Checkpoint,
+    cameras: Cameras,
+    cues: CueBatch,
+    given: Choices,
+    volume: str | None = None,
+    depths: Sequence[Depth | None] = (),
 ) -> Inference:
-    """`cameras` are the photos', and `cues` those of `given.crops`. The choices that are not given are made."""
+    """`cameras` and `depths` are the photos', and `cues` those of `given.crops`. Choices not given are made."""
     aspects, settings, crops = checkpoint.aspects, checkpoint.settings, given.crops
-    sizes, cameras = [camera.size for camera in cameras.each], cameras_of(crops, cameras)
+    originals, cameras, depths = cameras.each, cameras_of(crops, cameras), depths or [None] * len(cameras.each)
+    sizes = [camera.size for camera in originals]
     faces = given.faces or find_faces(cues.host, aspects.detector, settings, [crop.prompt for crop in crops])
     if not len(faces.scores):
         # Tied to the cues, so that a loss on an empty batch still has a gradient, of 0.
-        return Inference(Choices(crops, faces), cues, 0 * (cues.maps.values[0, 0] + cameras.K[:, 2, 2]))
+        return Inference(
+            Choices(crops, faces, cameras=originals), cues, 0 * (cues.maps.values[0, 0] + cameras.K[:, 2, 2])
+        )
     if checkpoint.surfaces and "surfaces" not in checkpoint.potentials.without:
         cues = cues.with_surfaces(
             [with_surfaces(crop.view, cues[n], checkpoint.surfaces) for n, crop in enumerate(crops)]
@@ -95,7 +107,7 @@ def infer(
     readings, features, neighbours = read_features(faces, graphs, cues, cameras, aspects, settings, given.neighbours)
     labelings = Labelings(Circuit.cat([graph.circuit for graph in graphs]), checkpoint.potentials(features))
     log_partition, marginals = labelings.log_partition_and_marginals()
-    choices = Choices(crops, faces, graphs, given.candidates, neighbours)
+    choices = Choices(crops, faces, graphs, given.candidates, neighbours, cameras=originals)
     if choices.candidates is None:
         detections = _detect(
             checkpoint, choices, sizes, volume, *to_numpy((marginals, labelings.best(), readings.foreground))
@@ -107,11 +119,12 @@ def infer(
     candidates = choices.candidates
     assert candidates is not None
     silhouettes = given.silhouettes or Silhouettes.of(candidates.groups()[0], faces, cues)
+    horizons, depth = find_horizons(crops, cues, depths)
     fits = fit_candidates(
         candidates,
         candidates.probabilities(marginals, len(aspects.labels.vocabulary)),
         readings.views,
-        make_targets(silhouettes, faces, readings, cues, cameras),
+        make_targets(silhouettes, faces, readings, cues, cameras, depth),
         cameras.guessed,
         aspects.labels,
         aspects.spaces,
@@ -119,10 +132,13 @@ def infer(
         settings,
         given.optima,
     )
-    ranking = given.ranking or _rank(checkpoint, crops, candidates, to_numpy(fits.probability), volume)
-    choices = choices._replace(silhouettes=silhouettes, optima=fits.optima, ranking=ranking)
-    parts = _parts(ranking, candidates, fits, readings, aspects.labels.vocabulary)
-    return Inference(choices, cues, log_partition, marginals, fits, parts)
+    ranking = given.ranking or rank(crops, cues, faces, candidates, fits, settings.threshold, volume)
+    choices = choices._replace(silhouettes=silhouettes, optima=fits.optima, ranking=ranking, scene_fit=given.scene_fit)
+    spreads, in_metres = [camera.focal_spread for camera in originals], [entry is not None for entry in depths]
+    parts, scene_fit = _place(
+        choices, fits, readings, Known(horizons, np.array(spreads), np.array(in_metres)), settings
+    )
+    return Inference(choices._replace(scene_fit=scene_fit), cues, log_partition, marginals, fits, parts)
 
 
 def build_graphs(faces: Hypotheses, cues: CueBatch, settings: Settings) -> list[FaceGraph]:
@@ -165,8 +181,9 @@ def _detect(
         )
         beliefs, members = Beliefs(marginals[rows], graph, checkpoint.aspects.labels), graph.faces()
         within = foreground[firsts[number] : firsts[number + 1]]
-        if crop.prompt:
-            return [beliefs.pointed_out(crop.prompt, cycles, within, volume)]
+        pointed_out = [beliefs.pointed_out(crop.prompt, cycles, within, volume)] if crop.prompt else []
+        if pointed_out and (volume or crop.perspective is None):  # it cannot be one of an object's several parts
+            return pointed_out
         found = beliefs.detect(best[rows], min(checkpoint.settings.threshold, WORTH_FITTING))
         found = [
             detection
@@ -174,41 +191,40 @@ def _detect(
             if crop.keeps(cycles.points[members[detection.candidates[0, 0]]].mean(), sizes[crop.photo])
         ]
         if volume is None:
-            return found
+            return pointed_out + found
         masks = (cycles.select(members[detection.candidates[0, 0]]).masks.max(0) for detection in found)
         return [beliefs.pointed_out(CropPrompt(mask, "mask"), cycles, within, volume) for mask in masks]
 
     return in_threads(detect, range(len(crops)))
 
 
-def _rank(
-    checkpoint: Checkpoint,
-    crops: list[Crop],
-    candidates: Candidates,
-    probabilities: Float[np.ndarray, "detections most"],
-    volume: str | None,
-) -> Ranking:
-    names, table = np.array(list(checkpoint.aspects.labels.vocabulary)), candidates.table
-    wanted = (table >= 0) & (names[candidates.volume[table]] == volume)
-    winner = np.arange(len(table)), (probabilities + wanted).argmax(1)
-    photo, prompted = np.array(
-        [(crops[n].photo, crops[n].prompt is not None) for n in candidates.picture[table[winner]]]
-    ).T
-    reported = (probabilities.sum(1) >= checkpoint.settings.threshold) | (prompted > 0)
-    order = np.lexsort((-probabilities[winner], ~reported, photo))
-    return Ranking(photo[order], order, table[winner][order], reported[order])
-
-
-def _parts(ranking: Ranking, candidates: Candidates, fits: Fits, readings: Readings, vocabulary: Vocabulary) -> Parts:
-    (photo, detection, candidate, reported), device = ranking, fits.probability.device
-    primitives, cost = select((fits.primitives, fits.cost), to_device(candidate, device))
-    faces = candidates.faces[candidate]
-    scales = contact_scales(
-        primitives,
-        Volumes(tuple(vocabulary.values()), to_device(candidates.volume[candidate], device)),
-        readings.views.contours[to_device(np.where(faces >= 0, faces, faces[:, :1]), device)],
-        np.where(reported, photo, -1 - detection),  # the others stay alone
-    )
+def _place(
+    choices: Choices, fits: Fits, readings: Readings, known: Known, settings: Settings
+) -> tuple[Parts, SceneFit | None]:
+    ranking, candidates, device = choices.ranking, choices.candidates, fits.probability.device
+    assert ranking and candidates
+    (photo, detection, candidate, reported, joints), fit = ranking, choices.scene_fit
+    rows, faces = to_device(candidate, device), candidates.faces[candidate]
+    primitives, surfaces, volumes, targets = select((fits.primitives, fits.surfaces, fits.volumes, fits.targets), rows)
+    contours = readings.views.contours[to_device(np.where(faces >= 0, faces, faces[:, :1]), device)]
+    ground, zoom = fits.cost.new_zeros(len(known.horizons), 4), fits.cost.new_ones(len(known.horizons))
+    if joints is None:
+        alone = np.where(reported, photo, -1 - detection)
+        primitives = primitives.scaled(contact_scales(primitives, volumes, contours, alone))
+    elif reported.any():
+        place, kept = reported.cumsum() - 1, to_device(np.flatnonzero(reported), device)
+        joints = [Joint(place[a], place[b], touching) for a, b, touching in joints]
+        chosen = Reported(photo[reported], joints, *select((primitives, surfaces, volumes, targets, contours), kept))
+        (placed, ground, zoom), fit = place_parts(chosen, known, settings, fit)
+        by_part = zoom[to_device(photo, device)]
+        # The rest keep their place in the picture, under the new focal length.
+        others = primitives._replace(
+            translation=primitives.translation * functional.pad(by_part[:, None], (2, 0), value=1)
+        )
+        primitives = Primitives(*(old.index_copy(0, kept, new) for old, new in zip(others, placed, strict=True)))
+        targets = targets.zoomed(by_part)
+    primitives, renamed, _ = canonical(primitives, volumes.table(symmetry_of))
     rivals = fits.probability[to_device(detection, device)]
-    winners = to_device(candidate - candidates.table[detection, 0], device)
-    return Parts(primitives.scaled(scales), rivals.gather(1, winners[:, None])[:, 0], rivals.sum(1), cost)
+    probability = rivals.gather(1, to_device(candidate - candidates.table[detection, 0], device)[:, None])[:, 0]
+    seen = renamed.gather(1, surfaces), truncated_axes(volumes, primitives, targets)
+    return Parts(primitives, probability, rivals.sum(1), fits.cost[rows], *seen, ground, zoom), fit

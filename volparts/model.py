@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,8 +26,12 @@ from volparts.cues.prompts import Prompt
 from volparts.geometry import Camera, Cameras
 from volparts.inference import Choices, Inference, infer
 from volparts.io.checkpoints import load_checkpoint, save_checkpoint
+from volparts.io.depth import read_depth
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.prompts import read_prompt
+from volparts.placement.ground import Depth
+from volparts.placement.scale import check_camera
+from volparts.placement.tracking import continued
 from volparts.results import Analysis, Prediction, analyses_of, prediction_of
 from volparts.scene import Scene
 from volparts.surfaces import Labeller, label_photo
@@ -76,19 +81,37 @@ class Model(nn.Module):
         point: ArrayLike | None = None,
         mask: PhotoLike | None = None,
         volume: str | None = None,
+        depth: PhotoLike | Sequence[PhotoLike | None] | None = None,
+        depth_scale: float | None = None,
+        previous: Scene | None = None,
     ) -> Any:
         """The `Scene` of a photo, or one for each of a list of photos, with one camera for all or one for each.
 
         A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` points out one object, which always gets its best fit.
-        `volume` fixes the parts' name. It keeps no graph; `predict` does.
+        `volume` fixes the parts' name. A registered `depth` image for each photo takes part in the fit, and gives
+        metres. With `previous`, the photos are the frames that follow it, and parts keep their ids.
+        It keeps no graph; `predict` does.
         """
         sources: Any = photos if isinstance(photos, list | tuple) else [photos]
         cameras: Any = camera if _holds_several(camera) else [camera] * len(sources)
         if len(cameras) != len(sources):
             raise VolpartsError(f"{len(cameras)} cameras were given for {len(sources)} photos")
-        opened = (_seen_by(open_photo(photo, channels), given) for photo, given in zip(sources, cameras, strict=True))
+        depths: Any = [None] * len(sources) if depth is None else depth if sources is photos else [depth]
+        if not isinstance(depths, list | tuple) or len(depths) != len(sources):
+            raise VolpartsError(f"a list of {len(sources)} photos needs a list of as many depth images")
+        if not isinstance(previous, Scene | None):
+            raise VolpartsError(f"previous must be the Scene of the frame before, not {type(previous).__name__}")
+        opened = (
+            measured(_seen_by(open_photo(photo, channels), given), readings, depth_scale)
+            for photo, given, readings in zip(sources, cameras, depths, strict=True)
+        )
         found = (self.analyse(batch, volume, box=box, point=point, mask=mask) for batch in self.batches(opened))
         scenes: list[Scene] = [analysis.scene for analyses in found for analysis in analyses]
+        if previous:
+            with torch_defaults():
+                scenes = [
+                    *accumulate(scenes, lambda before, scene: continued(scene, before), initial=previous.conformed())
+                ][1:]
         return scenes if sources is photos else scenes[0]
 
     def predict(
@@ -113,7 +136,7 @@ class Model(nn.Module):
             low, high = torch.stack(images.detach().aminmax()).tolist()
             if not -0.5 <= low <= high <= 1.5:
                 raise VolpartsError(f"images must lie in 0..1, and not be normalised, but these span {low:g}..{high:g}")
-            cameras = Cameras.of([Camera.default(size)] * len(images), self.device)
+            cameras = Cameras.of(choices.cameras if choices else [Camera.default(size)] * len(images), self.device)
             if K is not None:
                 K = torch.as_tensor(K).to(self.device, torch.float32, copy=True)
                 if K.shape not in ((3, 3), (len(images), 3, 3)):
@@ -123,9 +146,9 @@ class Model(nn.Module):
                     K, [Camera.from_opencv(matrix, None, size, cropped=True) for matrix in K.numpy(force=True)]
                 )
             pictures = list(images.permute(0, 2, 3, 1))
-            return prediction_of(
-                self._infer(pictures, cameras, [None] * len(images), None, choices), tuple(images.shape)
-            )
+            inference = self._infer(pictures, cameras, [None] * len(images), None, choices)
+            cameras = Cameras.of(inference.choices.cameras, self.device) if K is None else cameras
+            return prediction_of(inference, cameras, tuple(images.shape))
 
     @torch_defaults()
     def analyse(self, photos: Sequence[Photo], volume: str | None = None, **prompt: Any) -> list[Analysis]:
@@ -136,7 +159,9 @@ class Model(nn.Module):
             cameras = Cameras.of([photo.camera for photo in batch], self.device)
             prompts = [read_prompt(photo.image.size, **prompt) for photo in batch]
             try:
-                inference = self._infer([photo.image for photo in batch], cameras, prompts, volume)
+                inference = self._infer(
+                    [photo.image for photo in batch], cameras, prompts, volume, depths=[photo.depth for photo in batch]
+                )
                 analyses += analyses_of(inference, batch, self.checkpoint.aspects.labels)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
@@ -151,14 +176,17 @@ class Model(nn.Module):
         prompts: Sequence[Prompt | None],
         volume: str | None,
         choices: Choices | None = None,
+        depths: Sequence[Depth | None] = (),
     ) -> Inference:
         if (dtype := self.potentials.selection_penalty.dtype) != torch.float32:
             raise VolpartsError(
                 f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
             )
         if choices is None:
-            crops, cues = multiscale_crops(pictures, cameras, prompts, self.front_end, self.checkpoint.settings)
-            return infer(self.checkpoint, cameras, cues, Choices(crops), volume)
+            crops, cues, cameras = multiscale_crops(
+                pictures, cameras, prompts, self.front_end, self.checkpoint.settings
+            )
+            return infer(self.checkpoint, cameras, cues, Choices(crops), volume, depths if cues.traits else ())
         fresh = cut(pictures, cameras, [(crop.photo, crop.window) for crop in choices.crops])
         crops = [crop._replace(view=recut.view) for crop, recut in zip(choices.crops, fresh, strict=True)]
         cues = self.front_end([crop.view for crop in crops], cameras_of(crops, cameras))
@@ -237,6 +265,14 @@ def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
             f"the backbone in {folder} is not the one that the cue network was trained on ({REPOSITORY}, if shipped)"
         )
     return folder
+
+
+def measured(photo: Photo, depth: PhotoLike | None, depth_scale: float | None) -> Photo:
+    """With its registered depth image, if it has one."""
+    if depth is None:
+        return photo
+    check_camera(photo.camera)
+    return photo._replace(depth=read_depth(depth, photo.image.size, depth_scale))
 
 
 def _holds_several(camera: Any) -> bool:

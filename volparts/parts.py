@@ -33,6 +33,22 @@ class Relation(NamedTuple):
     axes: str  # coaxial, parallel, perpendicular or oblique
     angle: float  # between the main axes, in degrees
     size_ratio: float  # the second's diagonal over the first's
+    resting: int | None = None  # the one that rests on the other
+
+
+class Ground(NamedTuple):
+    """A point p of the camera's frame lies `normal @ p + height` above it."""
+
+    normal: Float[np.ndarray, " 3"]
+    height: float
+
+    @property
+    def camera_to_world(self) -> Float[np.ndarray, "4 4"]:
+        """The frame in which z is up, the ground is at 0, and the camera is over the origin and faces y."""
+        # From straight above, it is the top of the picture that faces y.
+        ahead = np.array([0, self.normal[2], 1 + self.normal[2]]) if self.normal[2] < -0.95 else np.array([0, 0, 1.0])
+        right = np.cross(ahead, self.normal) / np.linalg.norm(np.cross(ahead, self.normal))
+        return np.r_[np.c_[[right, np.cross(self.normal, right), self.normal], [0, 0, self.height]], [[0, 0, 0, 1]]]
 
 
 @dataclass(eq=False)
@@ -49,7 +65,9 @@ class Part:
     faces: list[Face] = field(default_factory=list)
     runners_up: list[Reading] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)  # axes that are end-on or cut off, whose sizes are guesses
-    object: int = 0  # parts that touch share a number
+    object: int = 0  # shared by the parts of one physical thing
+    support: str = "none"  # ground; object, if it rests on another; or attached, if its own object holds it up
+    id: int = -1  # its place in the scene's list, unless it was kept from an earlier frame
 
     @property
     def presence(self) -> float:
@@ -94,20 +112,26 @@ class SceneData:
     relations: list[Relation] = field(default_factory=list)
     unscaled_parts: list[Part] = field(default_factory=list)  # left in relative units when the rest got metres
     made_from: str | None = None  # a digest of the photo, the checkpoint and the settings
+    ground: Ground | None = None
+    objects_from: str = "contact"  # or cues, if the cue network told which parts belong together
 
     @property
     def used_volumes(self) -> Vocabulary:
         return {part.volume: self.volumes[part.volume] for part in self.parts + self.unscaled_parts}
 
     def conformed(self) -> Self:
-        """With each part's `shape` made to suit its `volume`, which the user may have changed."""
+        """With each part's `shape` made to suit its `volume`, and ids that differ. The user may have changed either."""
+        ids = [part.id for part in self.parts + self.unscaled_parts]
+        numbers = iter(ids if len({*ids} - {-1}) == len(ids) else range(len(ids)))
 
         def conform(part: Part) -> Part:
             if part.volume not in self.volumes:
                 raise VolpartsError(f"{part.volume} is not one of this scene's volumes: {', '.join(self.volumes)}")
             ranges = {name: getattr(self.volumes[part.volume], name) for name in ("taper", "bend")}
             return replace(
-                part, shape={name: part.shape.get(name, low) for name, (low, high) in ranges.items() if high}
+                part,
+                shape={name: part.shape.get(name, low) for name, (low, high) in ranges.items() if high},
+                id=next(numbers),
             )
 
         return replace(self, parts=[*map(conform, self.parts)], unscaled_parts=[*map(conform, self.unscaled_parts)])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from volparts.common.files import path_digest
 from volparts.common.host import starts, to_device
@@ -15,16 +16,19 @@ from volparts.crf import FaceGraph
 from volparts.cues import Cues
 from volparts.cues.crops import Crop
 from volparts.faces import Cycles
-from volparts.fitting.relations import relate
+from volparts.geometry import Cameras
 from volparts.inference import Choices, Inference
 from volparts.io.photos import Photo
-from volparts.parts import Face, Part, Reading
+from volparts.parts import Face, Ground, Part, Reading
+from volparts.placement.objects import objects_of
+from volparts.placement.relations import relate
+from volparts.placement.scale import with_depth
 from volparts.scene import Scene
 from volparts.vocabulary import Labels
 
 
 class Prediction(NamedTuple):
-    """The parts of B photos, padded to N each, the most probable first. Padding is 0, and its volume -1."""
+    """The parts of B photos, padded to N each, the most probable first. Padding is 0, or -1 for an index."""
 
     valid: Bool[Tensor, "B N"]
     volume: Int[Tensor, "B N"]  # among `model.volumes`
@@ -36,16 +40,20 @@ class Prediction(NamedTuple):
     bend: Float[Tensor, "B N"]
     rotation: Float[Tensor, "B N 3 3"]
     translation: Float[Tensor, "B N 3"]
+    object: Int[Tensor, "B N"]  # the place of the first part of its object
+    ground: Float[Tensor, "B 4"]  # its normal and the camera's height; 0 where there is none
+    K: Float[Tensor, "B 3 3"]  # as given, or as estimated
     log_partition: Float[Tensor, " B"]  # of the CRF, summed over the photo's crops
     choices: Choices
 
 
-def prediction_of(inference: Inference, batch_shape: tuple[int, ...]) -> Prediction:
+def prediction_of(inference: Inference, cameras: Cameras, batch_shape: tuple[int, ...]) -> Prediction:
     photos = batch_shape[0]
     parts, candidates, device = inference.parts, inference.choices.candidates, inference.log_partition.device
     owners = to_device([crop.photo for crop in inference.choices.crops], device)
     log_partition = inference.log_partition.new_zeros(photos).index_add(0, owners, inference.log_partition)
-    table, volumes = np.zeros((photos, 0), int), np.zeros(0, int)
+    table, volumes, objects = np.zeros((photos, 0), int), np.zeros(0, int), np.zeros(0, int)
+    ground, K = log_partition.new_zeros(photos, 4), cameras.K
     values = [log_partition[:0].reshape(0, *shape) for shape in ((), (), (), (3,), (), (), (3, 3), (3,))]
     if parts and candidates and (ranking := inference.choices.ranking):
         ranks = np.arange(len(ranking.photo)) - np.searchsorted(ranking.photo, ranking.photo)
@@ -55,10 +63,13 @@ def prediction_of(inference: Inference, batch_shape: tuple[int, ...]) -> Predict
             candidates.volume[ranking.candidate],
             [parts.probability, parts.presence, parts.cost, *parts.primitives],
         )
+        objects, ground = ranks[objects_of(len(ranks), ranking.joints or [])], parts.ground
+        K = K * functional.pad(parts.zoom[:, None, None].expand(-1, 1, 2), (0, 1), value=1)
     index = to_device(table, device)
     padded = [torch.cat([field, field.new_zeros(1, *field.shape[1:])])[index] for field in values]
-    volume = to_device(np.append(volumes, -1)[table], device)
-    return Prediction._make([index >= 0, volume, *padded, log_partition, inference.choices._replace(shape=batch_shape)])
+    volume, owner = (to_device(np.append(numbers, -1)[table], device) for numbers in (volumes, objects))
+    choices = inference.choices._replace(shape=batch_shape)
+    return Prediction._make([index >= 0, volume, *padded, owner, ground, K, log_partition, choices])
 
 
 class Found(NamedTuple):
@@ -66,6 +77,7 @@ class Found(NamedTuple):
 
     part: Part
     reported: bool
+    placed: bool  # at the scale of its scene
     crop: int
     faces: list[int]
 
@@ -118,28 +130,42 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
     (crops, _, graphs, *_), found = inference.choices, [list[Found]() for _ in photos]
     for entry in _found(inference, labels):
         found[crops[entry.crop].photo].append(entry)
-    scenes = [
-        Scene(
-            [part for part, reported, *_ in entries if reported],
-            camera,
-            dict(labels.vocabulary),
-            file,
-            file and path_digest(file),
+    parts, fit, scenes = inference.parts, inference.choices.scene_fit, []
+    fitted = zip(*to_numpy((parts.ground, parts.zoom, fit.focal_spreads)), strict=True) if parts and fit else None
+    for photo, camera, entries in zip(photos, inference.choices.cameras, found, strict=True):
+        scene = Scene([], camera, dict(labels.vocabulary), photo.file, photo.file and path_digest(photo.file))
+        if fitted:
+            ground, zoom, spread = next(fitted)
+            scene.ground = Ground(ground[:3].astype(float), float(ground[3])) if ground.any() else None
+            scene.camera = camera.estimated(float(zoom), spread) if camera.focal_spread else camera
+        measured = photo.depth is not None and inference.cues.traits is not None
+        for part, reported, placed, *_ in entries:
+            if reported:
+                (scene.parts if placed or not measured else scene.unscaled_parts).append(part)
+        scene.units, scene.objects_from = (
+            "metres" if measured else "relative",
+            "cues" if inference.cues.traits else "contact",
         )
-        for entries, (_, camera, file) in zip(found, photos, strict=True)
-    ]
+        scenes.append(scene)
     for crop, graph in zip(crops, graphs or [], strict=False):
         scenes[crop.photo].dropped_groups += int((~graph.circuit.kept).sum())
-    return [Analysis(scene, found[n], inference, n) for n, scene in enumerate(relate(scenes, inference.cues.device))]
+    scenes = [
+        scene if photo.depth is None or inference.cues.traits else with_depth(scene, photo.depth)
+        for scene, photo in zip(relate(scenes, inference.cues.device), photos, strict=True)
+    ]
+    return [Analysis(scene, found[n], inference, n) for n, scene in enumerate(scenes)]
 
 
 def _found(inference: Inference, labels: Labels) -> list[Found]:
     (crops, faces, _, candidates, *_), fits, parts = inference.choices, inference.fits, inference.parts
     if not (faces and candidates and fits and parts and (ranking := inference.choices.ranking)):
         return []
-    wanted = parts.primitives, fits.probability, fits.surfaces, fits.truncated, faces.contours
+    wanted = parts.primitives, fits.probability, parts.surfaces, parts.truncated, faces.contours
     primitives, probabilities, surfaces, truncated, contours = to_numpy(wanted)
     volumes, firsts, found = list(labels.vocabulary.values()), faces.firsts, []
+    objects, placed = objects_of(len(ranking.photo), ranking.joints or []), np.zeros(len(ranking.photo), bool)
+    if inference.choices.scene_fit:
+        placed[ranking.reported] = inference.choices.scene_fit.placed
     for row, (detection, winner) in enumerate(zip(ranking.detection, ranking.candidate, strict=True)):
         size, taper, bend, rotation, translation = (field[row].astype(float) for field in primitives)
         volume, crop, members = volumes[candidates.volume[winner]], candidates.picture[winner], candidates.faces[winner]
@@ -162,11 +188,14 @@ def _found(inference: Inference, labels: Labels) -> list[Found]:
             labels.aspect_name(labels.of_order(len(members))[candidates.label[winner]]),
             [
                 Face(volume.surfaces[surface], np.c_[outline.real, outline.imag])
-                for surface, outline in zip(surfaces[winner], outlines, strict=False)
+                for surface, outline in zip(surfaces[row], outlines, strict=False)
             ],
             sorted(readings.values(), key=lambda reading: -reading.probability),
+            object=int((np.unique(objects[ranking.photo == ranking.photo[row]]) < objects[row]).sum()),
         )
-        unseen = {*part.end_on, *(axis for axis, cut in zip("xyz", truncated[winner], strict=True) if cut)}
+        unseen = {*part.end_on, *(axis for axis, cut in zip("xyz", truncated[row], strict=True) if cut)}
         part.unseen = sorted(unseen & {"z"} if volume.tied else unseen)
-        found.append(Found(part, bool(ranking.reported[row]), int(crop), (members - firsts[crop]).tolist()))
+        found.append(
+            Found(part, bool(ranking.reported[row]), bool(placed[row]), int(crop), (members - firsts[crop]).tolist())
+        )
     return found

@@ -5,12 +5,12 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from volparts.common.devices import torch_defaults
-from volparts.fitting.scale import with_depth, with_length
 from volparts.io.depth import read_depth
 from volparts.io.export import export
 from volparts.io.photos import PhotoLike
 from volparts.io.results import read_result, write_result
 from volparts.parts import SceneData
+from volparts.placement.scale import with_camera_height, with_depth, with_length
 
 
 class Scene(SceneData):
@@ -25,9 +25,16 @@ class Scene(SceneData):
         return with_length(self.conformed(), metres, part, axis)
 
     @torch_defaults()
-    def export(self, path: str | Path, camera_to_world: ArrayLike | None = None, margin: float = 0.0) -> None:
-        """Write a .glb, .obj, .urdf, or MJCF (.mjcf or .xml) file."""
-        export(self.conformed(), Path(path).expanduser(), camera_to_world, margin)
+    def with_camera_height(self, metres: float) -> "Scene":
+        """In metres, given the camera's height over the ground."""
+        return with_camera_height(self.conformed(), metres)
+
+    @torch_defaults()
+    def export(
+        self, path: str | Path, camera_to_world: ArrayLike | None = None, margin: float = 0.0, free: bool = False
+    ) -> None:
+        """Write a .glb, .obj, .urdf, or MJCF (.mjcf or .xml) file. With `free`, a simulator can move each object."""
+        export(self.conformed(), Path(path).expanduser(), camera_to_world, margin, free)
 
     def save(self, path: str | Path) -> None:
         write_result(self.conformed(), Path(path).expanduser())

@@ -3,7 +3,7 @@
 batch: null # photos that pass through the tensor stages together; null suits the device
 workers: null # processes; null suits the device and the number of photos, and 0 is this process alone
 
-# The camera. Without these: a manifest's K, else EXIF, else 45 degrees across the longer side.
+# The camera. Without these: a manifest's K, else EXIF, else an estimate.
 K: null # fx,fy,cx,cy
 fov: null # degrees across the longer side
 distortion: null # k1,k2,p1,p2,k3; for a fisheye k1,k2,k3,k4
@@ -16,3 +16,4 @@ tolerance: null
 side: null
 largest_side: null
 refinement_steps: null
+scene_steps: null

@@ -1,25 +1,29 @@
 # The paper's volumes and six more. The cue network learns from these, so that it serves other vocabularies.
 cuboid:
   section: square
-  size: {x: [0.15, 1], y: [0.15, 1], z: [0.15, 1]}
+  size: {x: [0.04, 1], y: [0.04, 1], z: [0.04, 1]}
+  usual: {x: [0.15, 1], y: [0.15, 1], z: [0.15, 1]}
   surfaces: [right, back, left, front, bottom, top]
   weight: 1.5
 
 cylinder:
   section: circle
-  size: {x: 1, y: x, z: [0.3, 4]}
+  size: {x: 1, y: x, z: [0.06, 24]}
+  usual: {z: [0.3, 4]}
   weight: 1.2
 
 tapered_cylinder:
   section: circle
-  size: {x: 1, y: x, z: [0.45, 2.6]}
-  taper: [0.15, 0.6] # the gap above 0 leaves each shape one name
+  size: {x: 1, y: x, z: [0.3, 8]}
+  taper: [0.15, 0.8] # the gap above 0 leaves each shape one name
+  usual: {z: [0.45, 2.6], taper: [0.15, 0.6]}
   surfaces: [side, wide_end, narrow_end]
 
 ellipsoid:
   section: circle
   profile: round
-  size: {x: [0.55, 1], y: [0.55, 1], z: [0.55, 1]}
+  size: {x: [0.35, 1], y: [0.35, 1], z: [0.35, 1]}
+  usual: {x: [0.55, 1], y: [0.55, 1], z: [0.55, 1]}
   surfaces: [skin]
 
 bent_ellipsoid:

@@ -36,8 +36,9 @@ or a JSON manifest. The same command again does only what is left.
   lens=fisheye             distortion is OpenCV's fisheye model; cropped=true if K is that of a crop
   box=x0,y0,x1,y1          fit the object in this box; or point=x,y, or mask=FILE
   volume=NAME              fit this volume, whichever is the most probable
-  export=glb,obj,mjcf,urdf with camera_to_world=12 NUMBERS and margin=METRES if wanted
-  depth=FILE               metres from a depth image; or use_depth=true for a manifest's, or known_length=METRES
+  export=glb,obj,mjcf,urdf with camera_to_world=12 NUMBERS, margin=METRES and free=true if wanted
+  depth=FILE               metres from a depth image; or use_depth=true for a manifest's
+  known_length=METRES      metres from the longest side of the first part; or camera_height=METRES
   shard=i/n                do share i of n, counted from 0; torchrun and srun need no setting
 {_MODEL}
 
@@ -96,7 +97,7 @@ Writes metrics with intervals, a figure of curves, confusion and calibration, an
 
   output=DIR               where to write (outputs/evaluate)
   oracle=true              give the CRF the true faces
-  scenes=200               for `rendered`: how many fresh scenes; and rendered.layout=single|group|crowd|stack
+  scenes=200               for `rendered`: how many fresh scenes; and rendered.layout=single|group|crowd|stack|compound
 {_MODEL}
 
 example: volparts evaluate photos/manifest.json checkpoint=runs/mine/model output=scores""",

@@ -54,6 +54,7 @@ class PhotoConfig(Config):
     side: int | None
     largest_side: int | None
     refinement_steps: int | None
+    scene_steps: int | None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -98,15 +99,17 @@ class InferConfig(PhotoConfig):
     depth: str | None
     use_depth: bool
     known_length: list[Any] | None
+    camera_height: float | None = between(1e-6, 1e6)
     depth_scale: float | None = between(1e-9, 1e3)
     export: list[str] | None
     camera_to_world: list[float] | None
     margin: float
+    free: bool
 
     @property
     def scales(self) -> list[str]:
         """The keys that were given to get metres."""
-        return [key for key in ("depth", "use_depth", "known_length") if getattr(self, key)]
+        return [key for key in ("depth", "use_depth", "known_length", "camera_height") if getattr(self, key)]
 
     def check(self) -> None:
         super().check()
@@ -133,7 +136,7 @@ class SearchConfig(PhotoConfig):
 
 @dataclass(kw_only=True)
 class RenderedConfig:
-    layout: str | None = one_of("single", "group", "crowd", "stack", "empty")
+    layout: str | None = one_of("single", "group", "crowd", "stack", "compound", "empty")
     exact: bool
     width: int = between(32, 4096)
     height: int = between(32, 4096)

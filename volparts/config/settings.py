@@ -12,6 +12,7 @@ ADJUSTABLE = (
     "side",
     "largest_side",
     "refinement_steps",
+    "scene_steps",
     "cycle_budget",
     "most_faces",
     "crf_budget",
@@ -43,6 +44,8 @@ class Fitting:
     boundary_weight: float = 8.0
     normal_weight: float = 8.0
     support_weight: float = 3.0
+    depth_weight: float = 30.0
+    depth_noise: float = 0.004  # as a share of the distance
     normal_noise: float = 0.15
     support_noise: float = 0.15
     starts: int = 6  # ASV entries from which each candidate is refined
@@ -65,6 +68,7 @@ class InferenceSettings:
     crf_budget: int = between(10, 10**6)
     threshold: float = between(0, 1)
     refinement_steps: int = between(0, 1000)
+    scene_steps: int = between(0, 1000)
 
 
 @dataclass(kw_only=True)

@@ -30,6 +30,7 @@ class FeaturesConfig:
     regions: bool
     normals: bool
     missing: bool
+    traits: bool
     surfaces: bool
 
 

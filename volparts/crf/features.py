@@ -18,7 +18,7 @@ from volparts.common.tensors import cat, select
 from volparts.crf.graph import FaceGraph
 from volparts.crf.layout import LABEL_LAYOUT, columns
 from volparts.cues import CueBatch
-from volparts.cues.maps import FOREGROUND
+from volparts.cues.maps import ATTRIBUTES, COMPOUND, FOREGROUND, TRAIT_STEP
 from volparts.faces import Hypotheses
 from volparts.faces.readings import Readings
 from volparts.geometry import Cameras
@@ -91,8 +91,9 @@ def compute_features(
     links = joined(
         [graph.links + first * (graph.links >= 0) for graph, first in zip(graphs, first_pairs, strict=False)]
     )
+    traits = _trait_features(faces, cues)
     features = [
-        _face_features(faces, readings, cues),
+        torch.cat([_face_features(faces, readings, cues), _soft_logit(traits)], 1),
         _pair_features(faces, readings, groups[1], touching[1]),
         # Whether three faces close up, and how nearly they meet at one corner
         joined([np.c_[(graph.links >= 0).all(1), np.log1p(graph.corners)] for graph in graphs]),
@@ -107,7 +108,7 @@ def compute_features(
         groups,
         [groups[0][:, :0], torch.arange(len(groups[1]), device=cues.device)[:, None], links],
         features,
-        _outline_features(faces, readings, cameras, groups, touching),
+        _outline_features(faces, readings, traits, cameras, groups, touching),
         labels,
     )
     return Features(*cliques), neighbours
@@ -115,6 +116,18 @@ def compute_features(
 
 def _soft_log(values: Tensor) -> Tensor:
     return (values + 0.005).log()
+
+
+def _soft_logit(probabilities: Tensor) -> Tensor:
+    return _soft_log(probabilities) - _soft_log(1 - probabilities)
+
+
+def _trait_features(faces: Hypotheses, cues: CueBatch) -> Float[Tensor, "n 5"]:
+    """Whether each face seems to belong to a compound object, and its part's geon attributes."""
+    if cues.traits is None:
+        return faces.scores.new_zeros(len(faces.scores), 5)
+    traits = cues.traits.sample(faces.picture, (faces.interiors + (0.5 + 0.5j)) / TRAIT_STEP - (0.5 + 0.5j)).mean(1)
+    return torch.cat([traits[:, COMPOUND, None], traits[:, ATTRIBUTES]], 1)
 
 
 def _face_features(faces: Hypotheses, readings: Readings, cues: CueBatch) -> Float[Tensor, "n f"]:
@@ -202,6 +215,7 @@ def _pair_features(
 def _outline_features(
     faces: Hypotheses,
     readings: Readings,
+    traits: Float[Tensor, "n 5"],
     cameras: Cameras,
     groups: list[Int[Tensor, "g order"]],
     touching: list[Bool[Tensor, "g order points"]],
@@ -220,6 +234,7 @@ def _outline_features(
             faces.scores[members].amin(1),
             _soft_log(faces.deviation[members].amax(1)),
             guessed[members[:, 0]],
+            *_soft_logit((traits[members] * areas[..., None]).sum(1) / areas.sum(1, keepdim=True)).T,
         ]
         found.append(torch.stack(features, 1))
     return found

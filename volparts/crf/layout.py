@@ -5,7 +5,7 @@ from collections.abc import Collection
 Layout = tuple[tuple[str, int], ...]
 
 CLIQUE_LAYOUTS: dict[int, Layout] = {  # by order
-    1: (("boundaries", 8), ("complexity", 4), ("regions", 7), ("normals", 4), ("surfaces", 6)),
+    1: (("boundaries", 8), ("complexity", 4), ("regions", 7), ("normals", 4), ("surfaces", 6), ("traits", 5)),
     2: (("boundaries", 3), ("alignment", 2), ("boundaries", 2), ("alignment", 2), ("regions", 2), ("normals", 3)),
     3: (("alignment", 2),),
 }
@@ -16,6 +16,7 @@ OUTLINE_LAYOUT: Layout = (
     ("regions", 3),
     ("complexity", 1),
     ("camera", 1),
+    ("traits", 5),
 )
 _MISFIT: Layout = (("distances", 1), ("normals", 1), ("distances", 1))
 LABEL_LAYOUT: Layout = (("distances", 7), *_MISFIT, *_MISFIT, ("distances", 2), ("missing", 4))

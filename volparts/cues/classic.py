@@ -20,7 +20,9 @@ class ClassicCues(nn.Module):
         super().__init__()
         self.anchor = nn.Buffer(torch.zeros(0), persistent=False)  # follows the model to its device
 
-    def forward(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
+    def forward(
+        self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0, whole: bool = False
+    ) -> CueBatch:
         return CueBatch.of([self._cues(view) for view in views], self.anchor.device)
 
     def _cues(self, view: View) -> Cues:

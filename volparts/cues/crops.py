@@ -12,6 +12,7 @@ from volparts.common.host import in_threads
 from volparts.config import Settings
 from volparts.cues.framing import Plan, Window, faint_objects, object_regions, plan_crops
 from volparts.cues.maps import CueBatch, FrontEnd, Picture, View
+from volparts.cues.perspective import Perspective
 from volparts.cues.prompts import CropPrompt, Prompt
 from volparts.geometry import Cameras
 
@@ -24,6 +25,7 @@ class Crop(NamedTuple):
     view: View
     prompt: CropPrompt | None = None
     territory: Bool[np.ndarray, "h w"] | None = None
+    perspective: Perspective | None = None  # of the whole photo
 
     def to_photo(self, pixels: np.ndarray) -> np.ndarray:
         """From this crop's pixels to the photo's, both as x + iy."""
@@ -62,16 +64,16 @@ def multiscale_crops(
     prompts: Sequence[Prompt | None],
     front_end: FrontEnd,
     settings: Settings,
-) -> tuple[list[Crop], CueBatch]:
-    """The crops in which parts are sought, photo by photo, and their cues."""
+) -> tuple[list[Crop], CueBatch, Cameras]:
+    """The crops in which parts are sought, photo by photo; their cues; and the cameras, with guesses estimated."""
     side, largest, prompts = settings.side, settings.largest_side, list(prompts)
     tried: list[Crop] = []
     batches: list[CueBatch] = []
 
-    def add(windows: list[tuple[int, Window]]) -> range:
+    def add(windows: list[tuple[int, Window]], whole: bool = False) -> range:
         """Returns the new crops' numbers among those tried."""
         if crops := cut(photos, cameras, windows):
-            batches.append(front_end([crop.view for crop in crops], cameras_of(crops, cameras), len(photos)))
+            batches.append(front_end([crop.view for crop in crops], cameras_of(crops, cameras), len(photos), whole))
             tried.extend(crops)
         return range(len(tried) - len(crops), len(tried))
 
@@ -80,12 +82,14 @@ def multiscale_crops(
         return front_end.knows_objects and largest > 0 and not (prompt and prompt.bounds)
 
     wholes = [Window.whole(camera, side) for camera in cameras.each]
-    firsts = list(
-        add([(n, prompt.window(side) if prompt and prompt.bounds else wholes[n]) for n, prompt in enumerate(prompts)])
-    )
+    firsts = list(add(list(enumerate(wholes)), whole=True))
+    perspectives = [cues.perspective for cues in batches[0].host]
+    if known := [perspective for perspective in perspectives if perspective]:
+        cameras = cameras.estimated([entry.zoom for entry in known], [entry.zoom_spread for entry in known])
+        tried[:] = [crop._replace(view=crop.view.estimated(entry)) for crop, entry in zip(tried, known, strict=True)]
     objects, again = in_threads(object_regions, batches[0].host), []
     for photo, prompt in enumerate(prompts):
-        if prompt and (box := prompt.as_box(batches[0][photo])):
+        if prompt and (box := prompt if prompt.bounds else prompt.as_box(batches[0][photo])):
             prompts[photo] = box
             again.append((photo, box.window(side)))
         elif (
@@ -110,5 +114,5 @@ def multiscale_crops(
     for number, (photo, entry) in zip(numbers, plans, strict=True):
         prompt = prompts[photo]
         in_crop = prompt.in_crop(tried[number].window, cameras.each[photo]) if prompt else None
-        crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory))
-    return crops, CueBatch.cat(batches, numbers)
+        crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory, perspective=perspectives[photo]))
+    return crops, CueBatch.cat(batches, numbers), cameras

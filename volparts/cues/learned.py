@@ -14,10 +14,12 @@ from torch.nn import functional
 
 from volparts.common.devices import mixed_precision
 from volparts.common.host import in_threads, to_device
+from volparts.common.tensors import to_numpy
 from volparts.cues.backbone import CELL, Backbone
 from volparts.cues.decoder import Decoder, Prediction, doubled
-from volparts.cues.maps import FOREGROUND, NORMALS, CueBatch, HostCues, View
+from volparts.cues.maps import FOREGROUND, GROUND, NORMALS, TRAIT_STEP, CueBatch, HostCues, View
 from volparts.cues.padding import Padding, share_canvases
+from volparts.cues.perspective import Perspective, estimate_zoom, pool_up
 from volparts.geometry import Cameras, look_at
 from volparts.geometry.contours import lift
 from volparts.geometry.maps import Maps
@@ -39,12 +41,14 @@ class LearnedCues(nn.Module):
         self.training = mode
         return self
 
-    def forward(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
+    def forward(
+        self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0, whole: bool = False
+    ) -> CueBatch:
         cameras = cameras or Cameras.of([view.camera for view in views], self.backbone.bias.device)
         cells = np.array([view.camera.size[::-1] for view in views]) // CELL
         photos = photos or len(views)
         groups = share_canvases(cells, PADDING * photos, PASS_CELLS * photos)
-        passes = [self._pass([views[index] for index in group], group, cameras) for group in groups]
+        passes = [self._pass([views[index] for index in group], group, cameras, whole) for group in groups]
         return CueBatch.cat(passes, np.concatenate(groups).argsort().tolist())
 
     def predict(
@@ -54,18 +58,28 @@ class LearnedCues(nn.Module):
         with mixed_precision(images.device):
             return self.decoder(images, tokens, padding), tokens
 
-    def _pass(self, views: list[View], numbers: Int[np.ndarray, " b"], cameras: Cameras) -> CueBatch:
+    def _pass(self, views: list[View], numbers: Int[np.ndarray, " b"], cameras: Cameras, whole: bool) -> CueBatch:
         """The cues of pictures that share a canvas. `numbers` are their places among the `cameras`."""
         sizes, device = np.array([view.camera.size for view in views]), cameras.K.device
         padding, (width, height) = Padding(sizes[:, ::-1] // CELL, device), sizes.max(0).tolist()
-        (edges, masks, normals), tokens = self.predict(
+        (edges, masks, normals, traits, field), tokens = self.predict(
             _canvas([view.image for view in views], width, height, device), padding
         )
 
-        # The network gives each normal relative to its pixel's ray.
+        cameras = Cameras(cameras.K[to_device(numbers, device)], [view.camera for view in views])
+        estimates = [(1.0, 0.0)] * len(views)
+        if field is not None and whole and any(view.camera.guessed for view in views):
+            estimates = [
+                estimate_zoom(opinions[:, :y, :x], view.camera) if view.camera.guessed else (1.0, 0.0)
+                for opinions, (y, x), view in zip(field.numpy(force=True), padding.cells, views, strict=True)
+            ]
+            cameras = cameras.estimated(*zip(*estimates, strict=True))
+
+        # The network gives each direction relative to its pixel's ray.
         pixels = to_device(np.arange(0.5, width, 2) + 1j * np.arange(0.5, height, 2)[:, None], device)
-        rays = cameras.rays(to_device(numbers, device), pixels.expand(len(views), -1, -1))
-        normals = (look_at(lift(rays)).permute(0, 3, 4, 1, 2)[:, None] * normals[:, :, None]).sum(3).flatten(1, 2)
+        rays = cameras.rays(torch.arange(len(views), device=device), pixels.expand(len(views), -1, -1))
+        to_camera = look_at(lift(rays)).permute(0, 3, 4, 1, 2)
+        normals = (to_camera[:, None] * normals[:, :, None]).sum(3).flatten(1, 2)
         areas = doubled(torch.cat([masks, normals], 1), padding)
         maps = torch.cat(
             [values.permute(0, 2, 3, 1) for values in (edges.sigmoid(), areas[:, :2].sigmoid(), areas[:, 2:])], 3
@@ -73,9 +87,24 @@ class LearnedCues(nn.Module):
 
         small = torch.stack([*maps.detach()[..., :3].unbind(3), _turning(maps.detach())], 1).numpy(force=True)
         host = in_threads(_host_cues, [picture[:, :h, :w] for picture, (w, h) in zip(small, sizes, strict=True)])
-        layout = np.c_[np.arange(len(views)) * width * height, np.full(len(views), width), sizes]
         cells = [grid[:rows, :columns] for grid, (rows, columns) in zip(tokens.detach(), padding.cells, strict=True)]
-        return CueBatch(Maps(maps.flatten(0, 2), layout), host, list(cells))
+        if traits is None or field is None:
+            return CueBatch(Maps.padded(maps, sizes), host, list(cells))
+        traits, middles = traits.sigmoid(), np.s_[..., CELL // 4 :: CELL // 2, CELL // 4 :: CELL // 2]
+        up = torch.cat([(to_camera[middles] * field[:, None, :3]).sum(2), field[:, 3:4]], 1)
+        host = list(map(_with_scene, host, *to_numpy((traits, up)), estimates))
+        coarse = Maps.padded(traits.permute(0, 2, 3, 1), sizes // TRAIT_STEP)
+        return CueBatch(Maps.padded(maps, sizes), host, list(cells), coarse)
+
+
+def _with_scene(
+    cues: HostCues, traits: Float[np.ndarray, "7 y x"], up: Float[np.ndarray, "4 _ _"], estimate: tuple[float, float]
+) -> HostCues:
+    """The arrays still have their padding. The last channel of `up` is the log of its spread."""
+    height, width = cues.boundary.shape
+    traits, up = traits[:, : height // TRAIT_STEP, : width // TRAIT_STEP], up[:, : height // CELL, : width // CELL]
+    ground = float(traits[GROUND].mean() / max(1 - cues.foreground.mean(), 0.05))
+    return cues._replace(traits=traits, perspective=Perspective(*pool_up(up[:3], up[3]), ground, *estimate))
 
 
 def _canvas(images: list[np.ndarray], width: int, height: int, device: torch.device) -> Float[Tensor, "b 3 h w"]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+import cv2
 import numpy as np
 import torch
 from jaxtyping import Complex, Float, Int, Real, UInt8
@@ -11,13 +12,18 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.common.tensors import moved
+from volparts.common.tensors import moved, to_numpy
 from volparts.cues.backbone import CELL
+from volparts.cues.perspective import Perspective
 from volparts.geometry import Camera, Cameras
 from volparts.geometry.maps import Maps
 
 Picture = Image.Image | Float[Tensor, "h w 3"]  # a tensor lies in 0..1, and may carry gradients
 BOUNDARY, CREASE, FOREGROUND, HIDDEN, NORMALS, SURFACE_NORMALS = 0, 1, 2, 3, slice(4, 7), slice(7, 10)  # the channels
+# The channels of the traits: on the ground; on a part of a compound object; where two parts meet, that they are of one
+# object; and a part's geon attributes, which are an angular section, a taper, round ends and a bend.
+GROUND, COMPOUND, JOINT, ATTRIBUTES = 0, 1, 2, slice(3, 7)
+TRAIT_STEP = 4  # pixels of a picture to each of its traits
 
 
 class View(NamedTuple):
@@ -25,6 +31,9 @@ class View(NamedTuple):
 
     image: UInt8[np.ndarray, "h w 3"]  # or a float tensor, if the photo is one
     camera: Camera
+
+    def estimated(self, perspective: Perspective | None) -> "View":
+        return self._replace(camera=self.camera.estimated(*perspective[3:])) if perspective else self
 
 
 class Cues(NamedTuple):
@@ -39,6 +48,8 @@ class Cues(NamedTuple):
     superpixels: Int[Tensor, "h w"]
     tokens: Real[Tensor, "h/16 w/16 channels"] | None = None  # the backbone's
     surfaces: Float[Tensor, "6 h w"] | None = None  # probabilities of the qualitative labels, for a CRF that uses them
+    traits: Float[Tensor, "7 h/4 w/4"] | None = None  # probabilities
+    perspective: Perspective | None = None
 
     @property
     def edges(self) -> Float[Tensor, "h w"]:
@@ -52,6 +63,12 @@ class HostCues(NamedTuple):
     crease: Float[np.ndarray, "h w"]
     foreground: Float[np.ndarray, "h w"]
     superpixels: Int[np.ndarray, "h w"]
+    traits: Float[np.ndarray, "7 h/4 w/4"] | None = None
+    perspective: Perspective | None = None
+
+    def trait(self, channel: int) -> Float[np.ndarray, "h w"]:
+        assert self.traits is not None
+        return cv2.resize(self.traits[channel], self.boundary.shape[::-1])
 
 
 @dataclass(frozen=True)
@@ -61,24 +78,35 @@ class CueBatch(Sequence[Cues]):
     maps: Maps
     host: list[HostCues]
     tokens: list[Real[Tensor, "y x channels"] | None]
+    traits: Maps | None = None
     surfaces: Maps | None = None
 
     @classmethod
     def of(cls, pictures: Sequence[Cues], device: torch.device) -> "CueBatch":
         stacks = [torch.cat([torch.stack(cues[:4]), cues.normals, cues.surface_normals]) for cues in pictures]
-        host = [HostCues(*(maps.numpy() for maps in (*cues[:3], cues.superpixels))) for cues in pictures]
-        batch = cls(_packed(stacks, device), host, [cues.tokens for cues in pictures])
+        host = [
+            HostCues._make([*to_numpy((*cues[:3], cues.superpixels, cues.traits)), cues.perspective])
+            for cues in pictures
+        ]
+        traits = [cues.traits for cues in pictures if cues.traits is not None]
+        tokens = [cues.tokens for cues in pictures]
+        batch = cls(_packed(stacks, device), host, tokens, _packed(traits, device) if traits else None)
         return batch.with_surfaces(pictures)
 
     @classmethod
     def cat(cls, batches: Sequence["CueBatch"], order: Sequence[int]) -> "CueBatch":
         """The pictures with these numbers, counted through all the batches."""
-        maps = Maps.cat([batch.maps for batch in batches])
+        maps, traits = [batch.maps for batch in batches], [batch.traits for batch in batches if batch.traits]
         host, tokens = (
             [cues for batch in batches for cues in batch.host],
             [cells for batch in batches for cells in batch.tokens],
         )
-        return cls(maps._replace(layout=maps.layout[list(order)]), [host[i] for i in order], [tokens[i] for i in order])
+        return cls(
+            Maps.cat(maps).pick(order),
+            [host[i] for i in order],
+            [tokens[i] for i in order],
+            Maps.cat(traits).pick(order) if traits else None,
+        )
 
     def with_surfaces(self, pictures: Sequence[Cues]) -> "CueBatch":
         labels = [cues.surfaces for cues in pictures if cues.surfaces is not None]
@@ -95,9 +123,9 @@ class CueBatch(Sequence[Cues]):
         maps, tokens = self.maps.picture(number).detach().cpu().contiguous(), moved(self.tokens[number], "cpu")
         superpixels = torch.from_numpy(self.host[number].superpixels).long()
         surfaces = self.surfaces.picture(number).cpu() if self.surfaces else None
-        return Cues(
-            maps[0], maps[1], maps[2], maps[3], maps[NORMALS], maps[SURFACE_NORMALS], superpixels, tokens, surfaces
-        )
+        traits = self.traits.picture(number).detach().cpu() if self.traits else None
+        cues = Cues(maps[0], maps[1], maps[2], maps[3], maps[NORMALS], maps[SURFACE_NORMALS], superpixels, tokens)
+        return cues._replace(surfaces=surfaces, traits=traits, perspective=self.host[number].perspective)
 
 
 def _packed(pictures: Sequence[Float[Tensor, "c h w"]], device: torch.device) -> Maps:
@@ -107,8 +135,13 @@ def _packed(pictures: Sequence[Float[Tensor, "c h w"]], device: torch.device) ->
 class FrontEnd(Protocol):
     knows_objects: bool  # whether its foreground is good enough to choose closer crops by
 
-    def __call__(self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0) -> CueBatch:
-        """`cameras` are the views' own, where gradients should reach their K. The views are of so many `photos`."""
+    def __call__(
+        self, views: Sequence[View], cameras: Cameras | None = None, photos: int = 0, whole: bool = False
+    ) -> CueBatch:
+        """`cameras` are the views' own, where gradients should reach their K. The views are of so many `photos`.
+
+        For `whole` photos, a guessed focal length is estimated, and the cues are those for the estimate.
+        """
 
 
 def working_view(photo: Picture, camera: Camera, side: float) -> View:

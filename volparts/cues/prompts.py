@@ -35,7 +35,7 @@ class Prompt(NamedTuple):
 
     def as_box(self, cues: Cues) -> "Prompt | None":
         """For a point at which the cues see no object: the box round what looks alike to the backbone."""
-        if self.bounds or cues.tokens is None:
+        if cues.tokens is None:
             return None
         size, (left, top, *_) = (cues.foreground.shape[1], cues.foreground.shape[0]), self.mask.getbbox() or (0, 0)
         x, y = int(left * size[0] / self.mask.width), int(top * size[1] / self.mask.height)
@@ -68,6 +68,16 @@ class CropPrompt(NamedTuple):
         near = cv2.dilate(self.mask.view(np.uint8), np.ones((13, 13), np.uint8))
         foreground = np.maximum(cues.foreground, LEAST_FOREGROUND * near)
         return cues._replace(foreground=foreground if self.kind == "point" else foreground * near)
+
+    def agreement(self, area: Bool[np.ndarray, "h w"]) -> float:
+        """From 0 to 1: whether an area holds the point, or its IoU with the box or the mask."""
+        if self.kind == "point":
+            return float((area & self.mask).any())
+        if self.kind == "box":
+            left, top, width, height = cv2.boundingRect(area.view(np.uint8))
+            area = np.zeros_like(area)
+            area[top : top + height, left : left + width] = True
+        return float((area & self.mask).sum() / (area | self.mask).sum())
 
     def silhouette(self, regions: np.ndarray) -> Bool[np.ndarray, "h w"]:
         """A guess at the object's area from a picture of regions, so that there is always a face to fit."""

@@ -2,11 +2,13 @@
 
 from itertools import pairwise
 
+import numpy as np
 import torch
 from jaxtyping import Float, Real
 from torch import Tensor, nn
 from torch.nn import functional
 
+from volparts.common.host import to_device
 from volparts.cues.backbone import TOKEN_STEP
 from volparts.cues.padding import Padding
 
@@ -51,6 +53,24 @@ class Attention(nn.Module):
             scores = scores.where(padding.inside(maps.shape[2]).flatten(2)[:, None], -torch.inf)
         mixed = (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
         return maps + self.merge(mixed).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)
+
+
+class Context(nn.Module):
+    """A transformer block that knows where each patch lies. It starts as the identity, to suit a trained network."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.attention = nn.LayerNorm(width), Attention(width)
+        self.expand, self.shrink = nn.Linear(width + 2, 3 * width), nn.Linear(3 * width, width)
+        for weight in (*self.shrink.parameters(), *self.attention.merge.parameters()):
+            nn.init.zeros_(weight)
+
+    def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
+        cells = padding.cells if padding else np.tile(maps.shape[2:], (len(maps), 1))
+        offsets = np.indices(maps.shape[2:]).transpose(1, 2, 0) + 0.5 - cells[:, None, None] / 2
+        places = to_device(8 * offsets / np.sqrt(cells.prod(1))[:, None, None, None], maps.device)
+        hidden = self.expand(torch.cat([self.norm(maps.permute(0, 2, 3, 1)), places], 3))
+        return self.attention(maps + self.shrink(functional.gelu(hidden)).permute(0, 3, 1, 2), padding)
 
 
 class Pyramid(nn.Module):

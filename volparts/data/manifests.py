@@ -10,8 +10,20 @@ from volparts.common.errors import VolpartsError
 from volparts.io.formats import read_json
 
 DESCRIPTIONS = ("source", "licence", "labels", "background", "notes")
-RECORD_KEYS = ("file", "width", "height", "K", "parts", "complete", "depth", "depth_scale", "mask", "split")
-PART_KEYS = ("volume", "box", "also", "size", "shape", "rotation", "translation", "faces", "object_name")
+RECORD_KEYS = ("file", "width", "height", "K", "parts", "complete", "depth", "depth_scale", "mask", "split", "ground")
+PART_KEYS = (
+    "volume",
+    "box",
+    "also",
+    "size",
+    "shape",
+    "rotation",
+    "translation",
+    "faces",
+    "object_name",
+    "object",
+    "optional",
+)
 
 
 @dataclass
@@ -25,6 +37,8 @@ class LabelledPart:
     translation: list[float] | None = None
     faces: list[list[list[float]]] = field(default_factory=list)  # polygons
     object_name: str | None = None
+    object: int | None = None  # shared by the parts of one physical thing
+    optional: bool = False  # it may be missed
 
 
 @dataclass
@@ -38,10 +52,11 @@ class Record:
     split: str | None = None
     parts: list[LabelledPart] = field(default_factory=list)
     complete: bool = False
+    ground: tuple[list[float], float] | None = None  # its normal, and the camera's height in metres
 
 
 def read_manifest(path: Path, labels: bool = False) -> list[Record]:
-    """`parts` and `complete` are read only with `labels`."""
+    """`parts`, `complete` and `ground` are read only with `labels`."""
     records = read_json(path)
     if not isinstance(records, list):
         raise VolpartsError(f"{path}: a manifest is a JSON list with one record for each photo")
@@ -82,6 +97,14 @@ def _record(fields: Any, folder: Path, labels: bool) -> Record:
     record.split = fields.get("split")
     if record.split not in (None, "train", "test"):
         raise VolpartsError(f"split must be train or test, not {record.split}")
+    if labels and "ground" in fields:
+        ground = _known(fields["ground"], ("normal", "height"))
+        record.ground = (
+            _numbers("ground.normal", ground.get("normal"), 3),
+            _numbers("ground.height", ground.get("height")),
+        )
+        if abs(math.hypot(*ground["normal"]) - 1) > 0.02:
+            raise VolpartsError(f"ground.normal must have a length of 1, not {ground['normal']}")
     if labels:
         record.complete = fields.get("complete", False)
         if not isinstance(record.complete, bool):
@@ -100,6 +123,10 @@ def _part(fields: Any) -> LabelledPart:
     part = LabelledPart(**_known(fields, PART_KEYS, "volume"))
     for name in [part.volume, *_list("also", part.also)]:
         _text("volume", name)
+    if type(part.object) not in (int, type(None)):
+        raise VolpartsError(f"object must be a whole number, not {part.object!r}")
+    if not isinstance(part.optional, bool):
+        raise VolpartsError(f"optional must be true or false, not {part.optional!r}")
     for key, shape in {"box": (4,), "size": (3,), "rotation": (3, 3), "translation": (3,)}.items():
         if getattr(part, key) is not None:
             _numbers(key, getattr(part, key), *shape)

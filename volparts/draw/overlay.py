@@ -17,6 +17,7 @@ from volparts.vocabulary.colours import Colour, colour_of
 
 SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
 AROUND, RINGS = 48, 23
+HALOS = ((25, 25, 25), (255, 255, 255), (150, 0, 0), (0, 0, 170), (0, 100, 0), (120, 0, 140))  # one for each object
 
 
 def draw_lines(
@@ -55,14 +56,15 @@ def draw_overlay(photo: PhotoLike, scene: SceneData, channels: str = "rgb") -> I
         )
     size = overlay_size(picture.size)
     camera, canvas = scene.camera.resized(size), np.array(picture.resize(size, reducing_gap=2))
-    width, captions = round(max(size) / 400), []
-    for part in reversed(scene.parts + scene.unscaled_parts):
+    width, captions, parts = round(max(size) / 400), [], scene.parts + scene.unscaled_parts
+    for part in reversed(parts):
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
         colour = colour_of(part.volume)
         draw_lines(canvas, lines[~strong], colour, max(width // 2, 1))
-        draw_lines(canvas, lines[strong], (25, 25, 25), width + 2)
+        draw_lines(canvas, lines[strong], HALOS[part.object % len(HALOS)], 2 * width + 1)
         draw_lines(canvas, lines[strong], colour, width)
-        captions.append((f"{part.volume} {part.probability:.2f}", tuple(lines.min((0, 1))), colour))
+        owner = f"#{part.object} " * (len(parts) > 1)
+        captions.append((f"{owner}{part.volume} {part.probability:.2f}", tuple(lines.min((0, 1))), colour))
     image = Image.fromarray(canvas)
     for text, corner, colour in captions or [("no parts", (0, 0), (255, 255, 255))]:
         draw_caption(image, text, corner, colour, max(size) // (36 if len(captions) < 5 else 52))

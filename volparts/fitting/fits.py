@@ -18,10 +18,8 @@ from volparts.crf.detections import UNHEARD_OF
 from volparts.fitting.rescoring import Rivals, Weights, log_probabilities
 from volparts.fitting.solver import Optima, Solver
 from volparts.fitting.targets import Targets
-from volparts.fitting.truncation import truncated_axes
 from volparts.geometry import Primitives
 from volparts.vocabulary import FaceViews, Labels, Volume, Volumes, symmetry_of
-from volparts.vocabulary.symmetry import canonical
 
 
 class Candidates(NamedTuple):
@@ -82,9 +80,10 @@ class Candidates(NamedTuple):
 class Fits(NamedTuple):
     """One for each candidate."""
 
-    primitives: Primitives  # each at depth 1, in the pose nearest upright
+    primitives: Primitives  # each at depth 1
     surfaces: Int[Tensor, "c 3"]  # that its faces are
-    truncated: Bool[Tensor, "c 3"]  # its axes
+    volumes: Volumes
+    targets: Targets
     cost: Float[Tensor, " c"]
     features: Float[Tensor, "detections most 9"]  # for rescoring
     probability: Float[Tensor, "detections most"]  # after it
@@ -113,12 +112,11 @@ def fit_candidates(
         upright = volumes.table(_upright_axes) & (probability[:, None] > 0.5)
         with torch.no_grad():  # an optimum does not depend on its start
             solution = optima = earlier or solver.solve(*_look_up(candidates, views, spaces, settings), upright, steps)
-        if earlier or any(field.requires_grad for field in targets):
+        if earlier or targets.needs_gradients:
             solution = solver.follow(optima, targets)
     else:
         nearest, surfaces = select(_look_up(candidates, views, spaces, settings), np.s_[:, 0])
         solution = Optima(nearest, surfaces, torch.zeros_like(probability), torch.zeros_like(nearest.rotation), targets)
-    primitives, renamed = canonical(solution.primitives, volumes.table(symmetry_of))
 
     table = to_device(candidates.table, device)
     columns = (
@@ -133,9 +131,10 @@ def fit_candidates(
     features = rivals.features()
     final = log_probabilities(features, rivals.valid, to_device(weights if steps else Weights(), device))
     return Fits(
-        primitives.scaled(1 / primitives.translation[:, 2]),  # one photo gives no distance
-        renamed.gather(1, solution.surfaces),
-        truncated_axes(volumes, primitives, targets),
+        solution.primitives.scaled(1 / solution.primitives.translation[:, 2]),
+        solution.surfaces,
+        volumes,
+        targets,
         solution.cost,
         features,
         final[:, :-1].exp(),

@@ -11,25 +11,35 @@ from volparts.config.settings import Fitting
 from volparts.fitting.correspondences import RIM_POINTS, Correspondences
 from volparts.fitting.targets import CYCLE_POINTS, Targets
 from volparts.geometry import Primitives
+from volparts.geometry.contours import lift
 from volparts.vocabulary import Volume
+
+VALID = 0.9  # the share of the readings round a point that must not be holes
 
 
 class ShapeSpace(NamedTuple):
     """What a volume allows of log size (3), taper and bend."""
 
     limits: Float[Tensor, "2 5"]
+    middle: Float[Tensor, " 5"]
     whitening: Float[Tensor, "5 5"]  # from offsets against the middle shape to spreads
     free: Float[Tensor, "5 5"]  # from a step to the change that it makes
     bent: Bool[Tensor, ""]
 
 
 def shape_space(volume: Volume) -> ShapeSpace:
-    low, high = volume.limits
+    low, high = (volume.limits + volume.usual_limits) / 2
     spread = torch.cat([(high - low)[:3].amax().expand(3), (high - low)[3:]]) / 3 + 0.02
     proportions = torch.block_diag(torch.eye(3) - 1 / 3, torch.eye(2))  # the overall scale does not count
     free = torch.diag(torch.tensor([1.0, 1, 1, volume.taper[1] > volume.taper[0], volume.bend[1] > volume.bend[0]]))
     free = free[[0, 0 if volume.tied else 1, 2, 3, 4]]
-    return ShapeSpace(volume.limits, (proportions / spread[:, None]).T, free.T, torch.tensor(volume.bend[1] > 0))
+    return ShapeSpace(
+        volume.limits,
+        volume.usual_limits.mean(0),
+        (proportions / spread[:, None]).T,
+        free.T,
+        torch.tensor(volume.bend[1] > 0),
+    )
 
 
 class Trial(NamedTuple):
@@ -39,6 +49,7 @@ class Trial(NamedTuple):
     nearest: Complex[Tensor, "t s k CYCLE_POINTS"]  # where the correspondences' points appear, on the plane at depth 1
     rim: Complex[Tensor, "t s k RIM_POINTS"]
     patches: Complex[Tensor, "t s k PATCHES"]
+    depths: Float[Tensor, "t s k PATCHES"]
     normals: Float[Tensor, "t s k PATCHES 3"]
     matches: Correspondences  # [t s 1]
     targets: Targets
@@ -77,6 +88,18 @@ def normals(trial: Trial) -> Residuals:
     return Residuals(misses, trial.settings.normal_weight / 2 * trial.matches.patch_confidence.repeat(1, 1, 1, 2))
 
 
+def depth(trial: Trial) -> Residuals | None:
+    """The primitive's surface lies at the measured depth, where there is one."""
+    if trial.targets.depth is None:
+        return None
+    total, valid = trial.read(trial.targets.depth, trial.patches).unbind(3)
+    # Along a grazing ray, a small miss makes a large difference of depth.
+    frontal = (trial.normals[:, :, :1] * lift(trial.patches[:, :, :1])).sum(4).abs()
+    misses = (trial.depths * valid / total.clamp_min(1e-6) - 1) * frontal / trial.settings.depth_noise
+    weights = trial.matches.patch_confidence * (valid[:, :, :1] > VALID)
+    return Residuals(misses * (weights > 0), trial.settings.depth_weight * weights)
+
+
 def support(trial: Trial) -> Residuals:
     """A bent volume's outline says little of its tilt, but it usually lies with its bend flat on the ground."""
     ground, axis = trial.targets.ground[:, None, None], trial.primitives.rotation[..., 1]
@@ -88,10 +111,10 @@ def support(trial: Trial) -> Residuals:
 
 
 def prior(trial: Trial) -> Residuals:
-    """What the view does not show stays near the middle of the vocabulary's ranges."""
+    """What the view does not show stays near the middle of the volume's usual ranges."""
     size, taper, bend, *_ = trial.primitives
-    offsets = torch.cat([size.log(), taper[..., None], bend[..., None]], 3) - trial.shapes.limits.mean(1)[:, None, None]
+    offsets = torch.cat([size.log(), taper[..., None], bend[..., None]], 3) - trial.shapes.middle[:, None, None]
     return Residuals(offsets @ trial.shapes.whitening[:, None], None)
 
 
-RESIDUALS: tuple[Callable[[Trial], Residuals], ...] = (contour, boundary, normals, support, prior)
+RESIDUALS: tuple[Callable[[Trial], Residuals | None], ...] = (contour, boundary, normals, depth, support, prior)

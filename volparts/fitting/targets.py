@@ -39,6 +39,18 @@ class Targets(NamedTuple):
     normals: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # their x and y
     confidence: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # in the distance, and in the normals
     ground: Float[Tensor, "t 3"]  # the mean normal of the background round the part; short where it is not flat
+    depth: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"] | None = None  # measured, times its validity; and that validity
+
+    @property
+    def needs_gradients(self) -> bool:
+        return any(field is not None and field.requires_grad for field in self)
+
+    def zoomed(self, factor: Float[Tensor, " t"]) -> "Targets":
+        """For a focal length that is so many times longer."""
+        by = factor[:, None]
+        return self._replace(
+            points=self.points / by, noise=self.noise / factor, centre=self.centre / by, reach=self.reach / by
+        )
 
     def read(self, maps: Float[Tensor, "t c h w"], points: Complex[Tensor, "t s n"]) -> Float[Tensor, "t c s n"]:
         """Some of the maps, at points on the plane at depth 1."""
@@ -76,7 +88,12 @@ def _silhouette(faces: Cycles, cues: HostCues) -> tuple[complex, Float[np.ndarra
 
 
 def make_targets(
-    silhouettes: Silhouettes, faces: Hypotheses, readings: Readings, cues: CueBatch, cameras: Cameras
+    silhouettes: Silhouettes,
+    faces: Hypotheses,
+    readings: Readings,
+    cues: CueBatch,
+    cameras: Cameras,
+    depth: Maps | None = None,
 ) -> Targets:
     """One for each group of faces. They are differentiable in the cues and the cameras."""
     groups, device = to_device(silhouettes.groups, cues.device), cues.device
@@ -126,4 +143,5 @@ def make_targets(
         normals[:, :2] / sureness.clamp_min(0.5)[:, None],
         torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
         (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
+        depth.sample(picture, pixels).permute(0, 3, 1, 2).contiguous() if depth else None,
     )

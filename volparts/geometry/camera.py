@@ -27,6 +27,7 @@ class Camera:
     distortion: tuple[float, ...] = ()
     source: str = "given"
     lens: str = "standard"  # or fisheye: the model to which the coefficients belong
+    focal_spread: float = 0.0  # of an estimate: the standard deviation of the focal length's logarithm
 
     @classmethod
     def from_opencv(
@@ -89,6 +90,16 @@ class Camera:
     @classmethod
     def default(cls, size: tuple[int, int]) -> "Camera":
         return cls.from_fov(DEFAULT_FOV, size, "default")
+
+    @property
+    def guessed(self) -> bool:
+        return self.source in ("default", "estimated")
+
+    def estimated(self, zoom: float, spread: float) -> "Camera":
+        """With an estimate of the focal length that is `zoom` times this one. A known camera stays as it is."""
+        if not self.guessed or not spread:
+            return self
+        return replace(self, K=self.K @ np.diag([zoom, zoom, 1]), source="estimated", focal_spread=float(spread))
 
     def resized(self, size: tuple[int, int]) -> "Camera":
         x, y = size[0] / self.size[0], size[1] / self.size[1]

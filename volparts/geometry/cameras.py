@@ -28,9 +28,15 @@ class Cameras(NamedTuple):
         to_crop = [crop.K @ np.linalg.inv(self.each[number].K) for number, crop in zip(pictures, crops, strict=True)]
         return Cameras(to_device(to_crop, self.K.device) @ self.K[list(pictures)], crops)
 
+    def estimated(self, zooms: Sequence[float], spreads: Sequence[float]) -> "Cameras":
+        """See `Camera.estimated`."""
+        each = [camera.estimated(*estimate) for camera, *estimate in zip(self.each, zooms, spreads, strict=True)]
+        factors = [[new.K[0, 0] / old.K[0, 0]] * 2 + [1] for old, new in zip(self.each, each, strict=True)]
+        return Cameras(self.K * to_device(factors, self.K.device)[:, None], each)
+
     @property
     def guessed(self) -> Bool[Tensor, " n"]:
-        return to_device([camera.source == "default" for camera in self.each], self.K.device)
+        return to_device([camera.guessed for camera in self.each], self.K.device)
 
     def rays(self, picture: Int[Tensor, " m"], pixels: Complex[Tensor, "m *p"]) -> Complex[Tensor, "m *p"]:
         return self._through_lenses(picture, _apply(torch.linalg.inv_ex(self.K).inverse[picture], pixels), undistort)

@@ -25,12 +25,21 @@ class Maps(NamedTuple):
         return cls(to_device(np.concatenate(rows), device), layout)
 
     @classmethod
+    def padded(cls, canvases: Float[Tensor, "b h w channels"], sizes: Int[np.ndarray, "b 2"]) -> "Maps":
+        """Pictures of these widths and heights, each in the top left of its canvas."""
+        count, height, width, _ = canvases.shape
+        return cls(canvases.flatten(0, 2), np.c_[np.arange(count) * width * height, np.full(count, width), sizes])
+
+    @classmethod
     def cat(cls, batches: Sequence["Maps"]) -> "Maps":
         values = [batch.values for batch in batches]
         layouts = [
             batch.layout + np.array([first, 0, 0, 0]) for batch, first in zip(batches, starts(values), strict=False)
         ]
         return cls(torch.cat(values), np.concatenate(layouts)) if len(batches) > 1 else batches[0]
+
+    def pick(self, pictures: Sequence[int]) -> "Maps":
+        return self._replace(layout=self.layout[list(pictures)])
 
     def picture(self, number: int) -> Float[Tensor, "channels h w"]:
         first, stride, width, height = self.layout[number].tolist()

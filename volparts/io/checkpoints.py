@@ -99,7 +99,7 @@ def load_cue_network(folder: Path) -> CueNetwork:
     description = _index(folder).get("cue_network")
     if not description:
         raise VolpartsError(f"{folder} holds no cue network: it was trained with cues=classic")
-    decoder = Decoder(description["channels"], description["width"])
+    decoder = Decoder(description["channels"], description["width"], description.get("sees_scenes", False))
     return CueNetwork(_filled(decoder, _tensors(folder, "cues"), folder), description)
 
 

@@ -22,7 +22,7 @@ def from_format_1(index: dict[str, Any], weights: dict[str, Tensor]) -> dict[str
 
 
 def from_format_3(index: dict[str, Any]) -> dict[str, Any]:
-    """Adds the constants that no format before 4 recorded, and names the rescoring weights. Never edit these values."""
+    """Adds what no format before 4 recorded, and names the rescoring weights. Never edit these values."""
     index = index | {
         "constants": {
             "cues": [16, 4, 0.0625, 0.485, 0.456, 0.406, 0.229, 0.224, 0.225, 3],
@@ -38,7 +38,9 @@ def from_format_3(index: dict[str, Any]) -> dict[str, Any]:
     faces = {"most_regions": 120, "frame_strength": 0.45, "weakest": 0.04, "rounds": 3, "beam": 12}
     weights = {"contour_weight": 40.0, "boundary_weight": 8.0, "normal_weight": 8.0, "support_weight": 3.0}
     solver = {"starts": 6, "finalists": 2, "damping": 10.0, "longest_step": 0.3}
+    weights |= {"depth_weight": 30.0, "depth_noise": 0.004}
     settings = {
+        "scene_steps": 0,
         "faces": faces | {"duplicate": 0.88, "most_rivals": 3},
         "grouping": {"adjacent": 0.08, "joined": 0.2, "groups_per_face": 3},
         "fitting": weights | {"normal_noise": 0.15, "support_noise": 0.15} | solver,
@@ -49,4 +51,5 @@ def from_format_3(index: dict[str, Any]) -> dict[str, Any]:
         "cost_over_best_on_same_faces log_area_over_largest"
     )
     calibration = dict(zip(names.split(), index["calibration"], strict=False))
-    return index | {"settings": index["settings"] | settings, "calibration": calibration}
+    without = [*index["without"], "traits"]
+    return index | {"settings": index["settings"] | settings, "calibration": calibration, "without": without}

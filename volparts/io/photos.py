@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import pi_heif
 import torch
+from jaxtyping import Float
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -30,6 +31,7 @@ class Photo(NamedTuple):
     image: Image.Image
     camera: Camera  # from EXIF, or the default
     file: str | None
+    depth: Float[np.ndarray, "h w"] | None = None  # registered, in metres
 
 
 def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:

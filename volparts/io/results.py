@@ -10,10 +10,10 @@ from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
 from volparts.geometry import Camera
 from volparts.io.formats import json_bytes, read_versioned
-from volparts.parts import Face, Part, Reading, Relation, SceneData
+from volparts.parts import Face, Ground, Part, Reading, Relation, SceneData
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
-FORMAT = 1
+FORMAT = 2
 ARRAYS = {"size": (3,), "rotation": (3, 3), "translation": (3,)}
 
 
@@ -24,8 +24,7 @@ def write_result(scene: SceneData, path: Path) -> None:
 
 
 def result_bytes(scene: SceneData) -> bytes:
-    camera = scene.camera
-    parts = [{"id": index, **_part_fields(part)} for index, part in enumerate(scene.parts + scene.unscaled_parts)]
+    camera, ground, parts = scene.camera, scene.ground, [*map(_part_fields, scene.parts + scene.unscaled_parts)]
     document = {
         "format": FORMAT,
         "image": {
@@ -39,8 +38,11 @@ def result_bytes(scene: SceneData) -> bytes:
             "distortion": camera.distortion,
             "lens": camera.lens,
             "source": camera.source,
+            "focal_spread": camera.focal_spread,
         },
         "units": scene.units,
+        "ground": ground and {"normal": ground.normal.tolist(), "height": ground.height},
+        "objects_from": scene.objects_from,
         "parts": parts[: len(scene.parts)],
         "relations": [relation._asdict() for relation in scene.relations],
         "unscaled_parts": parts[len(scene.parts) :],
@@ -52,15 +54,16 @@ def result_bytes(scene: SceneData) -> bytes:
 
 
 def read_result(path: Path) -> SceneData:
+    """Format 1 has no ground, supports or estimated lens, which the defaults say."""
     document = read_versioned(path, "result file", FORMAT)
     try:
-        image, camera = document["image"], document["camera"]
+        image, camera, ground = document["image"], document["camera"], document.get("ground")
         size = image["width"], image["height"]
         stored = Camera.parse(camera["K"], camera["distortion"], size, camera.get("lens", "standard"))
         volumes = parse_vocabulary(document["volumes"]) if document["volumes"] else {}
         return SceneData(
             [_part(fields, volumes) for fields in document["parts"]],
-            replace(stored, source=camera["source"]),
+            replace(stored, source=camera["source"], focal_spread=float(camera.get("focal_spread", 0))),
             volumes,
             image["file"],
             image["path_digest"],
@@ -72,6 +75,8 @@ def read_result(path: Path) -> SceneData:
             ],
             [_part(fields, volumes) for fields in document["unscaled_parts"]],
             document["made_from"],
+            ground and Ground(np.array(ground["normal"], float).reshape(3), float(ground["height"])),
+            document.get("objects_from", "contact"),
         )
     except KeyError as error:
         raise VolpartsError(f"{path} lacks the field {error}") from error
@@ -81,11 +86,13 @@ def read_result(path: Path) -> SceneData:
 
 def _part_fields(part: Part) -> dict[str, Any]:
     return {
+        "id": part.id,
         "volume": part.volume,
         "probability": part.probability,
         "shape": part.shape,
         **{name: getattr(part, name).tolist() for name in ARRAYS},
         "object": part.object,
+        "support": part.support,
         "unseen": part.unseen,
         "aspect": part.aspect,
         "faces": [{"surface": face.surface, "outline": face.outline.round(1).tolist()} for face in part.faces],
@@ -107,4 +114,6 @@ def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
         [Reading(**reading) for reading in fields["runners_up"]],
         list(fields["unseen"]),
         int(fields["object"]),
+        str(fields.get("support", "none")),
+        int(fields["id"]),
     )

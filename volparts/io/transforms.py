@@ -14,8 +14,9 @@ def check_export_options(kind: str, in_metres: bool, camera_to_world: Any, margi
     if not in_metres and (kind in ("mjcf", "urdf") or read_transform(camera_to_world)[:3, 3].any()):
         what = kind.upper() if kind in ("mjcf", "urdf") else "the shift in camera_to_world"
         raise VolpartsError(
-            f"{what} is read as metres, and one photo gives none: supply depth=FILE, use_depth=true or "
-            "known_length=METRES (in Python, scene.with_depth or scene.with_length)"
+            f"{what} is read as metres, and one photo gives none: supply depth=FILE, use_depth=true, "
+            "known_length=METRES or camera_height=METRES (in Python, the model's depth, scene.with_length or "
+            "scene.with_camera_height)"
         )
     read_transform(camera_to_world)
 

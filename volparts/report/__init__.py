@@ -21,15 +21,18 @@ class Report:
         """`overlay` is relative to the report."""
         self.volumes |= preview["volumes"]
         link = overlay and "./" + quote(os.fsencode(overlay))
-        self.photos[place] = {"file": file, "overlay": link, "units": preview["units"], "parts": preview["parts"]}
+        self.photos[place] = {"file": file, "overlay": link} | {
+            key: preview[key] for key in ("units", "ground", "parts")
+        }
 
     def write(self, output: Path, tag: str, failures: Sequence[tuple[str, str]]) -> None:
         photos = [self.photos[place] for place in sorted(self.photos)]
         # Without a "<", no name can end the script element that holds the data.
         data = json.dumps({"photos": photos, "volumes": self.volumes, "failures": failures}).replace("<", r"\u003c")
-        page, script = ((files(__name__) / name).read_text("utf-8") for name in ("page.html", "page.js"))
+        page, *scripts = ((files(__name__) / name).read_text("utf-8") for name in ("page.html", "viewer.js", "page.js"))
         write_by_product(
-            output / f"report{tag}.html", page.replace("/*script*/", script).replace("/*data*/", data).encode()
+            output / f"report{tag}.html",
+            page.replace("/*script*/", "\n".join(scripts)).replace("/*data*/", data).encode(),
         )
 
         header = [
@@ -51,8 +54,7 @@ class Report:
         rows = [
             [
                 photo["file"],
-                index,
-                *(part[key] for key in header[2:5]),
+                *(part[key] for key in header[1:5]),
                 photo["units"],
                 *part["size"],
                 part["taper"],
@@ -60,6 +62,6 @@ class Report:
                 *part["translation"],
             ]
             for photo in photos
-            for index, part in enumerate(photo["parts"])
+            for part in photo["parts"]
         ]
         write_by_product(output / f"parts{tag}.csv", csv_bytes([header, *rows]))

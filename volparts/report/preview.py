@@ -2,17 +2,23 @@
 
 from typing import Any
 
-from volparts.draw.overlay import colour_of
-from volparts.io.export.shapes import low_polygon
+from volparts.io.export.shapes import ground_patch, low_polygon
 from volparts.parts import SceneData
+from volparts.vocabulary.colours import colour_of
 
 
 def preview(scene: SceneData) -> dict[str, Any]:
+    scene, ground = scene.conformed(), None
+    if scene.ground:
+        pose, reach = ground_patch(scene)
+        ground = {"pose": pose[:3].round(5).tolist(), "reach": reach}
     parts = [
         {
+            "id": part.id,
             "volume": part.volume,
             "probability": round(part.probability, 4),
             "object": part.object,
+            "support": part.support,
             "taper": round(part.shape.get("taper", 0), 4),
             "bend": round(part.shape.get("bend", 0), 4),
             **{
@@ -27,4 +33,10 @@ def preview(scene: SceneData) -> dict[str, Any]:
         vertices, triangles, _ = low_polygon(volume)
         mesh = {"vertices": vertices.double().numpy().round(4).tolist(), "triangles": triangles.tolist()}
         volumes[name] = mesh | {"colour": colour_of(name)}
-    return {"parts": parts, "volumes": volumes, "units": scene.units, "unscaled": len(scene.unscaled_parts)}
+    return {
+        "parts": parts,
+        "volumes": volumes,
+        "units": scene.units,
+        "ground": ground,
+        "unscaled": len(scene.unscaled_parts),
+    }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from volparts.fitting.relations import has_own_axis
+from volparts.placement.relations import has_own_axis
 from volparts.parts import Part
 from volparts.scene import Scene
 

@@ -6,6 +6,7 @@ from matplotlib import colormaps
 
 HUES = 16  # keeps the colours of the paper's five volumes far apart
 Colour = tuple[int, int, int]
+GROUND_COLOUR: Colour = (170, 170, 170)
 
 
 def colour_of(name: str) -> Colour:

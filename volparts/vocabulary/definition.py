@@ -13,7 +13,7 @@ from volparts.common.paths import vocabulary_file
 from volparts.common.yaml_files import read_yaml
 from volparts.vocabulary.volume import Range, Vocabulary, Volume
 
-FIELDS = ("section", "profile", "size", "taper", "bend", "surfaces", "weight")
+FIELDS = ("section", "profile", "size", "taper", "bend", "usual", "surfaces", "weight")
 MOST_CORNERS = 12  # aspects multiply with them; a rounder section is a circle
 SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
 
@@ -57,6 +57,9 @@ def _volume(name: str, fields: Any) -> Volume:
     if bend[1] * x[1] >= 2 * z[0]:
         raise VolpartsError(f"{name}.bend folds the volume into itself: keep bend * size.x below 2 * size.z")
 
+    usual = _usual(f"{name}.usual", fields.get("usual", {}), {"x": x, "y": y, "z": z, "taper": taper, "bend": bend})
+    usual["y"] = usual["x" if tied else "y"]
+
     sides = ["side"] if polygon is None else [f"side{index + 1}" for index in range(len(polygon))]
     default_names = sides if profile == "round" else [*sides, "bottom", "top"]
     surfaces = fields.get("surfaces", default_names)
@@ -64,7 +67,15 @@ def _volume(name: str, fields: Any) -> Volume:
         raise VolpartsError(f"{name}.surfaces must be {len(default_names)} different names, like {default_names}")
     weight, _ = _range(f"{name}.weight", fields.get("weight", 1), 1e-3, 1e3)
     names = tuple(map(str, surfaces))
-    return Volume(name, polygon, profile == "round", (x, y, z), tied, taper, bend, names, weight, fields)
+    return Volume(
+        name, polygon, profile == "round", (x, y, z), tied, taper, bend, (*usual.values(),), names, weight, fields
+    )
+
+
+def _usual(field: str, value: Any, allowed: dict[str, Range]) -> dict[str, Range]:
+    if not isinstance(value, dict) or not set(value) <= set(allowed):
+        raise VolpartsError(f"{field} must give narrower ranges for some of {', '.join(allowed)}")
+    return allowed | {key: _range(f"{field}.{key}", given, *allowed[key]) for key, given in value.items()}
 
 
 def _range(field: str, value: Any, lowest: float, highest: float) -> Range:

@@ -21,12 +21,14 @@ class Symmetry(NamedTuple):
     axial: Bool[Tensor, ""]  # any turn about z is a symmetry too
 
 
-def canonical(solids: Primitives, symmetry: Symmetry) -> tuple[Primitives, Int[Tensor, "n s"]]:
-    """Of each solid's equal poses, the one nearest the upright pose: z up the picture, x to the right.
+def canonical(
+    solids: Primitives, symmetry: Symmetry, upright: Float[Tensor, "3 3"] | None = None
+) -> tuple[Primitives, Int[Tensor, "n s"], Int[Tensor, "n 3"]]:
+    """Of each solid's equal poses, the one nearest `upright`: by default z up the picture, x to the right.
 
-    Takes n solids and the table of their symmetries. Also returns the new index of each surface.
+    Takes n solids and the table of their symmetries. Also returns each surface's new index, and each axis's old one.
     """
-    upright = solids.size.new_tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    upright = solids.size.new_tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]) if upright is None else upright
     rotations = solids.rotation[:, None] @ symmetry.turns
     relative = rotations.mT @ upright
     sin, cos = relative[..., 1, 0] - relative[..., 0, 1], relative[..., 0, 0] + relative[..., 1, 1]
@@ -35,9 +37,9 @@ def canonical(solids: Primitives, symmetry: Symmetry) -> tuple[Primitives, Int[T
     rotations = rotations @ _about_z(torch.atan2(sin * spins, torch.where(spins, cos, 1)))
     best = (rotations * upright).sum((2, 3)).masked_fill(padding, -torch.inf).argmax(1)
     rows = torch.arange(len(best), device=best.device)
-    turned = solids._replace(size=solids.size.gather(1, symmetry.axes[rows, best]), rotation=rotations[rows, best])
-    surfaces = symmetry.surfaces[rows, best]
-    return turned, (surfaces[:, None] == torch.arange(surfaces.shape[1]).to(surfaces)[:, None]).byte().argmax(2)
+    axes, surfaces = symmetry.axes[rows, best], symmetry.surfaces[rows, best]
+    turned = solids._replace(size=solids.size.gather(1, axes), rotation=rotations[rows, best])
+    return turned, (surfaces[:, None] == torch.arange(surfaces.shape[1]).to(surfaces)[:, None]).byte().argmax(2), axes
 
 
 @cache

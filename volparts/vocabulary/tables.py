@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from volparts.common.tensors import select
+from volparts.geometry.mesh import Mesh
 from volparts.vocabulary.volume import Volume
 
 Table = TypeVar("Table")
@@ -35,3 +36,7 @@ def _stacked(make: Callable[[Volume], Any], volumes: tuple[Volume, ...], device:
         return table.to(device)
 
     return tree_map(stack, *map(make, volumes))
+
+
+def unit_mesh(volume: Volume) -> Mesh:
+    return volume.mesh

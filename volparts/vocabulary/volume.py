@@ -12,6 +12,7 @@ from volparts.geometry import Primitives
 from volparts.geometry.mesh import Mesh, sweep
 
 Range = tuple[float, float]
+UNUSUAL = 0.25  # how densely shapes are drawn beyond the usual ranges, beside those within
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Volume:
     tied: bool  # the size along y equals that along x
     taper: Range
     bend: Range
+    usual: tuple[Range, ...]  # of size x, y, z, taper and bend, within the ranges above
     surfaces: tuple[str, ...]  # the sides in the section's order, then the ends at -z and +z
     weight: float  # how often training scenes draw it, relative to the others
     definition: dict[str, Any]  # as written, for checkpoints and result files
@@ -32,13 +34,24 @@ class Volume:
         return 1 if self.polygon is None else len(self.polygon)
 
     @cached_property
+    def square(self) -> bool:
+        """Its section is a rectangle along x and y."""
+        return self.polygon is not None and len(self.polygon) == 4 and bool((self.polygon.abs() == 1).all())
+
+    @cached_property
     def limits(self) -> Float[Tensor, "2 5"]:
         """Lowest and highest (log size x, y, z, taper, bend)."""
-        return torch.cat([torch.tensor(self.size).log(), torch.tensor([self.taper, self.bend])]).T
+        return _table(*self.size, self.taper, self.bend)
+
+    @cached_property
+    def usual_limits(self) -> Float[Tensor, "2 5"]:
+        return _table(*self.usual)
 
     def shapes(self, fractions: Float[Tensor, "*b 5"]) -> Primitives:
         """Unposed solids of diameter 1, whose parameters lie `fractions` of the way through their ranges."""
-        values = torch.lerp(self.limits[0], self.limits[1], fractions)
+        (low, high), (first, last) = self.limits, self.usual_limits
+        values = torch.lerp(first.lerp(low, UNUSUAL), last.lerp(high, UNUSUAL), fractions)
+        values = values.clamp(first, last).lerp(values, 1 / UNUSUAL)
         size = values[..., [0, 0 if self.tied else 1, 2]].exp()
         size = size / size.norm(dim=-1, keepdim=True)
         identity = torch.eye(3).expand(*size.shape, 3)
@@ -83,6 +96,10 @@ class Volume:
 
     def gauge(self, unit: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
         return self.surface().gauge(unit)
+
+
+def _table(*ranges: Range) -> Float[Tensor, "2 5"]:
+    return torch.cat([torch.tensor(ranges[:3]).log(), torch.tensor(ranges[3:])]).T
 
 
 class Surface(NamedTuple):

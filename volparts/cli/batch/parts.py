@@ -15,6 +15,7 @@ from volparts.io.export import export_bytes
 from volparts.io.formats import picture_bytes
 from volparts.io.photos import Photo, read_values
 from volparts.io.results import result_bytes
+from volparts.model import measured
 from volparts.report.preview import preview
 from volparts.results import Analysis
 from volparts.scene import Scene
@@ -40,7 +41,7 @@ class FindParts(PhotoTask[InferConfig]):
         names = {i: name for i, source in enumerate(sources) if (name := self.folder.finished(source, origins[i]))}
         left = [index for index in range(len(sources)) if index not in names]
         pending = iter(left)
-        for photos in self.model.batches(open_with_camera(sources[index].record, self.config) for index in left):
+        for photos in self.model.batches(self._open(sources[index].record) for index in left):
             for photo, analysis in zip(
                 photos, self.model.analyse(photos, self.config.volume, **self.prompt), strict=True
             ):
@@ -50,11 +51,11 @@ class FindParts(PhotoTask[InferConfig]):
 
     def _write(self, source: Input, origin: Origin, photo: Photo, analysis: Analysis) -> Path:
         config = self.config
-        scene = replace(self._scaled(analysis.scene, source.record), file=source.file, made_from=origin.made_from)
+        scene = replace(self._scaled(analysis.scene), file=source.file, made_from=origin.made_from)
         contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
         for kind in config.export or []:
-            margin = config.margin * (kind in ("mjcf", "urdf"))
-            contents[f".{kind}"], own_meshes = export_bytes(scene, kind, config.camera_to_world, margin)
+            margin, free = (config.margin, config.free) if kind in ("mjcf", "urdf") else (0, False)
+            contents[f".{kind}"], own_meshes = export_bytes(scene, kind, config.camera_to_world, margin, free)
             meshes |= own_meshes
         if config.overlay or config.stages:
             overlay = draw_overlay(photo.image, scene)
@@ -74,14 +75,15 @@ class FindParts(PhotoTask[InferConfig]):
             contents[STAGES] = picture_bytes(stacked(sheets))
         return self.folder.write(source, origin, contents, meshes)
 
-    def _scaled(self, scene: Scene, record: Record) -> Scene:
-        config = self.config
-        if config.known_length:
-            return scene.with_length(*config.known_length)
-        if config.depth:
-            return scene.with_depth(config.depth, config.depth_scale)
+    def _open(self, record: Record) -> Photo:
+        config, photo = self.config, open_with_camera(record, self.config)
         if not config.use_depth:
-            return scene
+            return measured(photo, config.depth, config.depth_scale)
         if record.depth is None:
             raise VolpartsError("use_depth=true needs a manifest that gives this photo a `depth`")
-        return scene.with_depth(record.depth, config.depth_scale or record.depth_scale)
+        return measured(photo, record.depth, config.depth_scale or record.depth_scale)
+
+    def _scaled(self, scene: Scene) -> Scene:
+        if self.config.known_length:
+            return scene.with_length(*self.config.known_length)
+        return scene.with_camera_height(self.config.camera_height) if self.config.camera_height else scene

@@ -26,7 +26,7 @@ class LabelSurfaces(PhotoTask[SurfacesConfig]):
         return [self.folder.finished(*pair) or self._label(*pair) for pair in origins]
 
     def _label(self, source: Input, origin: Origin) -> Path:
-        image, camera, _ = open_with_camera(source.record, self.config)
+        image, camera, *_ = open_with_camera(source.record, self.config)
         labels, notes = label_picture(self.model.surfaces(image, camera)), PngInfo()
         notes.add_text("path_digest", path_digest(source.record.path))
         notes.add_text("made_from", origin.made_from)

@@ -1,6 +1,7 @@
 """One scene from one seed: its picture and everything that is true of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from torch import Tensor
 
 from volparts.data.synthetic.layout import LAYOUTS, aim, arrange, surroundings
-from volparts.data.synthetic.objects import SceneObject
+from volparts.data.synthetic.objects import SceneObject, carried
 from volparts.data.synthetic.shading import photograph
 from volparts.geometry import Camera, Primitives
 from volparts.geometry.mesh import Mesh, corner_normals
@@ -32,6 +33,7 @@ class PartPixels:
 @dataclass
 class TruePart(PartPixels):
     solid: Primitives
+    object: int = 0  # shared by the parts of one physical thing
 
 
 @dataclass
@@ -42,6 +44,8 @@ class RenderedScene:
     depth: Float[np.ndarray, "h w"]  # of the true surfaces; 0 on the backdrop
     surface_normals: Float[np.ndarray, "h w 3"]  # a mug is hollow
     volume_normals: Float[np.ndarray, "h w 3"]  # a mug has a flat top; 0 outside the parts
+    up: Float[np.ndarray, " 3"] = field(default_factory=lambda: np.array([0, -1.0, 0]))
+    height: float | None = None  # of the camera over the ground; None for a cut-out
 
 
 def render_scene(
@@ -63,11 +67,13 @@ def render_scene(
     rng = np.random.default_rng([STREAMS.index(stream), seed, index])
     layout = layout or str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
     framed = arrange(rng, layout, vocabulary, exact, count)
-    fills = {"single": (0.25, 1.03), "crowd": (0.7, 1.6), "empty": (0.5, 2.2)}.get(layout, (0.55, 1.1))
+    fills = {"single": (0.25, 1.03), "crowd": (0.55, 1.6), "empty": (0.5, 2.2)}.get(
+        layout, (0.55, 1.05 if len(framed) == 1 else 1.4)
+    )
     fill = fill or (rng.uniform(0.4, 0.9) if exact else fills[0] + (fills[1] - fills[0]) * rng.random() ** 0.7)
     camera, rotation, shift = aim(rng, framed, size or SIZES[index % len(SIZES)], fill, from_above=layout == "empty")
 
-    setting = rng.choice(["studio", "backdrop", "room"], p=[0.2, 0.15, 0.65])
+    setting = rng.choice(["studio", "backdrop", "room"], p=[0.17, 0.1, 0.73])
     scene_objects = framed + (surroundings(rng, framed, props=not exact) if setting == "room" else [])
     for scene_object in scene_objects:
         scene_object.move(rotation, shift)
@@ -76,33 +82,33 @@ def render_scene(
         scene_objects[0].hides = False
     picture = photograph(rng, scene_objects, camera, rotation[:, 2], setting == "studio")
     parts, volume_normals = abstraction([scene_object for scene_object in scene_objects if scene_object.hides], camera)
-    return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, volume_normals)
+    up = rotation[:, 2].numpy()
+    height = -float(up @ shift.numpy()) if setting == "room" else None
+    return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, volume_normals, up, height)
 
 
 def abstraction(scene_objects: list[SceneObject], camera: Camera) -> tuple[list[TruePart], Float[np.ndarray, "h w 3"]]:
     """Render each part's proxy mesh alone, then let parts and props hide one another."""
-    shape, rays = camera.size[::-1], camera.pixel_rays()
-    depths, normals = torch.full((len(scene_objects) + 1, *shape), torch.inf), torch.zeros(*shape, 3)
-    depths[-1] = 1e9
-    layers = []
-    for scene_object, depth in zip(scene_objects, depths, strict=False):
-        surfaces = torch.full(shape, -1)
-        for mesh in [body.mesh for body in scene_object.bodies] if scene_object.proxy is None else [scene_object.proxy]:
-            vertices = mesh.vertices @ scene_object.solid.rotation.T + scene_object.solid.translation
-            seen = rasterize(vertices[None], mesh.triangles, torch.tensor(camera.K).float()[None], camera.size)[0]
-            hits = intersect(seen, vertices[mesh.triangles], rays)
-            depth.view(-1).scatter_reduce_(0, hits.pixel, hits.interpolate(vertices[mesh.triangles])[:, 2], "amin")
-            surfaces.view(-1)[hits.pixel] = mesh.surfaces[hits.triangle]
-        layers.append((surfaces, hits, mesh._replace(vertices=vertices)))
-
-    nearest, parts = torch.from_numpy(depths.numpy().argmin(0)), []
-    for index, (scene_object, (surfaces, hits, proxy)) in enumerate(zip(scene_objects, layers, strict=True)):
-        visible = nearest == index
-        if scene_object.volume is not None and visible.any():
-            front = visible.view(-1)[hits.pixel]
-            normals.view(-1, 3)[hits.pixel[front]] = _unit_normals(proxy, hits)[front]
-            parts.append(TruePart(scene_object.volume, surfaces.numpy(), visible.numpy(), scene_object.solid))
-    return parts, normals.numpy()
+    shape, rays, K = camera.size[::-1], camera.pixel_rays(), torch.tensor(camera.K).float()[None]
+    nearest, owners, normals = torch.full(shape, torch.inf).view(-1), torch.full(shape, -1), torch.zeros(*shape, 3)
+    parts = list[TruePart]()
+    for number, scene_object in enumerate(scene_objects):
+        pose = scene_object.solid
+        meshes = [part.proxy for part in scene_object.parts] or [body.mesh for body in scene_object.bodies]
+        for mesh, part in zip_longest(meshes, scene_object.parts):
+            mesh = mesh._replace(vertices=mesh.vertices @ pose.rotation.T + pose.translation)
+            corners = mesh.vertices[mesh.triangles]
+            hits = intersect(rasterize(mesh.vertices[None], mesh.triangles, K, camera.size)[0], corners, rays)
+            depth = hits.interpolate(corners[..., 2:])[:, 0]
+            front = depth < nearest[hits.pixel]
+            pixels = hits.pixel[front]
+            nearest[pixels], owners.view(-1)[pixels] = depth[front], len(parts) if part else -1
+            if part:
+                normals.view(-1, 3)[pixels] = _unit_normals(mesh, hits)[front]
+                surfaces = torch.full(shape, -1).put_(hits.pixel, mesh.surfaces[hits.triangle]).numpy()
+                parts.append(TruePart(part.volume, surfaces, surfaces >= 0, carried(part.solid, pose), number))
+    parts = [replace(part, visible=owners.numpy() == index) for index, part in enumerate(parts)]
+    return [part for part in parts if part.visible.any()], (normals * (owners >= 0)[..., None]).numpy()
 
 
 def _unit_normals(proxy: Mesh, hits: Hits) -> Float[Tensor, "n 3"]:

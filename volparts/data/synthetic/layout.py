@@ -8,16 +8,14 @@ from jaxtyping import Float
 from numpy.random import Generator
 from torch import Tensor
 
-from volparts.data.synthetic.materials import Finish, object_material, sheet_material
+from volparts.data.synthetic.compounds import make_compound
+from volparts.data.synthetic.materials import Finish, sheet_material
 from volparts.data.synthetic.objects import (
-    ROD,
     SceneObject,
     make_part,
     make_prop,
     make_saucer,
     make_sheet,
-    simple_body,
-    solid,
     turn,
     vector,
 )
@@ -25,31 +23,30 @@ from volparts.data.synthetic.textures import noise
 from volparts.geometry import Camera
 from volparts.vocabulary import Vocabulary, Volume
 
-LAYOUTS = {"single": 0.42, "group": 0.2, "crowd": 0.16, "stack": 0.09, "empty": 0.13}
+LAYOUTS = {"single": 0.24, "group": 0.11, "crowd": 0.16, "stack": 0.05, "compound": 0.36, "empty": 0.08}
 _COMPASS = torch.view_as_real(torch.polar(torch.ones(16), torch.arange(16) * torch.pi / 8))
 
 
 def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, count: int | None) -> list[SceneObject]:
-    """The objects that the camera frames. `count` replaces a group's or a crowd's random size."""
+    """The objects that the camera frames. `count` replaces their random number."""
     if layout == "empty":
         return _no_parts(rng)
-    if layout == "stack":
-        return _stack(
-            rng,
-            [
-                make_part(rng, draw_volume(rng, vocabulary), rng.uniform(0.5, 1), exact)
-                for _ in range(rng.integers(2, 4))
-            ],
-        )
-    count = count or {"single": 1, "group": int(rng.integers(2, 5)), "crowd": int(rng.integers(5, 13))}[layout]
+    fewest, most = {"group": (2, 4), "crowd": (5, 12), "stack": (2, 4)}.get(layout, (1, 1))
+    if layout == "compound" and rng.random() < 0.25:
+        fewest, most = 2, 4
     scene_objects: list[SceneObject] = []
     volume = draw_volume(rng, vocabulary)
-    for _ in range(count):
+    for _ in range(count or rng.integers(fewest, most + 1)):
         volume = volume if rng.random() < 0.3 else draw_volume(rng, vocabulary)
-        scene_object = make_part(rng, volume, rng.uniform(0.55, 1.2) if scene_objects else 1, exact)
-        rest(rng, scene_object, tumbled=rng.random() < 0.15)
+        diameter = rng.uniform(0.55, 1.2) if scene_objects else 1
+        if layout == "compound" and (not scene_objects or rng.random() < 0.5):
+            scene_object = make_compound(rng, vocabulary, 1.3 * diameter, exact)
+            lower(scene_object, 0)
+        else:
+            scene_object = make_part(rng, volume, diameter, exact)
+            rest(rng, scene_object, tumbled=layout != "stack" and rng.random() < 0.08)
         if scene_objects:
-            join(rng, scene_object, scene_objects)
+            join(rng, scene_object, scene_objects, piled=0.85 if layout == "stack" else 0.25)
         scene_objects.append(scene_object)
     return scene_objects
 
@@ -68,12 +65,14 @@ def lower(scene_object: SceneObject, level: float) -> None:
     _move(scene_object, vector(0, 0, level - float(scene_object.points()[:, 2].min())))
 
 
-def rest(rng: Generator, scene_object: SceneObject, tumbled: bool = False, standing: bool = False) -> None:
-    """Stand or lay an object on the ground."""
-    tilt = 0.0
+def rest(rng: Generator, scene_object: SceneObject, tumbled: bool = False) -> None:
+    """Stand or lay an object on the ground. Rods and slabs seldom stand on end."""
+    tilt, (_, depth, height) = 0.0, scene_object.solid.size.tolist()
     if scene_object.volume is not None:
-        lying = not standing and rng.random() < (0.85 if scene_object.volume.bend[1] else 0.2)
-        tilt = np.pi / 2 if lying else np.pi * (scene_object.volume.taper[1] > 0 and rng.random() < 0.65)
+        chance = 0.85 if scene_object.volume.bend[1] or height > 5 * depth else 0.05 if 4 * height < depth else 0.2
+        tilt = (
+            np.pi / 2 if rng.random() < chance else np.pi * (scene_object.volume.taper[1] > 0 and rng.random() < 0.65)
+        )
     rotation = turn(*rng.uniform(0, 2 * np.pi, 3)) if tumbled else turn(tilt, 0, rng.uniform(0, 2 * np.pi))
     if not tumbled and rng.random() < 0.25:  # people often photograph an object square on
         rotation = turn(tilt, 0, np.pi / 2 * rng.integers(4) + rng.normal(0, 0.08))
@@ -81,38 +80,21 @@ def rest(rng: Generator, scene_object: SceneObject, tumbled: bool = False, stand
     lower(scene_object, 0)
 
 
-def join(rng: Generator, scene_object: SceneObject, others: list[SceneObject]) -> None:
-    """Put an object on top of another, or slide it outwards from one until it is clear of them all."""
+def join(rng: Generator, scene_object: SceneObject, others: list[SceneObject], piled: float = 0.25) -> None:
+    """Put an object on another, with the chance `piled`, or slide it outwards from one until it is clear of all."""
     anchor = others[rng.integers(len(others))]
     _move(scene_object, anchor.solid.translation * vector(1, 1, 0))
     reach = torch.stack([(other.points()[:, :2] @ _COMPASS.T).amax(0) for other in others])
     back = (scene_object.points()[:, :2] @ _COMPASS.T).amin(0)
-    if anchor.volume is not None and not anchor.volume.rounded and rng.random() < 0.25:
+    if anchor.volume is not None and not anchor.volume.rounded and rng.random() < piled:
         below = [other for other, gaps in zip(others, back - reach, strict=True) if gaps.max() < 0]
         lower(scene_object, max(float(other.points()[:, 2].max()) for other in below or [anchor]))
-        _move(scene_object, vector(*rng.normal(0, 0.05, 2), 0))
+        _move(scene_object, vector(*rng.normal(0, 0.07, 2), 0))
         return
     path = torch.linspace(0, 8, 400)[:, None] * _COMPASS[rng.integers(len(_COMPASS))]
     gaps = ((back + path @ _COMPASS.T)[:, None] - reach).amax(2).amin(1)
     clear = gaps >= (0 if rng.random() < 0.55 else rng.uniform(0, 0.5))
     _move(scene_object, vector(*path[clear.int().argmax()], 0))
-
-
-def _stack(rng: Generator, scene_objects: list[SceneObject]) -> list[SceneObject]:
-    """One object of several parts on a common axis, some joined by thin stems, as a lamp is."""
-    level = 0.0
-    for scene_object in scene_objects:
-        rest(rng, scene_object, standing=True)
-        stem = rng.uniform(0.05, 0.7) if rng.random() < 0.5 else 0
-        lower(scene_object, level + stem)
-        if stem:
-            thickness, height = rng.uniform(0.02, 0.06), float(scene_object.solid.translation[2])
-            world = solid(vector(thickness, thickness, height - level), vector(0, 0, (level - height) / 2))
-            inverse = scene_object.solid.rotation.T
-            pose = world._replace(rotation=inverse, translation=inverse @ world.translation)
-            scene_object.bodies.append(simple_body(ROD, pose, object_material(rng, np.ones(3), True, False)))
-        level = float(scene_object.points()[:, 2].max()) - 0.01
-    return scene_objects
 
 
 def _no_parts(rng: Generator) -> list[SceneObject]:
@@ -139,20 +121,20 @@ def surroundings(rng: Generator, framed: list[SceneObject], props: bool) -> list
     """A table or floor, perhaps the corner of a room, and loose props."""
     points = torch.cat([scene_object.points() for scene_object in framed])
     reach = float(points[:, :2].norm(dim=1).max())
-    side = reach * (rng.uniform(2.2, 5) if rng.random() < 0.4 else 14)
+    side = reach * (rng.uniform(2.6, 9) if rng.random() < 0.45 else 24)
     kinds = ("mottled",) * 5 + ("pattern", "pattern", "photo", "photo", "clutter")
     ground = make_sheet(
-        vector(side, side, 1),
+        vector(side, side * rng.uniform(0.8, 1.6), 1),
         sheet_material(rng, side / reach / rng.uniform(2, 7), *kinds, contrast=rng.random() ** 1.5),
     )
     yaw = rng.uniform(-0.9, 0.9)
     ground.solid = ground.solid._replace(rotation=turn(0, 0, yaw))
     scene_objects = [ground]
-    for angle in (yaw, yaw + np.copysign(np.pi / 2, -yaw))[: rng.choice([0, 0, 1, 2])]:
-        wall = make_sheet(vector(14, 14, 1) * reach, sheet_material(rng, 3, *kinds, contrast=rng.random() ** 2))
+    for angle in (yaw, yaw + np.copysign(np.pi / 2, -yaw))[: rng.choice([0, 0, 1, 1, 2])]:
+        wall = make_sheet(vector(24, 24, 1) * reach, sheet_material(rng, 5, *kinds, contrast=rng.random() ** 2))
         if rng.random() < 0.4:
             wall.bodies[0].material = replace(ground.bodies[0].material)
-        at = turn(0, 0, angle) @ vector(0, reach * rng.uniform(1.05, 2.5), 0)
+        at = turn(0, 0, angle) @ vector(0, reach * rng.uniform(1.05, 4), 0)
         wall.solid = wall.solid._replace(rotation=turn(np.pi / 2, 0, angle), translation=at)
         scene_objects.append(wall)
     if props and len(framed) == 1 and rng.random() < 0.12:
@@ -178,17 +160,22 @@ def aim(
     points = torch.cat([scene_object.points() for scene_object in framed])
     centre = (points.amin(0) + points.amax(0)) / 2
     diameter = 2 * float((points - centre).norm(dim=1).max())
-    elevation = np.radians(rng.uniform(*[(0, 20), (12, 50), (12, 50), (35, 88)][rng.integers(4)]))
-    if from_above:
-        elevation = np.radians(rng.uniform(25, 90))
-    roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.08 else rng.normal(0, 0.04)
+    flat_lying = from_above or float(points[:, 2].max()) < 0.3
+    ranges = (
+        [(15, 60), (35, 90), (70, 90)] if flat_lying else [(0, 20), (0, 20), (12, 50), (12, 50), (12, 50), (35, 90)]
+    )
+    elevation = np.radians(rng.uniform(*ranges[rng.integers(len(ranges))]))
+    roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.08 else rng.normal(0, rng.choice([0.02, 0.02, 0.12]))
     rotation = turn(np.pi / 2 + elevation, 0, roll)
-    distance = diameter * float(np.exp(rng.uniform(np.log(1.2), np.log(6)))) / min(fill, 1) ** 0.6
-    shift = vector(0, 0, distance) - rotation @ centre
-
-    seen = points @ rotation.T + shift
-    flat = (seen[:, :2] / seen[:, 2:]).numpy()
-    extent, middle = flat.max(0) - flat.min(0), (flat.max(0) + flat.min(0)) / 2
+    # From a phone's lens to a catalogue's. The camera then steps back until the objects fill their share.
+    wanted = max(size) * np.exp(rng.uniform(-0.55, 0.6) if rng.random() < 0.75 else rng.uniform(0.3, 1.6))
+    distance = 2 * diameter
+    for _ in range(3):
+        shift = vector(0, 0, distance) - rotation @ centre
+        seen = points @ rotation.T + shift
+        flat = (seen[:, :2] / seen[:, 2:]).numpy()
+        extent, middle = flat.max(0) - flat.min(0), (flat.max(0) + flat.min(0)) / 2
+        distance = max(distance * wanted / fill * float((extent / size).max()), 0.9 * diameter / max(fill, 1) ** 0.5)
     focal = fill * float((np.array(size) / extent).min())
     slack = np.abs(np.array(size) / focal - extent) / 2
     x, y = rng.uniform(-1, 1, 2) * rng.random() * slack - middle

@@ -1,11 +1,13 @@
 """Real-looking objects built round abstract volumes, and the props that are no volume at all."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.random import Generator
+from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
@@ -33,18 +35,32 @@ class Body:
     material: Material
 
 
+class AbstractPart(NamedTuple):
+    """In its object's frame."""
+
+    volume: Volume
+    solid: Primitives
+    proxy: Mesh  # closed, and without details
+
+
 @dataclass
 class SceneObject:
-    """What the camera sees, and for a part also its abstraction: a closed `proxy` mesh without details."""
+    """What the camera sees of one physical thing, and its abstraction. A prop has no parts."""
 
     bodies: list[Body]
-    solid: Primitives
-    volume: Volume | None = None
-    proxy: Mesh | None = None
+    solid: Primitives  # its pose
+    parts: list[AbstractPart] = field(default_factory=list)
     hides: bool = field(default=True, kw_only=True)  # floors and walls never cover a part
 
+    @property
+    def volume(self) -> Volume | None:
+        """If it is one part."""
+        return self.parts[0].volume if len(self.parts) == 1 else None
+
     def points(self) -> Float[Tensor, "n 3"]:
-        return self.bodies[0].mesh.vertices @ self.solid.rotation.T + self.solid.translation
+        """The parts' bodies come first. Handles and the like do not count."""
+        vertices = torch.cat([body.mesh.vertices for body in self.bodies[: len(self.parts) or 1]])
+        return vertices @ self.solid.rotation.T + self.solid.translation
 
     def move(self, rotation: Float[Tensor, "3 3"], shift: Float[Tensor, " 3"]) -> None:
         pose = self.solid
@@ -74,21 +90,33 @@ def make_part(rng: Generator, volume: Volume, diameter: float, exact: bool = Fal
     shape = shape._replace(size=shape.size * diameter)
     lathed = volume.polygon is None
     material = object_material(rng, shape.size.numpy(), lathed, volume.rounded)
-    proxy = volume.tessellate(36, 17 if volume.rounded or volume.bend[1] else 7)
-    if exact:
-        mesh = proxy._replace(vertices=shape.deform(proxy.vertices))
-        return SceneObject([Body(mesh, proxy.vertices, material)], shape, volume, mesh)
-
     hollow = not volume.rounded and not volume.bend[1] and rng.random() < (0.45 if lathed else 0.05)
-    worn = _worn(rng, volume, shape.size, hollow)
-    lumps = int(rng.integers(2**31))
-    bodies = [
-        Body(worn._replace(vertices=shape.deform(_roughen(lumps, volume, worn.vertices))), worn.vertices, material)
-    ]
-    bodies += _attachments(rng, volume, shape, material, hollow)
-    return SceneObject(
-        bodies, shape, volume, proxy._replace(vertices=shape.deform(_roughen(lumps, volume, proxy.vertices)))
-    )
+    hollow &= bool(0.2 < shape.size[2] / shape.size[0] < 5)
+    body, part = realise(rng, volume, shape, material, exact, hollow)
+    return SceneObject([body, *([] if exact else attachments(rng, volume, shape, material, hollow))], shape, [part])
+
+
+def realise(
+    rng: Generator,
+    volume: Volume,
+    pose: Primitives,
+    material: Material,
+    exact: bool,
+    hollow: bool = False,
+    moulding: Float[np.ndarray, " knots"] | None = None,
+) -> tuple[Body, AbstractPart]:
+    """A real-looking body for a primitive, and its abstraction. `moulding` scales the section from end to end."""
+    proxy = volume.tessellate(36, 17 if volume.rounded or volume.bend[1] else 7 if moulding is None else 12)
+    mesh, lumps = proxy if exact else _worn(rng, volume, pose.size, hollow), int(rng.integers(2**31))
+
+    def placed(unit: Mesh) -> Mesh:
+        points = unit.vertices if exact else _roughen(lumps, volume, unit.vertices)
+        if moulding is not None and not exact:
+            scale = CubicSpline(np.linspace(-1, 1, len(moulding)), moulding, bc_type="natural")(points[:, 2])
+            points = torch.cat([points[:, :2] * torch.from_numpy(scale).float()[:, None], points[:, 2:]], 1)
+        return unit._replace(vertices=pose.place(points))
+
+    return Body(placed(mesh), mesh.vertices, material), AbstractPart(volume, pose, placed(proxy))
 
 
 def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: bool) -> Mesh:
@@ -145,8 +173,8 @@ def _roughen(seed: int, volume: Volume, unit: Float[Tensor, "v 3"]) -> Float[Ten
     return torch.cat([across, z], 1) + waves * rng.uniform(0, 0.06 if volume.rounded else 0.02)
 
 
-def _attachments(rng: Generator, volume: Volume, shape: Primitives, material: Material, hollow: bool) -> list[Body]:
-    """Handles, stalks, knobs and necks, which the abstraction leaves out."""
+def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Material, hollow: bool) -> list[Body]:
+    """Handles, stalks and knobs, which the abstraction leaves out."""
     width, _, height = shape.size.tolist()
     plain = replace(material, scheme="plain", base=material.base if rng.random() < 0.65 else colour(rng))
     extras: list[tuple[Volume, Primitives]] = []
@@ -165,9 +193,9 @@ def _attachments(rng: Generator, volume: Volume, shape: Primitives, material: Ma
             at = turn(0, 0, side) @ vector(wall + reach * (1 - np.cos(arc / 2)) * 0.9, 0, height * rng.normal(0, 0.04))
             size = vector(thickness, thickness * rng.uniform(1, 2), reach * arc)
             extras.append((ROD, solid(size, at, turn(0, -float(shape.taper) * width / height / 2, side + np.pi), arc)))
-    elif volume.polygon is None and not hollow and rng.random() < 0.2:
-        neck = width * (1 - float(shape.taper)) * rng.uniform(0.15, 0.35)
-        extras.append((ROD, solid(vector(neck, neck, neck * rng.uniform(0.5, 2)), vector(0, 0, height / 2))))
+    elif volume.polygon is None and not hollow and rng.random() < 0.12:
+        knob = width * (1 - float(shape.taper)) * rng.uniform(0.08, 0.25)
+        extras.append((ROD, solid(vector(knob, knob, knob * rng.uniform(0.5, 2)), vector(0, 0, height / 2))))
     elif volume.polygon is not None and rng.random() < 0.4:
         for _ in range(rng.integers(1, 7)):
             axis, unit = int(rng.integers(3)), rng.uniform(-0.65, 0.65, 3)
@@ -178,7 +206,14 @@ def _attachments(rng: Generator, volume: Volume, shape: Primitives, material: Ma
             extras.append(
                 (ROD if rng.random() < 0.7 else BLOCK, solid(size, shape.deform(vector(*unit)[None])[0], rotation))
             )
-    return [simple_body(kind, pose, plain) for kind, pose in extras]
+    return [simple_body(kind, carried(pose, shape), plain) for kind, pose in extras]
+
+
+def carried(pose: Primitives, by: Primitives) -> Primitives:
+    """A pose that is given in the frame of another."""
+    return pose._replace(
+        rotation=by.rotation @ pose.rotation, translation=by.rotation @ pose.translation + by.translation
+    )
 
 
 def simple_body(volume: Volume, pose: Primitives, material: Material) -> Body:
@@ -190,7 +225,7 @@ def make_sheet(
     size: Float[Tensor, " 3"], material: Material, relief: Float[np.ndarray, "n n"] | None = None, hides: bool = False
 ) -> SceneObject:
     """A rectangle in the xy plane, raised by `relief`."""
-    heights = torch.zeros(13, 13) if relief is None else torch.from_numpy(relief).float()
+    heights = torch.zeros(21, 21) if relief is None else torch.from_numpy(relief).float()
     side = len(heights)
     y, x = torch.meshgrid(2 * [torch.linspace(-1, 1, side)], indexing="ij")
     unit = torch.stack([x, y, heights], -1).flatten(0, 1)
@@ -221,7 +256,7 @@ def make_saucer(rng: Generator, width: float) -> SceneObject:
 
 
 def make_prop(rng: Generator, diameter: float) -> SceneObject:
-    """A cable, a tangle of sticks, a saddle, a dish, a crumpled sheet, folded cloth or a figurine."""
+    """A cable, a tangle of wires, a saddle, a dish, a crumpled sheet, folded cloth or a figurine."""
     material = object_material(rng, np.ones(3), False, False)
     kind = rng.integers(8)
     if kind > 5:
@@ -229,10 +264,10 @@ def make_prop(rng: Generator, diameter: float) -> SceneObject:
     if kind < 2:
         bodies = []
         for _ in range(1 if kind == 0 else rng.integers(3, 9)):
-            thickness = diameter * rng.uniform(0.015, 0.06)
+            thickness = diameter * rng.uniform(0.008, 0.035)
             size = vector(thickness, thickness, diameter * rng.uniform(0.8, 1.6))
             pose = solid(
-                size, vector(*rng.normal(0, 0.12 * diameter, 3)), turn(*rng.uniform(0, 6.3, 3)), rng.uniform(0, 3)
+                size, vector(*rng.normal(0, 0.12 * diameter, 3)), turn(*rng.uniform(0, 6.3, 3)), rng.uniform(2, 5)
             )
             bodies.append(simple_body(ROD, pose, material))
         return SceneObject(bodies, solid(torch.ones(3) * diameter))

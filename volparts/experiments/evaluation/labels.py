@@ -16,12 +16,13 @@ from volparts.data.manifests import LabelledPart, Record
 from volparts.data.records import open_record
 from volparts.data.synthetic import PartPixels, render_scene
 from volparts.data.synthetic.generator import abstraction
-from volparts.data.synthetic.objects import SceneObject
+from volparts.data.synthetic.objects import AbstractPart, SceneObject
+from volparts.data.synthetic.objects import solid as unposed
 from volparts.experiments.evaluation.matching import projected_box
 from volparts.experiments.evaluation.true_faces import is_clear
 from volparts.geometry import Camera, Primitives
 from volparts.io.photos import Photo
-from volparts.parts import Part
+from volparts.parts import Ground, Part
 from volparts.vocabulary import Vocabulary
 
 
@@ -30,7 +31,8 @@ class TruePart(NamedTuple):
     box: Float[Tensor, "2 2"]
     solid: Primitives | None = None
     polygons: tuple[Float[np.ndarray, "n 2"], ...] = ()
-    required: bool = True  # a tiny or mostly hidden rendered part may be found, and need not be
+    required: bool = True  # a tiny or mostly hidden part may be found, and need not be
+    object: int | None = None  # None where it is not known
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Annotated:
     vocabulary: Vocabulary
     camera: Camera  # in which the parts are posed; the model may be given another
     rendered: list[PartPixels] | None = None
+    ground: Ground | None = None
 
     @property
     def has_faces(self) -> bool:
@@ -59,8 +62,10 @@ class Annotated:
         scene_objects, drawn = [], []
         for part in self.parts:
             if (volume := self.vocabulary.get(part.volumes[0])) and part.solid:
-                proxy = volume.mesh._replace(vertices=part.solid.deform(volume.mesh.vertices))
-                scene_objects.append(SceneObject([], part.solid, volume, proxy))
+                proxy = volume.mesh._replace(vertices=part.solid.place(volume.mesh.vertices))
+                scene_objects.append(
+                    SceneObject([], unposed(part.solid.size), [AbstractPart(volume, part.solid, proxy)])
+                )
             elif volume and part.polygons:
                 faces = np.full(size[::-1], -1, np.int32)
                 for number, polygon in enumerate(part.polygons):
@@ -88,12 +93,18 @@ class Rendered:
         scene = render_scene(vocabulary, stream, index, self.seed, self.layout, self.exact, size, count, self.fill)
         parts = [
             TruePart(
-                [part.volume.name], projected_box(part.volume, part.solid, scene.camera), part.solid, (), is_clear(part)
+                [part.volume.name],
+                projected_box(part.volume, part.solid, scene.camera),
+                part.solid,
+                (),
+                is_clear(part),
+                part.object,
             )
             for part in scene.parts
         ]
+        ground = Ground(scene.up.astype(float), scene.height) if scene.height else None
         photo = Photo(Image.fromarray(scene.image), scene.camera if self.camera_known else Camera.default(size), None)
-        return Annotated(photo, parts, True, vocabulary, scene.camera, list(scene.parts))
+        return Annotated(photo, parts, True, vocabulary, scene.camera, list(scene.parts), ground)
 
 
 def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None = None) -> Annotated:
@@ -101,7 +112,8 @@ def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None 
     photo = photo or open_record(record)
     camera = Camera(np.array(record.K, float), photo.image.size) if record.K else photo.camera
     parts = [_true_part(part, vocabulary, camera) for part in record.parts]
-    return Annotated(photo, parts, record.complete, vocabulary, camera)
+    ground = Ground(np.array(record.ground[0], float), record.ground[1]) if record.ground else None
+    return Annotated(photo, parts, record.complete, vocabulary, camera, ground=ground)
 
 
 def check_volumes(records: list[Record], vocabulary: Vocabulary) -> None:
@@ -129,4 +141,4 @@ def _true_part(part: LabelledPart, vocabulary: Vocabulary, camera: Camera) -> Tr
         box = projected_box(vocabulary[part.volume], solid, camera)
     else:
         box = torch.stack(tuple(torch.from_numpy(np.concatenate(polygons)).float().aminmax(dim=0)))
-    return TruePart([part.volume, *part.also], box, solid, polygons)
+    return TruePart([part.volume, *part.also], box, solid, polygons, not part.optional, part.object)

@@ -41,10 +41,15 @@ def box_iou(a: Float[Tensor, "2 2"], b: Float[Tensor, "2 2"]) -> float:
     return float(shared / ((a[1] - a[0]).prod() + (b[1] - b[0]).prod() - shared).clamp_min(1e-9))
 
 
-def volume_iou(found_volume: Volume, found: Primitives, true_volume: Volume, true: Primitives) -> float:
-    """3-D IoU, after scaling `found` about the camera to the true distance, which one photo cannot give."""
-    scale = true.translation.norm() / found.translation.norm()
-    found = found._replace(size=found.size * scale, translation=found.translation * scale)
+def volume_iou(
+    found_volume: Volume,
+    found: Primitives,
+    true_volume: Volume,
+    true: Primitives,
+    scale: Float[Tensor, ""] | None = None,
+) -> float:
+    """3-D IoU, after scaling `found` about the camera: by default to the true distance, which one photo cannot give."""
+    found = found.scaled(true.translation.norm() / found.translation.norm() if scale is None else scale)
     extremes = torch.cat([found.place(found_volume.mesh.vertices), true.place(true_volume.mesh.vertices)])
     points = torch.lerp(extremes.amin(0), extremes.amax(0), torch.quasirandom.SobolEngine(3).draw(2**15))
     a, b = found_volume.gauge(found.unplace(points)) <= 1, true_volume.gauge(true.unplace(points)) <= 1

@@ -15,6 +15,7 @@ from volparts.cues import View
 from volparts.cues.crops import cameras_of, cut
 from volparts.cues.framing import Window
 from volparts.experiments.evaluation.labels import Annotated, TruePart
+from volparts.experiments.evaluation.layout import layout_errors
 from volparts.experiments.evaluation.matching import (
     LEVELS,
     SAME_BOX,
@@ -56,13 +57,15 @@ class Score:
     right: tuple[int, ...]  # reported parts, at each of the LEVELS
     invented: list[str]  # the volumes of reported parts in no true part's place
     candidates: list[tuple[float, bool, bool]]  # at any threshold: probability, whether right, whether required
+    layout: dict[str, list[float]] = field(default_factory=dict)
+    excused: int = 0  # reported parts that are neither right nor wrong, since they lie on optional ones
     true_faces: int = 0
     faces: dict[str, list[tuple[float, bool]]] = field(default_factory=dict)  # by what scored them
 
     @property
     def faults(self) -> int:
         missed = sum(not outcome.found[0] for outcome in self.outcomes)
-        return missed + self.complete * (len(self.scene.parts) - self.right[0])
+        return missed + self.complete * (len(self.scene.parts) - self.excused - self.right[0])
 
 
 def score_photos(model: Model, photos: Iterable[Annotated], oracle: bool = False) -> Iterator[Score]:
@@ -108,6 +111,10 @@ def _score(truth: Annotated, analysis: Analysis) -> Score:
     names = [part.volume for part in candidates]
     boxes = [projected_box(vocabulary[part.volume], part.solid, scene.camera) for part in candidates]
     reported, wanted = min(len(scene.parts), len(candidates)), [(true.volumes, true.box) for true in truth.parts]
+    # A manifest's optional part is neither right nor wrong under any name. A rendered one's name is known, and counts.
+    optional = [true.box for true in truth.parts if not true.required and truth.rendered is None]
+    if optional:
+        wanted = [(true.volumes * true.required, true.box) for true in truth.parts]
     matches = [match(names[:reported], boxes[:reported], wanted, level) for level in LEVELS]
     # For the confusion matrix, what is left over is paired by place alone.
     spare = [index for index in range(reported) if index not in matches[0].values()]
@@ -143,6 +150,12 @@ def _score(truth: Annotated, analysis: Analysis) -> Score:
         tuple(map(len, matches)),
         [names[index] for index in range(reported) if truth.complete and index not in placed.values()],
         [(part.probability, index in explained, explained.get(index, False)) for index, part in enumerate(candidates)],
+    )
+    score.layout = layout_errors(
+        truth, scene, {t: candidates[f] for t, f in matches[0].items() if truth.parts[t].required}
+    )
+    score.excused = min(
+        sum(any(box_iou(boxes[index], box) >= SAME_BOX for index in spare) for box in optional), len(spare)
     )
     if truth.has_faces:
         score.true_faces, score.faces = _face_scores(truth, crops[0])

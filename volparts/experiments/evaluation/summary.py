@@ -1,4 +1,4 @@
-"""From the photos' photos to a set's metrics, with bootstrap intervals."""
+"""From the photos' scores to a set's metrics, with bootstrap intervals."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from volparts.experiments.evaluation.layout import SHARES
 from volparts.experiments.evaluation.matching import LEVELS
 from volparts.experiments.evaluation.scoring import STAGES, Score
 
@@ -46,16 +47,19 @@ def summarise(photos: Sequence[Score], intervals: bool = True) -> dict[str, Any]
 def _headline(photos: Sequence[Score]) -> dict[str, float]:
     outcomes = [outcome for score in photos for outcome in score.outcomes]
     reported = sum(len(score.scene.parts) for score in photos)
-    metrics = {"found_per_image": reported / len(photos)}
+    metrics, judged = {"found_per_image": reported / len(photos)}, reported - sum(score.excused for score in photos)
     for index, level in enumerate(LEVELS):
         recall = metrics[f"recall@{level}"] = sum(outcome.found[index] for outcome in outcomes) / max(len(outcomes), 1)
         if all(score.complete for score in photos):
-            precision = metrics[f"precision@{level}"] = sum(photo.right[index] for photo in photos) / max(reported, 1)
+            precision = metrics[f"precision@{level}"] = sum(photo.right[index] for photo in photos) / max(judged, 1)
             metrics[f"f1@{level}"] = 2 * precision * recall / (precision + recall or 1)
     if empty := [
         bool(photo.scene.parts) and not photo.right[0] for photo in photos if photo.complete and not photo.outcomes
     ]:
         metrics["false_alarms_on_empty_images"] = sum(empty) / len(empty)
+    for name in sorted({name for score in photos for name in score.layout}):
+        values = [value for score in photos for value in score.layout.get(name, [])]
+        metrics[name] = float(np.mean(values) if name in SHARES else np.median(values))
     if posed := [outcome for outcome in outcomes if outcome.errors is not None]:
         # A part that was missed counts as no overlap, and as 180 degrees unless its volume has no axis to get wrong.
         overlaps = np.array([(outcome.errors or {}).get("iou3d", 0) for outcome in posed])

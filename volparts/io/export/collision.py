@@ -26,8 +26,7 @@ def primitive_of(volume: Volume, part: Part, margin: float) -> Primitive | None:
     if any(part.shape.values()):
         return None
     if volume.polygon is not None:
-        square = len(volume.polygon) == 4 and bool((volume.polygon.abs() == 1).all())
-        return Primitive("box", half + margin) if square and not volume.rounded else None
+        return Primitive("box", half + margin) if volume.square and not volume.rounded else None
     if not volume.rounded:
         return Primitive("cylinder", half + margin) if np.isclose(*half[:2]) else None
     # Between its axes an ellipsoid gains less than its radii do, so they get a little more than the margin.

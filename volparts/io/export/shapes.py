@@ -1,17 +1,35 @@
-"""A part's name, pose and mesh, as every format needs them."""
+"""Names, poses and meshes of the parts and the ground, as every format needs them."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from volparts.geometry.mesh import Mesh
-from volparts.parts import Part
+from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
 
 AROUND, RINGS = 24, 11
 
 
-def name_of(index: int, part: Part) -> str:
-    return f"{index}_" + "".join(letter if letter.isprintable() else "_" for letter in part.volume)
+def objects_of(scene: SceneData) -> dict[str, list[Part]]:
+    """Each object's name, and its parts."""
+    numbers = sorted({part.object for part in scene.parts})
+    return {f"object_{number}": [part for part in scene.parts if part.object == number] for number in numbers}
+
+
+def ground_patch(scene: SceneData) -> tuple[Float[np.ndarray, "4 4"], float]:
+    """The pose in the camera's frame of a square of ground under the parts, with z up; and half its side."""
+    assert scene.ground
+    to_world = scene.ground.camera_to_world
+    centres = np.reshape([pose_of(part, to_world)[:2, 3] for part in scene.parts], (-1, 2))
+    shift, reach = np.eye(4), scene.ground.height
+    if len(centres):
+        shift[:2, 3] = centres.mean(0)
+        reach = float(np.abs(centres - shift[:2, 3]).max() + max(np.linalg.norm(part.size) for part in scene.parts))
+    return np.linalg.inv(to_world) @ shift, reach
+
+
+def name_of(part: Part) -> str:
+    return f"{part.id}_" + "".join(letter if letter.isprintable() else "_" for letter in part.volume)
 
 
 def pose_of(part: Part, camera_to_file: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:

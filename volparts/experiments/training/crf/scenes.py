@@ -34,7 +34,7 @@ class Seen(NamedTuple):
         return pack_cues(self.cues, torch.int8) | {
             "image": torch.from_numpy(self.view.image),
             "K": torch.from_numpy(self.view.camera.K),
-            "flags": torch.tensor([self.view.camera.source != "default", self.complete]),
+            "flags": torch.tensor([not self.view.camera.guessed, self.complete]),
             "volumes": torch.tensor([[list(vocabulary).index(part.volume.name), part.named] for part in parts]),
             "surfaces": torch.from_numpy(np.array([part.surfaces for part in parts], np.int8).reshape(shape)),
             "visible": torch.from_numpy(np.array([part.visible for part in parts], bool).reshape(shape)),
@@ -67,7 +67,8 @@ class RenderedScenes:
         exact, camera_known = np.random.default_rng([index, 0]).random(2) < (0.15, 0.5)
         scene = render_scene(self.vocabulary, self.stream, index, exact=exact)
         view = View(scene.image, scene.camera if camera_known else Camera.default(scene.camera.size))
-        return Seen(view, self.front_end([view])[0], list(scene.parts), True).pack(self.vocabulary)
+        cues = self.front_end([view], whole=True)[0]
+        return Seen(view.estimated(cues.perspective), cues, list(scene.parts), True).pack(self.vocabulary)
 
 
 @dataclass

@@ -26,7 +26,7 @@ from volparts.experiments.training.sources import RENDERED, records_digest
 from volparts.surfaces import Labeller
 from volparts.vocabulary import definitions_of
 
-AFTER_THE_GRAPHS = ("side", "largest_side", "threshold", "refinement_steps", "fitting")
+AFTER_THE_GRAPHS = ("side", "largest_side", "threshold", "refinement_steps", "scene_steps", "fitting")
 
 
 def teaches_parts(record: manifests.Record) -> bool:

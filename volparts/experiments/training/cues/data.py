@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from volparts.cues.backbone import CELL, Backbone, quantised
+from volparts.cues.maps import TRAIT_STEP
 from volparts.data.cache import Sample
 from volparts.data.synthetic import RenderedScene, render_scene
 from volparts.data.synthetic.generator import SIZES
@@ -51,6 +52,9 @@ def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, m
         "edges": maps[:2],
         "masks": (_halved(maps[2:].float()) * 255).round().to(torch.uint8),
         "normals": (_halved(normals.permute(0, 3, 1, 2)) * 127).round().to(torch.int8),
+        "traits": _halved(_halved(true_traits(scene))).half(),
+        "up": _halved(_halved((torch.from_numpy(scene.up)[:, None] * to_camera).sum(2).permute(2, 0, 1))).half(),
+        "focal": torch.tensor(float(scene.camera.K[0, 0])),
     }
 
 
@@ -61,15 +65,16 @@ def augment(batch: Sample) -> Sample:
 
 
 def _moved(batch: Sample) -> Sample:
-    (left, top), moved = torch.randint(CELL // 2 + 1, (2,)).tolist(), {}
+    (left, top), moved = (TRAIT_STEP * torch.randint(CELL // TRAIT_STEP + 1, (2,))).tolist(), dict(batch)
     mirrored = bool(torch.rand(()) < 0.5)
-    for name, maps in batch.items():
-        scale = 2 * maps.shape[-1] // batch["image"].shape[-1]  # the masks and normals are of half the size
-        height, width = (side - scale * CELL // 2 for side in maps.shape[-2:])
-        cropped = maps.narrow(-2, scale * top, height).narrow(-1, scale * left, width)
+    for name in batch.keys() - {"focal"}:
+        step = batch["image"].shape[-1] // batch[name].shape[-1]
+        height, width = (side - CELL // step for side in batch[name].shape[-2:])
+        cropped = batch[name].narrow(-2, top // step, height).narrow(-1, left // step, width)
         moved[name] = cropped.flip(-1) if mirrored else cropped
     if mirrored:
         moved["normals"][:, :, 0] *= -1
+        moved["up"][:, 0] *= -1
     return moved
 
 
@@ -94,6 +99,30 @@ def true_maps(scene: RenderedScene) -> Bool[Tensor, "4 h w"]:
         hidden |= part.visible & (cv2.dilate(covered.view(np.uint8), np.ones((9, 9), np.uint8)) > 0)
     boundary = _changes(owners)
     return torch.from_numpy(np.stack([boundary, _changes(surfaces) & ~boundary, owners > 0, hidden]))
+
+
+def true_traits(scene: RenderedScene) -> Float[Tensor, "2 7 h w"]:
+    """How much each pixel counts for each trait, times the truth; and then how much it counts."""
+    owners = sum(
+        (number * part.visible for number, part in enumerate(scene.parts, 1)), np.zeros(scene.depth.shape, int)
+    )
+    objects = np.array([0, *(part.object + 1 for part in scene.parts)])
+    volumes = [part.volume for part in scene.parts]
+    attributes = [[v.polygon is not None, v.taper[1] > 0, v.rounded, v.bend[1] > 0] for v in volumes]
+    # Small parts count for more than their area, or rods would count for nothing.
+    emphasis = (1500 / np.bincount(owners.ravel(), minlength=len(objects)).clip(1)).clip(0.1, 16) ** 0.5 * (objects > 0)
+    table = np.c_[emphasis, np.bincount(objects)[objects] > 1, [[0] * 4, *attributes]].astype(np.float32)
+    emphasis, compound, *attributes = table.T[:, owners]
+    heights = scene.camera.pixel_rays().numpy() @ scene.up * scene.depth + (scene.height or np.inf)
+    truth = np.stack([(np.abs(heights) < 0.01) & (owners == 0), compound, ~_meetings(objects[owners]), *attributes])
+    weights = np.stack([np.ones_like(emphasis), emphasis, _meetings(owners), *[emphasis] * 4])
+    return torch.from_numpy(np.stack([truth * weights, weights]))
+
+
+def _meetings(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
+    """Where two labels other than 0 come within a few pixels."""
+    window, values = np.ones((9, 9), np.uint8), labels.astype(np.float32)
+    return cv2.dilate(values, window) > cv2.erode(np.where(labels > 0, values, np.float32(1e6)), window)
 
 
 def _changes(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:

@@ -8,8 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.cues.backbone import Backbone
+from volparts.cues.backbone import CELL, Backbone
 from volparts.cues.decoder import Decoder
+from volparts.cues.maps import ATTRIBUTES, COMPOUND, GROUND, JOINT, TRAIT_STEP
 from volparts.data.cache import Sample
 from volparts.experiments.training.cues.map_task import MapTask, turning
 
@@ -17,10 +18,10 @@ APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
 class CueModule(MapTask):
-    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, further: bool) -> None:
+    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, blended: bool) -> None:
         super().__init__(learning_rate)
         self.decoder, self.backbone_folder = decoder, backbone_folder
-        if further:
+        if blended:
             self.keep_start()
 
     @cached_property
@@ -39,6 +40,8 @@ class CueModule(MapTask):
             "foreground": 2 * functional.binary_cross_entropy_with_logits(predicted.masks[:, 0], masks[:, 0]),
             "hidden": 0.25 * _sparse_loss(predicted.masks[:, 1], masks[:, 1]),
             **_normal_losses(predicted.normals, normals, masks[:, 0]),
+            **_trait_losses(predicted.traits, *batch["traits"].float().unbind(1)),
+            **_perspective_losses(predicted.perspective, batch["up"].float(), batch["focal"]),
         }
 
 
@@ -47,6 +50,31 @@ def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) 
     entropy = functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=logits.new_full((), 3.0))
     found = logits.sigmoid()
     return 6 * entropy + 0.5 * (1 - 2 * (found * truth).sum() / (found.sum() + truth.sum() + 1))
+
+
+def _trait_losses(
+    logits: Float[Tensor, "b 7 h w"], truth: Float[Tensor, "b 7 h w"], weights: Float[Tensor, "b 7 h w"]
+) -> dict[str, Tensor]:
+    """Cross-entropies. The `truth` is already multiplied by the `weights`."""
+    losses = (weights * functional.softplus(logits) - truth * logits).sum((0, 2, 3)) / (weights.sum((0, 2, 3)) + 50)
+    return {
+        "ground": 0.2 * losses[GROUND],
+        "objects": 0.2 * (losses[COMPOUND] + losses[JOINT]),
+        "attributes": 0.25 * losses[ATTRIBUTES].sum(),
+    }
+
+
+def _perspective_losses(
+    found: Float[Tensor, "b 6 y x"], up: Float[Tensor, "b 3 h w"], focal: Float[Tensor, " b"]
+) -> dict[str, Tensor]:
+    """Laplace likelihoods, so that each patch also learns how far it can be believed."""
+    side = CELL * found.shape[2:].numel() ** 0.5
+    up_error = ((found[:, :3] - functional.avg_pool2d(up, CELL // TRAIT_STEP)).square().sum(1) + 1e-4).sqrt()
+    focal_error = (found[:, 4] - (focal / side).log()[:, None, None]).abs()
+    return {
+        "up": 0.12 * (up_error / found[:, 3].exp() + found[:, 3]).mean(),
+        "focal": 0.08 * (focal_error / found[:, 5].exp() + found[:, 5]).mean(),
+    }
 
 
 def _normal_losses(

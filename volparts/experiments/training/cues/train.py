@@ -45,18 +45,22 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     lightning.seed_everything(seed, verbose=False)
     channels, epochs = token_channels(backbone), run.config.trainer.get("max_epochs") or config.epochs
     width = start.description["width"] if start else config.width
-    decoder = start.decoder.train() if start else Decoder(channels, width)
-    module = CueModule(decoder, backbone, config.learning_rate, further=bool(start))
+    decoder = Decoder(channels, width)
+    # An older network lacks some layers. Those start afresh, and a blend with their random weights would spoil them.
+    whole = start and not decoder.load_state_dict(start.decoder.state_dict(), strict=False).missing_keys
+    module = CueModule(decoder, backbone, config.learning_rate, blended=bool(whole))
+    order = Batches if on_cpu else partial(StaggeredBatches, epochs=epochs)
     batches = [
-        StaggeredBatches(_by_size(training), config.batch, seed, training.__getitem__, epochs=epochs),
+        order(_by_size(training), config.batch, seed, training.__getitem__),
         Batches(_by_size(validation), config.batch, seed, validation.__getitem__),
     ]
     metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
         made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config.trainer}
-        description = {"channels": channels, "width": width, "backbone_sha256": checksum, "earlier": earlier}
+        description = {"channels": channels, "width": width, "backbone_sha256": checksum, "sees_scenes": True}
         checkpoints.save_cue_network(
-            CueNetwork(module.decoder, description | {"config": made_by, "metrics": metrics}), folder
+            CueNetwork(module.decoder, description | {"earlier": earlier, "config": made_by, "metrics": metrics}),
+            folder,
         )
     if run.rank.total > 1:
         torch.distributed.barrier()

@@ -25,7 +25,7 @@ class Measured(NamedTuple):
     def read(cls, record: Record) -> "Measured":
         if record.depth is None or record.K is None:
             raise VolpartsError(f"{record.path}: its record needs both depth and K")
-        photo, camera, _ = open_record(record)
+        photo, camera, *_ = open_record(record)
         depth = read_depth(record.depth, photo.size, record.depth_scale)
         if record.mask:
             depth = depth * (read_mask(record.mask, photo.size) > 0)

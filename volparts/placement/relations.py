@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
@@ -24,29 +24,68 @@ AnyScene = TypeVar("AnyScene", bound=SceneData)
 
 
 def relate(scenes: Sequence[AnyScene], device: torch.device | None = None) -> list[AnyScene]:
-    """The scenes with the relations of their touching parts, which are numbered by the object that they form."""
+    """The scenes with the relations of their touching parts, and with what supports each part.
+
+    Where the cues did not tell the objects, parts that touch become one.
+    """
+    scenes = [scene.conformed() for scene in scenes]
     parts = [part for scene in scenes for part in scene.parts]
+    if not parts:
+        return [replace(scene, relations=[]) for scene in scenes]
     volumes = [scene.volumes[part.volume] for scene in scenes for part in scene.parts]
     owner, firsts = owners([scene.parts for scene in scenes]), starts([scene.parts for scene in scenes])
     diagonals, centres = (
-        np.array([np.linalg.norm(part.size) for part in parts]),
-        np.reshape([part.translation for part in parts], (-1, 3)),
+        np.linalg.norm([part.size for part in parts], axis=1),
+        np.array([part.translation for part in parts]),
     )
+    device, choices = device or torch.device("cpu"), tuple(sorted(set(volumes), key=id))
+    kinds = Volumes(choices, to_device([choices.index(volume) for volume in volumes], device))
+    primitives = Primitives(*(to_device(field, device) for field in zip(*(part.fields for part in parts), strict=True)))
+
     pairs = np.argwhere(np.triu(owner[:, None] == owner, 1))
     pairs = pairs[np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1) <= 0.7 * diagonals[pairs].sum(1)]
-    relations, objects = [list[Relation]() for _ in scenes], DisjointSet(range(len(parts)))
+    touching = [list[tuple[int, int, Relation]]() for _ in scenes]
     if len(pairs):
-        gaps, contacts = _closest(parts, volumes, pairs, diagonals[pairs].min(1), device or torch.device("cpu"))
+        gaps, contacts = _closest(*select((kinds, primitives), to_device(pairs, device)), diagonals[pairs].min(1))
         for (a, b), contact in zip(pairs[gaps <= TOUCHING].tolist(), contacts[gaps <= TOUCHING], strict=True):
-            ids = a - int(firsts[owner[a]]), b - int(firsts[owner[a]])
-            relations[owner[a]].append(_relation(ids, (parts[a], parts[b]), (volumes[a], volumes[b]), contact))
-            objects.merge(a, b)
-    related = []
-    for scene, first, found in zip(scenes, firsts.tolist(), relations, strict=False):
-        numbers = np.unique([min(objects.subset(first + n)) for n in range(len(scene.parts))], return_inverse=True)[1]
-        numbered = [replace(part, object=number) for part, number in zip(scene.parts, numbers.tolist(), strict=True)]
-        related.append(replace(scene, parts=numbered, relations=found))
-    return related
+            first = int(firsts[owner[a]])
+            touching[owner[a]].append(
+                (a - first, b - first, _relation((parts[a], parts[b]), (volumes[a], volumes[b]), contact))
+            )
+    levels = np.zeros((len(parts), 2))
+    if any(scene.ground for scene in scenes):
+        planes = to_device(
+            np.array([np.append(*scene.ground) if scene.ground else np.zeros(4) for scene in scenes])[owner], device
+        )
+        heights = (primitives.place(kinds.table(_surface_points)) @ planes[:, :3, None])[..., 0] + planes[:, 3:]
+        levels = torch.stack(tuple(heights.aminmax(dim=1)), 1).numpy(force=True)
+    return [*map(_related, scenes, touching, np.split(levels, firsts[1:-1]))]
+
+
+def _related(scene: AnyScene, touching: list[tuple[int, int, Relation]], levels: Float[np.ndarray, "n 2"]) -> AnyScene:
+    """`levels` are the parts' lowest and highest points over the ground."""
+    objects = [part.object for part in scene.parts]
+    if scene.objects_from == "contact":
+        sets = DisjointSet(range(len(objects)))
+        for a, b, _ in touching:
+            sets.merge(a, b)
+        objects = np.unique([min(sets.subset(n)) for n in range(len(objects))], return_inverse=True)[1].tolist()
+    grounded = [
+        bottom < TOUCHING * np.linalg.norm(part.size) for part, (bottom, _) in zip(scene.parts, levels, strict=True)
+    ]
+    supports, relations = ["ground" if scene.ground and stands else "none" for stands in grounded], []
+    for a, b, relation in touching:
+        upper, lower = sorted((a, b), key=lambda part: -levels[part].sum())
+        on_top = levels[upper, 0] > levels[lower].mean()
+        if resting := scene.ground and objects[a] != objects[b] and (on_top or not grounded[upper]):
+            supports[upper] = "object"
+        relations.append(relation._replace(resting=scene.parts[upper].id if resting else None))
+    held = {number for number, support in zip(objects, supports, strict=True) if support != "none"}
+    parts = [
+        replace(part, object=number, support="attached" if support == "none" and number in held else support)
+        for part, number, support in zip(scene.parts, objects, supports, strict=True)
+    ]
+    return replace(scene, parts=parts, relations=relations)
 
 
 @cache
@@ -56,18 +95,10 @@ def has_own_axis(volume: Volume) -> bool:
 
 
 def _closest(
-    parts: list[Part],
-    volumes: list[Volume],
-    pairs: Int[np.ndarray, "p 2"],
-    sizes: Float[np.ndarray, " p"],
-    device: torch.device,
+    kinds: Volumes, primitives: Primitives, sizes: Float[np.ndarray, " p"]
 ) -> tuple[Float[np.ndarray, " p"], Float[np.ndarray, "p 2 3"]]:
-    """Each pair's gap in units of its size, and where the parts come closest, in each one's unit volume."""
-    choices, index = tuple(sorted(set(volumes), key=id)), to_device(pairs, device)
-    kinds = Volumes(choices, to_device([choices.index(volume) for volume in volumes], device)[index])
-    primitives = select(
-        Primitives(*(to_device(field, device) for field in zip(*(part.fields for part in parts), strict=True))), index
-    )
+    """For pairs [p 2]: each one's gap in units of its size, and where its parts come closest, in their unit volumes."""
+    device = kinds.number.device
     unit = kinds.table(_surface_points)
     points = primitives.place(unit).flip(1)  # of the other part
     # The gap runs from each point to the part's surface, along the line to its centre. It is negative inside.
@@ -84,9 +115,7 @@ def _closest(
     return to_numpy((gaps.amin(1), primitives.unplace(contact[:, None])[:, :, 0]))
 
 
-def _relation(
-    ids: tuple[int, int], parts: tuple[Part, Part], volumes: tuple[Volume, Volume], contacts: Float[np.ndarray, "2 3"]
-) -> Relation:
+def _relation(parts: tuple[Part, Part], volumes: tuple[Volume, Volume], contacts: Float[np.ndarray, "2 3"]) -> Relation:
     axes = [2 if has_own_axis(volume) else int(part.size.argmax()) for part, volume in zip(parts, volumes, strict=True)]
     directions = np.array([part.rotation[:, axis] for part, axis in zip(parts, axes, strict=True)])
     angle = float(np.degrees(np.arccos(min(abs(directions[0] @ directions[1]), 1))))
@@ -99,7 +128,11 @@ def _relation(
         "end" if np.abs(contact).argmax() == axis else "side" for contact, axis in zip(contacts, axes, strict=True)
     )
     return Relation(
-        ids, (first, second), kind, angle, float(np.linalg.norm(parts[1].size) / np.linalg.norm(parts[0].size))
+        (parts[0].id, parts[1].id),
+        (first, second),
+        kind,
+        angle,
+        float(np.linalg.norm(parts[1].size) / np.linalg.norm(parts[0].size)),
     )
 
 

@@ -4,6 +4,8 @@ A photo fixes a part only up to a scaling about the camera. The nearer of two pa
 meets the other.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float, Int
@@ -15,40 +17,60 @@ from volparts.common.host import to_device
 from volparts.common.tensors import to_numpy
 from volparts.geometry import Primitives
 from volparts.geometry.contours import encloses, flatten, lift
-from volparts.geometry.mesh import Mesh, faces_camera, triangle_normals
+from volparts.geometry.mesh import faces_camera, triangle_normals
 from volparts.geometry.rendering.torch_raster import rasterize
-from volparts.vocabulary import Volume, Volumes, interior_samples
+from volparts.vocabulary import Volumes, interior_samples
+from volparts.vocabulary.tables import unit_mesh
 
 SIDE = 48  # pixels across the window in which two parts may meet
 SWELL = 1.04  # so that parts which only just touch overlap
 MOST_PAIRS = 1024  # held at once
 
 
-def contact_scales(
-    primitives: Primitives, volumes: Volumes, contours: Complex[Tensor, "n 3 points"], photo: Int[np.ndarray, " n"]
-) -> Float[Tensor, " n"]:
-    """The scaling of each part that brings it into contact with those that it overlaps.
+class Occlusions(NamedTuple):
+    """Pairs of parts that overlap in the picture."""
 
-    `contours` are those of its faces on the plane at depth 1. The first part of each object keeps its scale.
-    """
-    device, (unit, triangles, _) = contours.device, volumes.table(_mesh)
+    pairs: Int[np.ndarray, "p 2"]
+    overlaps: Float[Tensor, " p"]
+    ratios: Float[Tensor, " p"]  # the scaling of the second that brings it into contact with the first
+    second_in_front: Bool[Tensor, " p"]
+
+
+def occlusions(
+    primitives: Primitives, volumes: Volumes, contours: Complex[Tensor, "n 3 points"], pairs: Int[np.ndarray, "q 2"]
+) -> Occlusions | None:
+    """Among some pairs. `contours` are those of each part's faces on the plane at depth 1."""
+    if not len(pairs):
+        return None
+    device, (unit, triangles, _) = contours.device, volumes.table(unit_mesh)
     vertices = primitives.place(SWELL * unit)  # padding lands on the centre
     flat = torch.view_as_real(flatten(vertices.detach()))
     lows, highs = torch.stack([flat.amin(1), flat.amax(1)]).numpy(force=True)
-    pairs = np.argwhere(np.triu(photo[:, None] == photo, 1))
     low, high = lows[pairs].max(1), highs[pairs].min(1)
     meeting = (low < high).all(1)
     if not len(pairs := pairs[meeting]):
-        return torch.ones(len(photo), device=device)
-    corners = vertices[torch.arange(len(photo), device=device)[:, None, None], triangles]
+        return None
+    corners = vertices[torch.arange(len(unit), device=device)[:, None, None], triangles]
     found = [
         _contacts(corners[chunk], contours[chunk], *bounds)
         for chunk, *bounds in zip(
             *(to_device(array, device).split(MOST_PAIRS) for array in (pairs, low[meeting], high[meeting])), strict=True
         )
     ]
-    overlaps, ratios = map(torch.cat, zip(*found, strict=True))
+    return Occlusions(pairs, *map(torch.cat, zip(*found, strict=True)))
 
+
+def contact_scales(
+    primitives: Primitives, volumes: Volumes, contours: Complex[Tensor, "n 3 points"], photo: Int[np.ndarray, " n"]
+) -> Float[Tensor, " n"]:
+    """The scaling of each part that brings it into contact with those that it overlaps. The first keeps its scale.
+
+    It is all that can be done with cues that know no objects and no ground.
+    """
+    device, pairs = contours.device, np.argwhere(np.triu(photo[:, None] == photo, 1))
+    if not (found := occlusions(primitives, volumes, contours, pairs)):
+        return torch.ones(len(photo), device=device)
+    pairs, overlaps, ratios, _ = found
     # The largest overlaps form a spanning forest, and a part's scale is the product of the ratios on its path.
     paths, objects, overlaps = np.zeros((len(photo), len(pairs))), DisjointSet(range(len(photo))), to_numpy(overlaps)
     for pair in np.argsort(-overlaps, stable=True)[: (overlaps > 0).sum()]:
@@ -62,17 +84,13 @@ def contact_scales(
     return (to_device(paths, device) @ ratios.log()).exp()
 
 
-def _mesh(volume: Volume) -> Mesh:
-    return volume.mesh
-
-
 def _contacts(
     corners: Float[Tensor, "p 2 f 3 3"],
     contours: Complex[Tensor, "p 2 3 points"],
     low: Float[Tensor, "p 2"],
     high: Float[Tensor, "p 2"],
-) -> tuple[Float[Tensor, " p"], Float[Tensor, " p"]]:
-    """Each pair's overlap in the picture, and the scaling of the second part that brings it to the first."""
+) -> tuple[Float[Tensor, " p"], Float[Tensor, " p"], Bool[Tensor, " p"]]:
+    """The fields of `Occlusions`."""
     focal, centres = SIDE / (high - low), to_device(np.indices((SIDE, SIDE))[::-1].reshape(2, -1).T + 0.5, low.device)
     K = torch.diag_embed(functional.pad(focal, (0, 1), value=1))
     K[:, :2, 2] = -low * focal - 0.5
@@ -86,7 +104,7 @@ def _contacts(
     shown_a, shown_b = encloses(contours.detach(), samples[:, None, None]).any(2).sum(2).T
     b_in_front, a_in_front = (near_a / far_b).masked_fill(~both, torch.inf).amin(1), ((far_a / near_b) * both).amax(1)
     ratios = torch.where(shown_b > shown_a, b_in_front, a_in_front).where(both.any(1), 1)
-    return both.sum(1) / focal.prod(1), ratios
+    return both.sum(1) / focal.prod(1), ratios, shown_b > shown_a
 
 
 def _depths(
