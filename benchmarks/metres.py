@@ -22,7 +22,7 @@ def main():
     errors, total = [], 0
     for record in progress(records, "Photos"):
         truth, measured = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary), depths[record.path.name]
-        scene = model(truth.photo.image, truth.photo.camera).with_depth(measured.depth, measured.depth_scale)
+        scene = model(truth.photo.image, truth.photo.camera, depth=measured.depth, depth_scale=measured.depth_scale)
         boxes = [projected_box(scene.volumes[part.volume], part.solid, scene.camera) for part in scene.parts]
         pairs = match([part.volume for part in scene.parts], boxes, [own[:2] for own in truth.parts], SAME_BOX)
         errors += [np.sort(scene.parts[b].size) / np.sort(record.parts[a].size) - 1 for a, b in pairs.items()]

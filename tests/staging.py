@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,7 +17,15 @@ from volparts.cues.perspective import Perspective
 from volparts.data.synthetic import RenderedScene
 from volparts.data.synthetic.generator import abstraction
 from volparts.data.synthetic.materials import Finish, Material
-from volparts.data.synthetic.objects import AbstractPart, Body, SceneObject, simple_body, turn, vector
+from volparts.data.synthetic.objects import (
+    AbstractPart,
+    Body,
+    SceneObject,
+    make_sheet,
+    simple_body,
+    turn,
+    vector,
+)
 from volparts.data.synthetic.shading import photograph
 from volparts.experiments.evaluation import true_faces, volume_iou
 from volparts.experiments.training.cues.data import true_maps, true_traits
@@ -102,18 +111,56 @@ def two_touching_boxes():
     ]
 
 
+def painted(colour):
+    return Material("sheet", np.array(colour), np.full((4, 4, 3), colour, np.float32), Finish(), 0, np.ones(3))
+
+
 def stage(*objects, camera=CAMERA, extras=()):
     """`extras` are (volume, solid) attachments of the first object, in its own frame."""
     scene_objects = []
     for (volume, solid), colour in zip(objects, itertools.cycle(COLOURS), strict=False):
         mesh = volume.mesh._replace(vertices=solid.deform(volume.mesh.vertices))
         part = AbstractPart(volume, solid._replace(rotation=torch.eye(3), translation=torch.zeros(3)), mesh)
-        paint = Material("sheet", np.array(colour), np.full((4, 4, 3), colour, np.float32), Finish(), 0, np.ones(3))
-        scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, paint)], solid, [part]))
+        scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, painted(colour))], solid, [part]))
     scene_objects[0].bodies += [simple_body(*extra, scene_objects[0].bodies[0].material) for extra in extras]
     picture = photograph(np.random.default_rng(1), scene_objects, camera, THREE_QUARTER[:, 2], studio=True)
     parts, normals = abstraction(scene_objects, camera)
     return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals)
+
+
+def on_the_ground(*pieces, objects=None, pitch=0.55, roll=0.0, camera=CAMERA, distance=3.6):
+    """Each piece is a volume's name, its size, its place over a floor with z up, and perhaps its rotation."""
+    view = turn(np.pi / 2 + pitch, 0, roll) @ turn(0, 0, 0.5)
+    shift, grouped = vector(0, 0, distance) - view @ vector(0.1, 0, 0.4), {}
+    for number, (name, size, at, *rotation) in zip(objects or itertools.count(), pieces, strict=False):
+        volume, pose = posed(name, (rotation or [torch.eye(3)])[0], at)
+        pose, unit = pose._replace(size=vector(*size)), volume.mesh
+        mesh, scene_object = (
+            unit._replace(vertices=pose.place(unit.vertices)),
+            grouped.setdefault(number, SceneObject([], posed(name, torch.eye(3), (0, 0, 0))[1])),
+        )
+        scene_object.bodies.append(Body(mesh, unit.vertices, painted(COLOURS[number % 2])))
+        scene_object.parts.append(AbstractPart(volume, pose, mesh))
+    mottled = 0.6 + 0.1 * np.random.default_rng(0).random((64, 64, 1), np.float32).repeat(3, 2)
+    floor = make_sheet(vector(20, 20, 1), replace(painted((0.6, 0.6, 0.6)), picture=mottled, extent=np.full(3, 4.0)))
+    for scene_object in (*grouped.values(), floor):
+        scene_object.move(view, shift)
+    picture, up = photograph(np.random.default_rng(1), [*grouped.values(), floor], camera, view[:, 2], True), view[:, 2]
+    parts, normals = abstraction([*grouped.values()], camera)
+    return RenderedScene(
+        picture.image, camera, parts, picture.depth, picture.normals, normals, up.numpy(), -float(up @ shift)
+    )
+
+
+def placed(staged, checkpoint, depth=None, tilt=0.0):
+    """From true faces, with the cues' up direction off by `tilt`. Also pairs each true part with the nearest found."""
+    cues, faces = perfect_cues(staged, traits=True), faces_from(checkpoint, true_faces(staged.parts).masks)
+    cues = cues._replace(perspective=cues.perspective._replace(up=turn(tilt, 0, tilt).double().numpy() @ staged.up))
+    doubting = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05, scene_steps=6))
+    scene = from_cues(staged, cues, doubting, faces, depth).scene
+    pixels = [np.argwhere(true.visible)[:, ::-1] for true in staged.parts]
+    found = [max(scene.parts, key=lambda part: part.shows(area).sum()) for area in pixels]
+    return scene, [*zip(found, staged.parts, strict=True)]
 
 
 def perfect_cues(scene, traits=False):

@@ -65,6 +65,8 @@ def test_a_glb_seen_through_its_own_camera_lines_up_with_the_photo(scene, tmp_pa
 
     (eye,), nodes = ([node for node in file.nodes if getattr(node, kind) is not None] for kind in ("camera", "mesh"))
     to_eye, lens = np.linalg.inv(np.reshape(eye.matrix or np.eye(4), (4, 4)).T), file.cameras[0].perspective
+    (group,) = (node for node in file.nodes if node.name == "object_0")
+    to_eye = to_eye @ np.reshape(group.matrix, (4, 4)).T
     # The symmetric view reaches as far from the principal point as the photo's farther edge.
     half = np.array([639.5 - 200, 300.5])
     for index, (part, node) in enumerate(zip(scene.parts, nodes, strict=True)):
@@ -77,9 +79,10 @@ def test_a_glb_seen_through_its_own_camera_lines_up_with_the_photo(scene, tmp_pa
         np.testing.assert_allclose(pose[:3, 3] * (1, -1, -1), part.translation, atol=1e-5)
 
 
-def test_an_obj_has_one_named_watertight_object_for_each_part(scene, tmp_path):
+def test_an_obj_has_one_named_watertight_group_for_each_part(scene, tmp_path):
     scene.export(tmp_path / "a.obj")
-    meshes = trimesh.load_scene(tmp_path / "a.obj", split_objects=True, group_material=False).geometry
+    meshes = trimesh.load_scene(tmp_path / "a.obj", split_groups=True, group_material=False).geometry
+    assert (tmp_path / "a.obj").read_text().count("\no object_0\n") == 1
     assert len(meshes) == len(scene.parts)
     for name, mesh in meshes.items():
         expected = in_pixels(scene, surface(scene, scene.parts[int(name.split("_")[0])]))

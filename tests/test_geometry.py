@@ -89,7 +89,10 @@ def test_deformed_normals_are_square_to_deformed_tangents(seed):
     solid, points = random_solid(), torch.rand(30, 3, dtype=torch.double) * 1.8 - 0.9
     normals = torch.randn_like(points)
     tangents = torch.linalg.cross(normals, torch.randn_like(points))
-    moved, turned = solid.place(points + 1e-7 * tangents) - solid.place(points), solid.turn_normals(points, normals)
+    moved, turned = (
+        solid.place(points + 1e-7 * tangents) - solid.place(points),
+        solid.place_with_normals(points, normals)[1],
+    )
     assert (turned * moved / moved.norm(dim=1, keepdim=True)).sum(1).abs().max() < 1e-4
     assert ((solid.place(points + 1e-7 * normals) - solid.place(points)) * turned).sum(1).min() > 0
 

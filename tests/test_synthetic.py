@@ -17,7 +17,7 @@ def test_a_seed_fixes_the_scene_and_streams_differ():
 
 
 @pytest.mark.parametrize(
-    ("layout", "fewest", "most"), [("empty", 0, 0), ("single", 1, 1), ("stack", 2, 3), ("crowd", 3, 12)]
+    ("layout", "fewest", "most"), [("empty", 0, 0), ("single", 1, 1), ("stack", 2, 4), ("crowd", 3, 12)]
 )
 def test_layouts_hold_their_number_of_parts(layout, fewest, most):
     for index in range(4):

@@ -152,7 +152,7 @@ def test_a_file_that_would_exhaust_the_machine_is_refused(tmp_path, text, cause)
 def test_a_full_taper_has_finite_normals_at_its_tip():
     (cone,) = parse_vocabulary({"cone": {"section": "circle", "size": {"x": 1, "y": "x", "z": 2}, "taper": 1}}).values()
     corners = cone.mesh.vertices[cone.mesh.triangles]
-    normals = random_solid(cone).turn_normals(corners[:, 0], triangle_normals(corners))
+    normals = random_solid(cone).place_with_normals(corners[:, 0], triangle_normals(corners))[1]
     torch.testing.assert_close(normals.norm(dim=1), torch.ones(len(normals)))
 
 

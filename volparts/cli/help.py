@@ -111,9 +111,10 @@ Writes summary.md, summary.csv and summary.png: the mean and spread over seeds, 
 
 example: volparts summarize runs/T""",
     "vocabulary": """\
-usage: volparts vocabulary NAME|FILE [output=FILE]
+usage: volparts vocabulary NAME|FILE [output=FILE] [scenes=N [layout=compound]]
 
 Checks a vocabulary, and draws each volume with its aspects and their faces (outputs/vocabulary.png).
+With `scenes`, it draws so many of its training scenes instead.
 
 example: volparts vocabulary mine.yaml output=mine.png""",
     "import": """\

@@ -38,3 +38,16 @@ def owners(lists: Sequence[Any]) -> Int[np.ndarray, " n"]:
 def starts(lists: Sequence[Any]) -> Int[np.ndarray, " lists+1"]:
     """Where each of some lists begins when they are run together, and last their total length."""
     return np.cumsum([0, *map(len, lists)])
+
+
+@compiled
+def first_component(members: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """Those `members` of a graph that are connected, through members, to the first."""
+    component, queue = np.zeros_like(members), [-1]
+    while len(queue):
+        node = queue.pop()
+        for other in range(len(members)):
+            if members[other] and not component[other] and (linked[node, other] if node >= 0 else len(queue) == 0):
+                component[other] = True
+                queue.append(other)
+    return component

@@ -20,6 +20,7 @@ from volparts.config.checks import (
 from volparts.config.settings import Settings
 
 EXPORTS = ("glb", "obj", "mjcf", "urdf")
+LAYOUTS = ("single", "group", "crowd", "stack", "compound", "empty")
 _DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tx", "ty")
 
 
@@ -136,7 +137,7 @@ class SearchConfig(PhotoConfig):
 
 @dataclass(kw_only=True)
 class RenderedConfig:
-    layout: str | None = one_of("single", "group", "crowd", "stack", "compound", "empty")
+    layout: str | None = one_of(*LAYOUTS)
     exact: bool
     width: int = between(32, 4096)
     height: int = between(32, 4096)
@@ -170,6 +171,8 @@ class SummarizeConfig(Config):
 @dataclass(kw_only=True)
 class VocabularyConfig(Config):
     output: str
+    scenes: int = between(0, 1000)
+    layout: str | None = one_of(*LAYOUTS)
 
 
 @dataclass(kw_only=True)

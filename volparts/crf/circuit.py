@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse.csgraph import connected_components
 
-from volparts.common.host import compiled, owners, starts
+from volparts.common.host import compiled, first_component, owners, starts
 
 NO_GROUP = -1
 
@@ -107,7 +107,7 @@ def _branches(
     free: np.ndarray, uses: np.ndarray, blocked: np.ndarray, linked: np.ndarray
 ) -> list[tuple[int, np.ndarray, np.ndarray]]:
     """The terms of a set of free faces: each one's group, and the two sets that it leaves free."""
-    component, none = _component(free, linked), np.zeros_like(free)
+    component, none = first_component(free, linked), np.zeros_like(free)
     others, face, most = _without(free, component), 0, -1
     if _count(others, others):
         return [(NO_GROUP, component, others)]
@@ -121,19 +121,6 @@ def _branches(
         if uses[group, face] and _count(uses[group], free) == _count(uses[group], uses[group]):
             branches.append((group, _without(free, blocked[group]), none))
     return branches
-
-
-@compiled
-def _component(free: np.ndarray, linked: np.ndarray) -> np.ndarray:
-    """Of the first free face."""
-    component, queue = np.zeros_like(free), [-1]
-    while len(queue):
-        face = queue.pop()
-        for other in range(len(free)):
-            if free[other] and not component[other] and (linked[face, other] if face >= 0 else len(queue) == 0):
-                component[other] = True
-                queue.append(other)
-    return component
 
 
 @compiled

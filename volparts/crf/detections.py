@@ -15,7 +15,7 @@ from volparts.vocabulary import Labels
 
 SAME_PART = 0.5  # IoU above which two candidates are readings of one part, and so exclude each other
 NEGLIGIBLE = 0.001
-WORTH_FITTING = 0.01  # the probability of a volume
+LIKELY = 0.01  # the probability from which a volume is fitted
 UNHEARD_OF = 1e-9  # the least probability of what is pointed out
 SHARPNESS = 12  # the power of a group's agreement with a prompt that counts as the prompt's likelihood
 
@@ -89,4 +89,4 @@ class Beliefs:
 
 def _likely(totals: Float[np.ndarray, " volumes"]) -> Int[np.ndarray, " likely"]:
     """The most probable volume, and then the others that are worth fitting."""
-    return np.argsort(-totals, stable=True)[: max((totals / max(totals.sum(), 1) >= WORTH_FITTING).sum(), 1)]
+    return np.argsort(-totals, stable=True)[: max((totals / max(totals.sum(), 1) >= LIKELY).sum(), 1)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
-from volparts.common.host import compiled, in_threads, starts, to_device
+from volparts.common.host import compiled, first_component, in_threads, starts, to_device
 from volparts.config.settings import FaceSearch
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import Regions
@@ -174,11 +174,4 @@ def _edits(touching: np.ndarray, area: np.ndarray, unions: np.ndarray) -> np.nda
 
 @compiled
 def _connected(touching: np.ndarray, union: np.ndarray) -> bool:
-    unreached, queue, count = union.copy(), np.zeros(len(union), np.int64), 0
-    for place in range(-1, len(union)):
-        if place >= count:
-            break
-        for region in range(len(union)):
-            if unreached[region] and (touching[queue[place], region] if place >= 0 else count == 0):
-                unreached[region], queue[count], count = False, region, count + 1
-    return count > 0 and not unreached.any()
+    return union.any() and first_component(union, touching).sum() == union.sum()

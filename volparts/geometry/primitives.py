@@ -18,17 +18,6 @@ class Primitives(NamedTuple):
         """Scale, taper and bend points of the unit volume, in the part's own frame."""
         return self._deform(unit)[0]
 
-    def deform_normals(
-        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
-    ) -> Float[Tensor, "*b n 3"]:
-        """What `deform` makes of the unit volume's normals at some points."""
-        return self._deform(unit, normals)[1]
-
-    def turn_normals(
-        self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b n 3"]
-    ) -> Float[Tensor, "*b n 3"]:
-        return self.deform_normals(unit, normals) @ self.rotation.mT
-
     def place_with_normals(
         self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b m 3"]
     ) -> tuple[Float[Tensor, "*b n 3"], Float[Tensor, "*b m 3"]]:

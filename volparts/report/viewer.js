@@ -44,7 +44,7 @@ function rasterize([a, b, c], nearness, paint) {
 class Viewer {
   constructor(canvas, parts, volumes, ground) {
     Object.assign(this, { parts, volumes, ground, marked: -1 });
-    this.pen = Object.assign(canvas, { width: WIDTH, height: HEIGHT }).getContext("2d");
+    this.pen = Object.assign(canvas, { width: WIDTH, height: HEIGHT }).getContext("2d", { willReadFrequently: true });
     this.meshes = parts.map((part) => volumes[part.volume].vertices.map((vertex) => place(part, vertex)));
     const points = this.meshes.flat(), along = (i) => points.map((point) => point[i]);
     this.centre = [0, 1, 2].map((i) => (along(i).reduce((a, b) => Math.min(a, b)) + along(i).reduce((a, b) => Math.max(a, b))) / 2);

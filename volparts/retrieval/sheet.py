@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from volparts.common.errors import VolpartsError
-from volparts.draw.overlay import draw_caption, draw_overlay
+from volparts.draw.overlay import draw_overlay
+from volparts.draw.sheets import contact_sheet
 from volparts.io.photos import open_photo
 from volparts.scene import Scene
 
@@ -17,12 +18,7 @@ TILE, COLUMNS = 320, 4
 
 def draw_sheet(entries: Sequence[tuple[str, str, Scene]]) -> Image.Image:
     """Each entry is a caption, a photo's path, and the object to show."""
-    sheet = Image.new("RGB", (TILE * min(len(entries), COLUMNS), TILE * -(-len(entries) // COLUMNS)), "white")
-    for place, (caption, path, scene) in enumerate(entries):
-        tile = ImageOps.pad(_close_up(path, scene), (TILE - 4, TILE - 4), color="white")
-        draw_caption(tile, caption, (0, TILE), (255, 255, 255), 15)
-        sheet.paste(tile, (place % COLUMNS * TILE + 2, place // COLUMNS * TILE + 2))
-    return sheet
+    return contact_sheet([(caption, _close_up(path, scene)) for caption, path, scene in entries], TILE, COLUMNS)
 
 
 def _close_up(path: str, scene: Scene) -> Image.Image:

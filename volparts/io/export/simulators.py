@@ -41,6 +41,8 @@ def mjcf_bytes(scene: SceneData, camera_to_world: Float[np.ndarray, "4 4"], marg
             common = _placed(pose_of(part, np.linalg.inv(frame) @ camera_to_world)) if part is not parts[0] else {}
             common["rgba"] = _text(np.append(colour_of(part.volume), 255) / 255)
             if primitive := primitive_of(volume, part, margin):
+                if free and primitive.kind == "ellipsoid" and _is_ball(part):  # or the fit's errors would roll it over
+                    primitive = Primitive("sphere", np.full(3, primitive.half.mean()))
                 size = primitive.half[{"sphere": [0], "cylinder": [0, 2]}.get(primitive.kind, [0, 1, 2])]
                 SubElement(body, "geom", common, name=name, type=primitive.kind, size=_text(size))
                 continue
