@@ -143,12 +143,13 @@ def test_an_augmented_example_keeps_its_maps_on_its_picture():
     batch = {"image": 255 * ball.expand(1, 3, -1, -1), "edges": ball[None, None], "masks": ball[None, None, ::2, ::2]}
     centres = set()
     for _ in range(12):
-        own = augment(batch | {"normals": normals[None, None]})
+        own = augment(batch | {"normals": normals[None, None], "up": normals[None, :, ::2, ::2]})
         assert own["image"].shape == (1, 3, 48, 64) and torch.equal(own["image"][0].mean(0) > 100, own["edges"][0, 0])
         centre = own["edges"][0, 0].nonzero().float().mean(0)
         pixels = own["masks"][0, 0].nonzero()
         outward = (2 * pixels + 0.5 - centre).flip(1)
         torch.testing.assert_close(own["normals"][0, 0, :2, *pixels.T].T.float(), outward, atol=1.5, rtol=0)
+        assert own["up"][0, 0, 0, 0] < 0 < own["up"][0, 0, 0, -1]
         centres.add(tuple(centre.tolist()))
     assert len(centres) > 6 and normals[0, 0, 0] < 0
 
