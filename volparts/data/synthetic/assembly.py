@@ -38,7 +38,7 @@ class Design(NamedTuple):
     bend: float
     widening: bool  # a taper's narrow end is its foot
     material: Material
-    moulding: Float[np.ndarray, " knots"] | None
+    moulding: Float[np.ndarray, "knots 3"] | None
     seed: int
 
     @property
@@ -144,21 +144,25 @@ class Assembly:
         elif kind < 0.6:
             material = replace(material, scheme="plain")
         self.materials.append(material)
-        return material
+        return replace(material, two_tone=size[2] > 1.5 * size[0] and rng.random() < 0.3)
 
-    def _moulding(self, volume: Volume, size: Vector) -> Float[np.ndarray, " knots"] | None:
+    def _moulding(self, volume: Volume, size: Vector) -> Float[np.ndarray, "knots 3"] | None:
         """A bulge or a waist, the waves of a grip or of turned wood, and fillets. It adds no taper."""
         rng, slenderness = self.rng, size[2] / size[:2].max()
+        if 1.5 < slenderness < 6 and not (volume.rounded or volume.bend[1]) and rng.random() < 0.3:
+            return _sculpted(rng, slenderness)
         if slenderness < 0.4 or rng.random() < (0.4 if volume.polygon is None else 0.7):
             return None
         along = np.linspace(-1, 1, rng.integers(4, 9))
         if volume.rounded:  # an egg, a pear or an urn
-            return 1 + rng.uniform(-0.3, 0.3) * along + rng.normal(0, 0.04, len(along))
-        waves = rng.normal(0, rng.uniform(0, 0.05 * min(slenderness + 0.5, 2.6)), len(along))
-        waves += rng.uniform(-0.25, 0.45 if volume.taper[1] else 0.3) * rng.random() * (0.4 - along**2)
-        if slenderness > 2:
-            waves[[0, -1]] += rng.uniform(0, 0.45, 2) * (rng.random(2) < 0.25)
-        return (1 + waves - 0.7 * np.polyval(np.polyfit(along, waves, 1), along)).clip(0.6, 1.5)
+            scale = 1 + rng.uniform(-0.3, 0.3) * along + rng.normal(0, 0.04, len(along))
+        else:
+            waves = rng.normal(0, rng.uniform(0, 0.05 * min(slenderness + 0.5, 2.6)), len(along))
+            waves += rng.uniform(-0.25, 0.45 if volume.taper[1] else 0.3) * rng.random() * (0.4 - along**2)
+            if slenderness > 2:
+                waves[[0, -1]] += rng.uniform(0, 0.45, 2) * (rng.random(2) < 0.25)
+            scale = (1 + waves - 0.7 * np.polyval(np.polyfit(along, waves, 1), along)).clip(0.6, 1.5)
+        return np.c_[scale, scale, 0 * scale]
 
     def _trim(self, rng: Generator, design: Design, pose: Primitives) -> list[Body]:
         """Collars, knobs and handles, which are too small to be parts."""
@@ -172,6 +176,16 @@ class Assembly:
                 )
                 trim.append(simple_body(ROD, carried(collar, pose), self.materials[rng.integers(len(self.materials))]))
         return trim
+
+
+def _sculpted(rng: Generator, slenderness: float) -> Float[np.ndarray, "knots 3"]:
+    """The moulding of a forged or cast bar: it may be waisted or sway, and one end may thin to an edge and curl."""
+    along = np.linspace(-1, 1, 9)
+    waist = rng.uniform(0, 0.45) * np.exp(-(((along - rng.uniform(-0.65, 0)) / 0.2) ** 2))
+    scale, end = 1.1 - waist + rng.normal(0, 0.05, 9), along.clip(0) ** 2 * (rng.random() < 0.65)
+    shift = rng.uniform(-0.4, 0.55) * slenderness * end + rng.normal(0, 0.12) * np.sin(3 * along + rng.uniform(0, 6))
+    moulding = np.c_[scale * (1 - rng.uniform(0.2, 0.85) * end), scale, shift - shift.mean()]
+    return moulding[:: rng.choice([-1, 1])]
 
 
 def _nearest_size(volume: Volume, wanted: Vector) -> tuple[Vector, float]:

@@ -32,6 +32,7 @@ class Material:
     seed: int
     extent: Float[np.ndarray, " 3"]
     wrapped: bool = False  # the picture goes round the z axis, as a can's label does
+    two_tone: bool = False  # one end or an inlay has another colour, as a grip's does
 
     def albedo(self, unit: Points) -> Points:
         rng = np.random.default_rng(self.seed)
@@ -57,6 +58,10 @@ class Material:
         for _ in range(rng.choice([0, 0, 0, 1, 2, 4])):  # bands, which cross creases
             band = np.abs(unit[:, 2] - rng.choice([-1, 1, *rng.uniform(-1, 1, 3)])) < rng.uniform(0.03, 0.25)
             colours = np.where(band[:, None], colour(rng), colours)
+        if self.two_tone:
+            wave = rng.uniform(0, 0.7) * (rng.random() < 0.5) * np.cos(2 * np.arctan2(unit[:, 1], unit[:, 0]))
+            covered = np.abs(unit[:, 2] - rng.choice([-1, 1, rng.uniform(-0.5, 0.5)])) < rng.uniform(0.3, 1.1) + wave
+            colours = np.where(covered[:, None], colour(rng) * rng.choice([0.1, 1]), colours)
         return colours
 
     def _unwrap(self, unit: Points, axis: np.ndarray) -> tuple[Float[np.ndarray, "n 2"], np.ndarray]:

@@ -103,17 +103,21 @@ def realise(
     material: Material,
     exact: bool,
     hollow: bool = False,
-    moulding: Float[np.ndarray, " knots"] | None = None,
+    moulding: Float[np.ndarray, "knots 3"] | None = None,
 ) -> tuple[Body, AbstractPart]:
-    """A real-looking body for a primitive, and its abstraction. `moulding` scales the section from end to end."""
+    """A real-looking body for a primitive, and its abstraction.
+
+    From end to end, `moulding` scales the section in x and in y, and shifts it in x.
+    """
     proxy = volume.tessellate(36, 17 if volume.rounded or volume.bend[1] else 7 if moulding is None else 12)
     mesh, lumps = proxy if exact else _worn(rng, volume, pose.size, hollow), int(rng.integers(2**31))
 
     def placed(unit: Mesh) -> Mesh:
         points = unit.vertices if exact else _roughen(lumps, volume, unit.vertices)
         if moulding is not None and not exact:
-            scale = CubicSpline(np.linspace(-1, 1, len(moulding)), moulding, bc_type="natural")(points[:, 2])
-            points = torch.cat([points[:, :2] * torch.from_numpy(scale).float()[:, None], points[:, 2:]], 1)
+            spline = CubicSpline(np.linspace(-1, 1, len(moulding)), moulding, bc_type="natural")
+            (x, y, z), (width, depth, shift) = points.T, torch.from_numpy(spline(points[:, 2])).float().T
+            points = torch.stack([x * width + shift, y * depth, z], 1)
         return unit._replace(vertices=pose.place(points))
 
     return Body(placed(mesh), mesh.vertices, material), AbstractPart(volume, pose, placed(proxy))
