@@ -31,15 +31,15 @@ spaces:
 inference:
   side: 256 # photos are resized to about the area of a square of this side
   largest_side: 512 # of the closer crops of small objects; 0 takes none
-  tolerance: 0.12 # how far a cycle may lie from a model face, as RMS distance in radii
+  tolerance: 0.18 # how far a cycle may lie from a model face, as RMS distance in radii
   cycle_budget: 200 # cycles traced in one photo
   most_faces: 64 # hypotheses kept
   pairs: true # cliques of two faces. Without them, a part is one face
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
-  threshold: 0.6 # the least probability of a reported part, summed over its names
+  threshold: 0.7 # the least probability of a reported part, summed over its names
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
-  scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
+  scene_steps: 4 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
 
 # The groups of features that the potentials see.
 features:

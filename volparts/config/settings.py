@@ -24,10 +24,10 @@ class FaceSearch:
     most_regions: int = 120  # of the oversegmentation
     frame_strength: float = 0.45  # the picture's edge may or may not be a face's
     weakest: float = 0.04  # a union of regions with less support than this is not worth tracing
-    rounds: int = 3  # of editing the best unions
-    beam: int = 12  # unions edited in a round
+    rounds: int = 2  # of editing the best unions
+    beam: int = 24  # unions edited in a round
     duplicate: float = 0.88  # IoU above which two cycles are the same hypothesis
-    most_rivals: int = 3  # better hypotheses that may already cover a new one, on average over its area
+    most_rivals: int = 5  # better hypotheses that may already cover a new one, on average over its area
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Fitting:
     boundary_weight: float = 8.0
     normal_weight: float = 8.0
     support_weight: float = 3.0
-    depth_weight: float = 30.0
-    depth_noise: float = 0.004  # as a share of the distance
+    depth_weight: float = 60.0
+    depth_noise: float = 0.003  # as a share of the distance
     normal_noise: float = 0.15
     support_noise: float = 0.15
     starts: int = 6  # ASV entries from which each candidate is refined

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from volparts.common.host import in_threads
 from volparts.config import Settings
-from volparts.cues.framing import Plan, Window, faint_objects, object_regions, plan_crops
+from volparts.cues.framing import LONGEST, Plan, Window, faint_objects, object_regions, plan_crops
 from volparts.cues.maps import CueBatch, FrontEnd, Picture, View
 from volparts.cues.perspective import Perspective
 from volparts.cues.prompts import CropPrompt, Prompt
@@ -106,7 +106,7 @@ def multiscale_crops(
         regions, first, prompt = objects[photo] * zooms(photo), tried[firsts[photo]], prompts[photo]
         if prompt:
             regions *= np.isin(regions, regions[prompt.in_crop(first.window, cameras.each[photo]).mask])
-        return plan_crops(regions, first.view, cameras.each[photo], side, largest)
+        return plan_crops(regions, first.view, cameras.each[photo], side, largest, LONGEST if known else math.inf)
 
     plans = [(photo, entry) for photo, planned in enumerate(in_threads(plan, range(len(photos)))) for entry in planned]
     closer = iter(add([(photo, entry.window) for photo, entry in plans if entry.window]))

@@ -9,10 +9,11 @@ from PIL import Image
 from scipy import ndimage
 from skimage.segmentation import expand_labels
 
-from volparts.cues.maps import HostCues, Picture, View, working_view
+from volparts.cues.maps import COMPOUND, JOINT, HostCues, Picture, View, working_view
 from volparts.geometry import Camera
 
 PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
+LONGEST = 300.0  # pixels: a longer object than it has learned from is cut into too many parts
 TINY_SIDE = 30.0
 MOST_WINDOWS = 8  # for tiny objects, in one photo
 WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
@@ -42,7 +43,10 @@ class Plan(NamedTuple):
 
 def object_regions(cues: HostCues, least: float = 0.25) -> Int[np.ndarray, "h w"]:
     """The foreground, cut at boundaries and numbered from 1. A rough guess at the objects."""
-    inside = (cues.foreground > least) & (cues.boundary < 0.5)
+    inside = cues.boundary < 0.5
+    if cues.traits is not None:  # a compound object stays whole
+        inside |= np.minimum(cues.trait(COMPOUND), cues.trait(JOINT)) > 0.5
+    inside &= cues.foreground > least
     _, numbers, statistics, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=4)
     return numbers * (statistics[:, cv2.CC_STAT_AREA] >= SPECK).take(np.asarray(numbers, int))
 
@@ -54,23 +58,28 @@ def faint_objects(cues: HostCues) -> Int[np.ndarray, "h w"]:
     return np.where(objects > 0, objects, expand_labels(objects * specks, FAINT_SIDE / 4))
 
 
-def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int) -> list[Plan]:
-    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
+def plan_crops(
+    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int, longest: float
+) -> list[Plan]:
+    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny.
+
+    No window makes an object longer than `longest`.
+    """
     if not objects.any():
         return [Plan(None, None)]
     count, clusters = cv2.connectedComponents(cv2.dilate((objects > 0).view(np.uint8), np.ones((9, 9))), connectivity=4)
-    common_zoom = max(_frame(objects, largest_side)[0], 1)
+    common_zoom = max(_frame(objects, largest_side, longest)[0], 1)
     sizes = {cluster: _typical_side(objects * (clusters == cluster)) for cluster in range(1, count)}
     tiny = [cluster for cluster in sorted(sizes, key=lambda c: -sizes[c]) if sizes[cluster] * common_zoom < TINY_SIDE]
     if not tiny:
-        return [Plan(_closer_window(objects, view, camera, side, largest_side), None)]
+        return [Plan(_closer_window(objects, view, camera, side, largest_side, longest), None)]
     nearest = clusters[
         tuple(ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True))
     ]
     territories = [nearest == cluster for cluster in tiny[:MOST_WINDOWS]]
     rest = ~np.isin(nearest, tiny[:MOST_WINDOWS])
     return [
-        Plan(_closer_window(objects * territory, view, camera, side, largest_side), territory)
+        Plan(_closer_window(objects * territory, view, camera, side, largest_side, longest), territory)
         for territory in [rest, *territories]
         if territory.any()
     ]
@@ -82,19 +91,20 @@ def _typical_side(objects: Int[np.ndarray, "h w"]) -> float:
 
 
 def _frame(
-    objects: Int[np.ndarray, "h w"], largest_side: int
+    objects: Int[np.ndarray, "h w"], largest_side: int, longest: float
 ) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
     """The zoom for some objects, and the corners of a box round them."""
     typical, pixels = _typical_side(objects), np.argwhere(objects)[:, ::-1]
     margin = 4 + 0.3 * typical
     low, high = np.maximum(pixels.min(0) - margin, 0), np.minimum(pixels.max(0) + 1 + margin, objects.shape[::-1])
-    return min(PART_SIDE / typical, largest_side / np.sqrt((high - low).prod())), low, high
+    length = max(span.stop - span.start for box in ndimage.find_objects(objects) for span in box or ())
+    return min(PART_SIDE / typical, longest / length, largest_side / np.sqrt((high - low).prod())), low, high
 
 
 def _closer_window(
-    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int
+    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int, longest: float
 ) -> Window | None:
-    zoom, low, high = _frame(objects, largest_side)
+    zoom, low, high = _frame(objects, largest_side, longest)
     if zoom < WORTHWHILE:
         return None
     # Spend any room that is left on context.

@@ -21,6 +21,8 @@ from volparts.fitting.targets import Targets
 from volparts.geometry import Primitives
 from volparts.vocabulary import FaceViews, Labels, Volume, Volumes, symmetry_of
 
+DEPTH_COST = 2.0  # what depth adds to a fit's cost, as a share of the rest. The rescoring is calibrated without it
+
 
 class Candidates(NamedTuple):
     """Those of all detections of a batch, run together."""
@@ -119,9 +121,10 @@ def fit_candidates(
         solution = Optima(nearest, surfaces, torch.zeros_like(probability), torch.zeros_like(nearest.rotation), targets)
 
     table = to_device(candidates.table, device)
+    measured = 0 if targets.depth is None else targets.depth[:, 1].amax((1, 2))
     columns = (
         probability,
-        solution.cost,
+        solution.cost / (1 + DEPTH_COST * measured),
         targets.area,
         targets.occluded.float().mean(1),
         group,

@@ -59,14 +59,14 @@ class Ledger:
     def perpendicular(self, a: Hull, axis: int, b: Hull, other: int, stiffness: Stiffness) -> None:
         self._add(a, b, stiffness, direction=AXES[other], axis=AXES[axis])
 
-    def square(self, a: Hull, b: Hull, stiffness: Stiffness) -> None:
-        """Each axis of one is parallel or perpendicular to each of the other, whichever it is nearer to."""
+    def square(self, a: Hull, b: Hull, stiffness: Stiffness, within: float) -> None:
+        """Each axis of one is parallel or perpendicular to each of the other, if it is `within` so many radians."""
         cosines, pairs = np.abs(a.rotation.T @ b.rotation), set()
         for axis in a.axes:
             for other in b.axes:
-                if cosines[axis, other] > 0.8:
+                if cosines[axis, other] > np.cos(within):
                     pairs |= {(axis, across) for across in range(3) if across != other}
-                elif cosines[axis, other] < 0.6:
+                elif cosines[axis, other] < np.sin(within):
                     pairs.add((axis, other))
         for axis, other in sorted(pairs):
             self.perpendicular(a, axis, b, other, stiffness)

@@ -13,6 +13,7 @@ from volparts.placement.hulls import Hull, Vector, unit_vector
 from volparts.placement.objects import Joint
 
 SQUARE = Stiffness(0.2, 30)  # in radians
+ASKEW = 0.64  # radians, beyond which two parts are meant to be oblique
 LIKE = Stiffness(0.15, 10)  # in log size
 CONTACT = Stiffness(0.3, 20)  # in widths of the wider part
 OFF_AXIS = 0.2  # how far in the picture a coaxial part may lie from the other's axis, in the same unit
@@ -68,7 +69,7 @@ def join(hulls: Sequence[Hull], joints: Sequence[Joint], ledger: Ledger) -> Floa
         scales[list(objects.subset(stem))] *= fit.ratio * scales[host] / scales[stem]
         objects.merge(stem, host)
         fit.constrain(ledger, hulls[stem].scaled(fit.ratio), hulls[host], touching)
-        ledger.square(hulls[stem], hulls[host], SQUARE)
+        ledger.square(hulls[stem], hulls[host], SQUARE, ASKEW)
     for (stem, host, _), row in zip(held, rows, strict=True):
         if len(row) > 1 and stem == row[0]:
             scales[row] = _level_feet([hulls[leg] for leg in row], scales[row], hulls[host])

@@ -40,7 +40,7 @@ def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues) -> list[Joint]
         values.append(joint[one][border])
         gaps.append(apart[one][border] + apart[other][border])
     found, number = np.unique(np.concatenate(pairs, 1), axis=1, return_inverse=True)
-    odds = _logit(np.bincount(number, np.concatenate(values)) / np.bincount(number)) + compound[found].min(0, initial=9)
+    odds = _logit(np.bincount(number, np.concatenate(values)) / np.bincount(number)) + compound[found].min(0, initial=0)
     touching = np.bincount(number, np.concatenate(gaps) < TOUCHING) > 0
     order = np.lexsort((-odds, ~touching))
     joints = [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if odds[n] > 0]
@@ -49,7 +49,8 @@ def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues) -> list[Joint]
     likely = np.flatnonzero(compound > _logit(np.array(ADRIFT))).tolist()
     for part in sorted(set(likely) - joined):
         distances = cv2.distanceTransform((~masks[part]).view(np.uint8), cv2.DIST_L2, 3)
-        nearest = min(((distances[masks[other]].min(), other) for other in likely if other != part), default=None)
+        judged = {part, *found[:, (found == part).any(0)].ravel().tolist()}  # its neighbours are of other objects
+        nearest = min(((distances[masks[other]].min(), other) for other in {*likely} - judged), default=None)
         if nearest and nearest[0] < 2 * masks[[part, nearest[1]]].sum() ** 0.5:
             joints.append(Joint(part, nearest[1], False))
     return joints

@@ -18,6 +18,7 @@ from volparts.placement.joints import are_twins
 from volparts.placement.objects import Joint, find_joints, objects_of
 
 POINTED_AT = 0.5  # the least agreement with a prompt of an object that answers it
+ATTACHED = 0.75  # the share of the threshold that a part needs if another of its object passes it
 
 
 class Ranking(NamedTuple):
@@ -44,7 +45,8 @@ def rank(
     probabilities, sizes, rotations = to_numpy((fits.probability, fits.primitives.size, fits.primitives.rotation))
     named = np.array([choice.name == volume for choice in volumes])[candidates.volume[table]] & (table >= 0)
     slot, picture = (probabilities + named).argmax(1), candidates.picture[table[:, 0]]
-    reported = probabilities.sum(1) >= threshold
+    presence = probabilities.sum(1)
+    reported, possible = presence >= threshold, presence >= ATTACHED * threshold
 
     def mask_of(detection: int) -> Bool[np.ndarray, "h w"]:
         members, number = candidates.faces[table[detection, slot[detection]]], picture[detection]
@@ -60,16 +62,18 @@ def rank(
     def group(number: int) -> tuple[list[int], list[Joint]]:
         """A crop's reported detections, and the joints between them."""
         detections, prompt = np.flatnonzero(picture == number), crops[number].prompt
-        found = [detection for detection in detections[bool(prompt) :].tolist() if reported[detection]]
+        found = [detection for detection in detections[bool(prompt) :].tolist() if possible[detection]]
         masks = np.array([*map(mask_of, found)] if cues.traits and len(found) > 1 else [])
         joints = find_joints(masks, cues.host[number])
-        kept, objects = found, objects_of(len(found), joints)
+        objects = objects_of(len(found), joints)
+        believed = np.isin(objects, objects[reported[found]])
+        kept = list(itertools.compress(found, believed))
         if prompt:
             kept, best = (
                 [detections[0]],
                 max(prompt.agreement(mask_of(detections[0])) * reported[detections[0]], POINTED_AT),
             )
-            for first in np.flatnonzero(np.bincount(objects) > 1):
+            for first in np.flatnonzero(np.bincount(objects[believed]) > 1):
                 if (agreement := prompt.agreement(masks[objects == first].any(0))) >= best:
                     kept, best = np.array(found)[objects == first].tolist(), agreement
         return kept, [

@@ -15,10 +15,20 @@ from volparts.placement.objects import Joint, objects_of
 from volparts.vocabulary import parse_vocabulary
 
 (PLANE,) = parse_vocabulary({"plane": {"section": "circle", "size": dict.fromkeys("xyz", 1)}}).values()
-LEVEL = Stiffness(0.08, 20)  # in radians
-RESTING, APART = Stiffness(0.08, 30), Stiffness(0.1, 30)  # in diagonals of the smaller part
+LEANING = 0.15  # radians from level, beyond which a part is left as it is
 LIFTED = 0.45  # of another's height: an object that must be raised further to stay in front of it rests on it
 GRAZING = 0.05  # radians below the horizon, from which a foot's distance can be told
+
+
+class Statics(NamedTuple):
+    level: Stiffness  # in radians
+    resting: Stiffness  # in diagonals of the smaller part
+    apart: Stiffness
+
+
+# From colour alone a support is often missed, and firm contacts would twist the parts. Depth holds them in shape.
+GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3))
+MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500))
 
 
 class Occlusion(NamedTuple):
@@ -73,7 +83,7 @@ def arrange(
         ledger.perpendicular(ground, 2, anchor, axis, Stiffness(2 * horizon.spread, 4))
     if horizon.height:
         ledger.gap(ground, anchor, [np.zeros(3)] * 2, up, Stiffness(0.002 * height, 10))
-    _rest(hulls, objects, placed, ground, ledger)
+    _rest(hulls, objects, placed, ground, ledger, MEASURED if horizon.height else GUESSED)
     return Arrangement(scales, placed, ground, anchor, ledger)
 
 
@@ -120,23 +130,28 @@ def _drop(
 
 
 def _rest(
-    hulls: Sequence[Hull], objects: Int[np.ndarray, " n"], placed: Bool[np.ndarray, " n"], ground: Hull, ledger: Ledger
+    hulls: Sequence[Hull],
+    objects: Int[np.ndarray, " n"],
+    placed: Bool[np.ndarray, " n"],
+    ground: Hull,
+    ledger: Ledger,
+    statics: Statics,
 ) -> None:
     """Notes that each object stands level on the highest thing under it, and passes through none."""
-    up, beneath = ground.rotation[:, 2], set()
+    up, beneath, (level, resting, apart) = ground.rotation[:, 2], set(), statics
     bottoms, tops = (np.array([sign * hull.extreme(sign * up)[0] for hull in hulls]) for sign in (-1, 1))
     for members in (members for members in _members(objects) if placed[members[0]]):
         extent = max(hulls[part].diagonal for part in members)
         for part in members:
             hull = hulls[part]
-            ledger.square(hull, ground, LEVEL._replace(weight=LEVEL.weight / len(members)))
-            ledger.touch(hull, ground, up, APART._replace(noise=APART.noise * hull.diagonal), least=True)
+            ledger.square(hull, ground, level._replace(weight=level.weight / len(members)), LEANING)
+            ledger.touch(hull, ground, up, apart._replace(noise=apart.noise * hull.diagonal), least=True)
             if bottoms[part] < bottoms[members].min() + 0.05 * extent:
                 lower = placed & (objects != objects[part]) & (tops < (bottoms[part] + tops[part]) / 2)
                 under = [other for other in np.flatnonzero(lower).tolist() if _is_over(hull, hulls[other], up)]
                 support = hulls[max(under, key=tops.__getitem__)] if under else ground
                 beneath.add(frozenset((hull.number, support.number)))
-                ledger.touch(hull, support, up, RESTING._replace(noise=RESTING.noise * hull.diagonal))
+                ledger.touch(hull, support, up, resting._replace(noise=resting.noise * hull.diagonal))
     for (first, a), (second, b) in itertools.combinations(enumerate(hulls), 2):
         offset, size = a.centre - b.centre, min(a.diagonal, b.diagonal)
         separate = objects[first] != objects[second] and placed[first] and placed[second]
@@ -145,7 +160,7 @@ def _rest(
             directions = np.r_[a.rotation.T, b.rotation.T, edges, [offset, offset - (offset @ up) * up]]
             gap, direction = separation(a, b, directions)
             if gap < 0.15 * size:
-                ledger.touch(a, b, direction, APART._replace(noise=APART.noise * size), least=True)
+                ledger.touch(a, b, direction, apart._replace(noise=apart.noise * size), least=True)
 
 
 def _is_over(upper: Hull, lower: Hull, up: Vector) -> bool:

@@ -45,9 +45,8 @@ class JudgedDetections:
         if not (fits and candidates):
             return sample
         volumes = [[*vocabulary.values()][number] for number in candidates.volume]
-        boxes = [
-            projected_box(volume, select(fits.primitives, n), truth.photo.camera) for n, volume in enumerate(volumes)
-        ]
+        camera = inference.choices.cameras[0]  # its focal length may have been estimated
+        boxes = [projected_box(volume, select(fits.primitives, n), camera) for n, volume in enumerate(volumes)]
         right = torch.tensor(
             [bool(match([volume.name], [box], wanted, SAME_BOX)) for volume, box in zip(volumes, boxes, strict=True)]
         )
