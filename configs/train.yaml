@@ -37,9 +37,9 @@ inference:
   pairs: true # cliques of two faces. Without them, a part is one face
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
-  threshold: 0.7 # the least probability of a reported part, summed over its names
+  threshold: 0.75 # the least probability of a reported part, summed over its names
   refinement_steps: 12 # 0 keeps the ASV look-up's answer
-  scene_steps: 4 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
+  scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
 
 # The groups of features that the potentials see.
 features:

@@ -13,6 +13,7 @@ from volparts.common.tensors import select
 from volparts.cues import CueBatch, Cues, View
 from volparts.cues.crops import Crop
 from volparts.cues.framing import Window
+from volparts.cues.maps import JOINT
 from volparts.cues.perspective import Perspective
 from volparts.data.synthetic import RenderedScene
 from volparts.data.synthetic.generator import abstraction
@@ -154,22 +155,23 @@ def on_the_ground(*pieces, objects=None, pitch=0.55, roll=0.0, camera=CAMERA, di
 
 def placed(staged, checkpoint, depth=None, tilt=0.0):
     """From true faces, with the cues' up direction off by `tilt`. Also pairs each true part with the nearest found."""
-    cues, faces = perfect_cues(staged, traits=True), faces_from(checkpoint, true_faces(staged.parts).masks)
+    cues, faces = perfect_cues(staged), faces_from(checkpoint, true_faces(staged.parts).masks)
     cues = cues._replace(perspective=cues.perspective._replace(up=turn(tilt, 0, tilt).double().numpy() @ staged.up))
-    doubting = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05, scene_steps=6))
+    doubting = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05))
     scene = from_cues(staged, cues, doubting, faces, depth).scene
     pixels = [np.argwhere(true.visible)[:, ::-1] for true in staged.parts]
     found = [max(scene.parts, key=lambda part: part.shows(area).sum()) for area in pixels]
     return scene, [*zip(found, staged.parts, strict=True)]
 
 
-def perfect_cues(scene, traits=False):
+def perfect_cues(scene, traits=True):
     normals = torch.from_numpy(scene.volume_normals).permute(2, 0, 1)
     regions = sum((part.surfaces + 1 + 10 * i) * part.visible for i, part in enumerate(scene.parts))
     cues = Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
     if not traits:
         return cues
     truth, weights = torch.nn.functional.avg_pool2d(true_traits(scene), 4)
+    truth[JOINT] += 1e-6  # within a part, as the network has it
     perspective = Perspective(scene.up.astype(float), 0.1, float(scene.height is not None))
     return cues._replace(traits=truth / (weights + 1e-6), perspective=perspective)
 
@@ -186,7 +188,7 @@ def cues_of_a_ball():
 
 def canonical_pose(volume, solid):
     symmetry = Volumes((volume,), torch.tensor([0])).table(symmetry_of)
-    return select(canonical(select(solid, None), symmetry), 0)
+    return select(canonical(select(solid, None), symmetry)[:2], 0)
 
 
 def faces_from(checkpoint, *masks):

@@ -21,7 +21,7 @@ CASES = {
     "ball": posed("ellipsoid", fractions=(0.5,) * 5),
     # In the next two a face's centre lies outside it, and in the last the faces are concentric.
     "banana": posed("bent_ellipsoid", SIDE_ON, fractions=(0, 0, 0, 0, 1)),
-    "tuna can": posed("cylinder", turn(torch.pi / 2 + 0.9, 0, 0), fractions=(0,) * 5),
+    "tuna can": posed("cylinder", turn(torch.pi / 2 + 0.9, 0, 0), fractions=(0.1,) * 5),
     "ring": posed("tapered_cylinder", turn(torch.pi, 0, 0)),
 }
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)

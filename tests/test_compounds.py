@@ -71,9 +71,17 @@ def test_shapes_reach_their_limits_but_are_mostly_usual():
         parse_vocabulary({"brick": OWN["brick"] | {"usual": {"z": [0.1, 1]}}})
 
 
-def joined(scene, parts):
-    cues = CueBatch.of([perfect_cues(scene, traits=True)], torch.device("cpu")).host[0]
-    return objects_of(len(parts), find_joints(np.array([scene.parts[n].visible for n in parts]), cues)).tolist()
+def joined(scene, parts, sureness=1.0, glass=()):
+    cues = perfect_cues(scene)
+    host = CueBatch.of([cues._replace(traits=sureness * cues.traits)], torch.device("cpu")).host[0]
+    masks = np.array([scene.parts[n].visible for n in parts])
+    return objects_of(len(parts), find_joints(masks, host, np.isin(parts, glass))).tolist()
+
+
+def test_a_part_that_the_sensor_sees_through_needs_a_surer_joint():
+    scene = on_the_ground(*LAMP, objects=[0, 0, 0], pitch=0.25)
+    assert joined(scene, [0, 1, 2], 0.9) == joined(scene, [0, 1, 2], glass=[2]) == [0, 0, 0]
+    assert joined(scene, [0, 1, 2], 0.9, glass=[2]) == [0, 0, 2]
 
 
 def test_parts_are_linked_through_one_that_was_missed_but_not_to_what_only_touches_them():

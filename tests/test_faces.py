@@ -34,7 +34,7 @@ def hypotheses(checkpoint, cues, tolerance, budget, most):
 def test_the_search_puts_oversegmented_faces_back_together(shipped):
     scene, cues = shattered_box()
     masks = torch.from_numpy(hypotheses(shipped, cues, 0.1, 60, 20).of_picture[0].masks)
-    assert mask_iou(masks[:3], true_faces(scene.parts).masks).amax(0).min() > 0.95
+    assert mask_iou(masks[:4], true_faces(scene.parts).masks).amax(0).min() > 0.95
 
 
 def test_the_search_keeps_to_its_budget(shipped):

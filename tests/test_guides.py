@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from staging import BOX_AND_BALL, posed, stage
+from staging import on_the_ground, posed, stage
 
 from volparts import Camera
 from volparts.cli import main
@@ -26,7 +26,8 @@ GUIDES = {
 @pytest.mark.parametrize("guide", GUIDES)
 def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
     monkeypatch.chdir(tmp_path)
-    table, cup = stage(*BOX_AND_BALL, camera=Camera.from_focal(700, (640, 480))), stage(posed("cylinder"))
+    box, ball = ("cuboid", (0.7, 0.55, 0.3), (-0.3, 0, 0.15)), ("ellipsoid", (0.4, 0.4, 0.4), (0.6, -0.3, 0.2))
+    table, cup = on_the_ground(box, ball, camera=Camera.from_focal(700, (640, 480))), stage(posed("cylinder"))
     Path("holiday").mkdir()
     for name, pixels in {"table.jpg": table.image, "cup.jpg": cup.image, "holiday/a.jpg": cup.image[:, ::-1]}.items():
         Image.fromarray(pixels).save(name)

@@ -8,11 +8,26 @@ import pytest
 import roma
 import torch
 from PIL import Image
-from staging import BOX_AND_BALL, PAPER, THREE_QUARTER, canonical_pose, from_true_faces, posed, scene_of, stage
+from staging import (
+    BOX_AND_BALL,
+    PAPER,
+    THREE_QUARTER,
+    canonical_pose,
+    faces_from,
+    from_cues,
+    from_true_faces,
+    perfect_cues,
+    posed,
+    scene_of,
+    stage,
+)
 
 from volparts import Scene, VolpartsError
 from volparts.cli import main
+from volparts.common.paths import CHECKPOINTS
 from volparts.data.synthetic.objects import turn, vector
+from volparts.experiments.evaluation import true_faces
+from volparts.io.checkpoints import load_checkpoint
 from volparts.placement.relations import relate
 from volparts.retrieval import ShapeIndex
 from volparts.retrieval.storage import read_index, write_index
@@ -47,9 +62,11 @@ def test_relations_do_not_depend_on_the_viewpoint(other, attached, axes):
         assert relation.size_ratio == pytest.approx(np.linalg.norm(other[1]) / np.linalg.norm(POST[1]), rel=1e-4)
 
 
-def test_touching_parts_are_one_object_at_their_true_relative_depths(shipped):
-    objects = built(BASE, POST)
-    scene = from_true_faces(stage(*objects), shipped)
+def test_without_traits_touching_parts_are_one_object_at_their_true_relative_depths(shipped):
+    objects, blind = built(BASE, POST), load_checkpoint(CHECKPOINTS / "classic")
+    staged, checkpoint = stage(*objects), replace(shipped, potentials=blind.potentials, aspects=blind.aspects)
+    faces = faces_from(checkpoint, true_faces(staged.parts).masks)
+    scene = from_cues(staged, perfect_cues(staged, traits=False), checkpoint, faces).scene
     found = {part.volume: part for part in scene.parts}
     assert [part.object for part in scene.parts] == [0, 0] and len(scene.relations) == 1
     true_ratio = float(objects[1][1].translation[2] / objects[0][1].translation[2])

@@ -27,7 +27,9 @@ TURN = Image.Transpose
 
 @pytest.fixture(scope="module")
 def clean():
-    return Image.fromarray(stage(posed("cylinder")).image).crop((0, 16, 256, 240))
+    volume, can = posed("cylinder")
+    size = torch.nn.functional.normalize(torch.tensor([1, 1, 1.419]), dim=0)  # of the one in the stored HEIC file
+    return Image.fromarray(stage((volume, can._replace(size=size))).image).crop((0, 16, 256, 240))
 
 
 def difference(photo, clean):

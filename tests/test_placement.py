@@ -182,7 +182,7 @@ def test_tensors_hold_the_estimated_camera_the_ground_and_the_objects(model, sta
     scene, out = model(staged.image), model.predict(as_tensor(staged))
     assert scene.camera.source == "estimated" and out.object[0].tolist() == [0, 1, 2, 3]
     np.testing.assert_allclose(out.K[0].detach(), scene.camera.K, rtol=0.05)
-    assert degrees(out.ground[0, :3].detach(), scene.ground.normal) < 2
+    assert degrees(out.ground[0, :3].numpy(force=True), scene.ground.normal) < 2
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 from staging import CAMERA, from_cues, from_true_faces, overlap, perfect_cues, posed, stage, two_touching_boxes
 
 from volparts import Camera, VolpartsError
+from volparts.cues.maps import ATTRIBUTES
 from volparts.data.synthetic.objects import ROD, solid, turn, vector
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.evaluation.matching import box_iou, projected_box
@@ -105,12 +106,14 @@ def test_a_box_point_or_mask_picks_out_one_object(model, kind, which):
 def test_a_detection_is_reported_when_its_names_together_pass_the_threshold(shipped):
     """From the side and a little above, a slight taper could be perspective."""
     volume, cup = posed("tapered_cylinder", turn(np.pi / 2 + 0.2, 0, 0))
-    staged = stage((volume, cup._replace(taper=torch.tensor(0.07))))
-    (part,) = from_true_faces(staged, doubting(shipped)).parts
+    staged = stage((volume, cup._replace(taper=torch.tensor(0.1))))
+    cues = perfect_cues(staged)
+    cues.traits[ATTRIBUTES][1] = 0.5  # the cues are unsure of the taper
+    (part,) = from_cues(staged, cues, doubting(shipped)).scene.parts
     assert part.probability + 0.02 < part.presence
     for threshold, count in [(part.presence - 0.01, 1), (min(part.presence + 0.001, 1), 0)]:
         strict = replace(shipped, settings=replace(shipped.settings, threshold=threshold))
-        assert volumes(from_true_faces(staged, strict)) == [part.volume] * count
+        assert volumes(from_cues(staged, cues, strict).scene) == [part.volume] * count
 
 
 @pytest.mark.parametrize("kind", ["box", "point", "mask"])

@@ -132,12 +132,11 @@ def infer(
         settings,
         given.optima,
     )
-    ranking = given.ranking or rank(crops, cues, faces, candidates, fits, settings.threshold, volume)
-    choices = choices._replace(silhouettes=silhouettes, optima=fits.optima, ranking=ranking, scene_fit=given.scene_fit)
     spreads, in_metres = [camera.focal_spread for camera in originals], [entry is not None for entry in depths]
-    parts, scene_fit = _place(
-        choices, fits, readings, Known(horizons, np.array(spreads), np.array(in_metres)), settings
-    )
+    known = Known(horizons, np.array(spreads), np.array(in_metres))
+    ranking = given.ranking or rank(crops, cues, faces, candidates, fits, settings.threshold, volume, known.in_metres)
+    choices = choices._replace(silhouettes=silhouettes, optima=fits.optima, ranking=ranking, scene_fit=given.scene_fit)
+    parts, scene_fit = _place(choices, fits, readings, known, settings)
     return Inference(choices._replace(scene_fit=scene_fit), cues, log_partition, marginals, fits, parts)
 
 

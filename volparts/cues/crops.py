@@ -17,6 +17,7 @@ from volparts.cues.prompts import CropPrompt, Prompt
 from volparts.geometry import Cameras
 
 SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
+VANISHED = 0.1  # the share of the first crop's foreground below which a closer crop has lost the objects
 
 
 class Crop(NamedTuple):
@@ -111,8 +112,18 @@ def multiscale_crops(
     plans = [(photo, entry) for photo, planned in enumerate(in_threads(plan, range(len(photos)))) for entry in planned]
     closer = iter(add([(photo, entry.window) for photo, entry in plans if entry.window]))
     numbers, crops = [next(closer) if entry.window else firsts[photo] for photo, entry in plans], []
-    for number, (photo, entry) in zip(numbers, plans, strict=True):
-        prompt = prompts[photo]
+    hosts = [cues for batch in batches for cues in batch.host]
+
+    def shown(number: int) -> float:
+        """The foreground of a crop, in pixels of its photo."""
+        left, top, right, bottom = tried[number].window.box
+        return float((hosts[number].foreground > 0.5).mean()) * (right - left) * (bottom - top)
+
+    for place, (photo, entry) in enumerate(plans):
+        # From near by, one plain face can pass for a sheet of paper.
+        if known and entry.territory is None and shown(numbers[place]) < VANISHED * shown(firsts[photo]):
+            numbers[place] = firsts[photo]
+        number, prompt = numbers[place], prompts[photo]
         in_crop = prompt.in_crop(tried[number].window, cameras.each[photo]) if prompt else None
         crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory, perspective=perspectives[photo]))
     return crops, CueBatch.cat(batches, numbers), cameras

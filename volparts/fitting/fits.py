@@ -121,10 +121,10 @@ def fit_candidates(
         solution = Optima(nearest, surfaces, torch.zeros_like(probability), torch.zeros_like(nearest.rotation), targets)
 
     table = to_device(candidates.table, device)
-    measured = 0 if targets.depth is None else targets.depth[:, 1].amax((1, 2))
+    coverage = targets.depth_coverage()
     columns = (
         probability,
-        solution.cost / (1 + DEPTH_COST * measured),
+        solution.cost / (1 if coverage is None else 1 + DEPTH_COST * coverage),
         targets.area,
         targets.occluded.float().mean(1),
         group,

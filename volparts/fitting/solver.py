@@ -27,6 +27,7 @@ from volparts.vocabulary import Volumes
 DISTANCE, FOCAL, PARAMETERS = 10, 11, 12
 FEWEST_READINGS = 0.3  # the share of a part that needs measured depth, to be placed by it
 RELATIVE_DAMPING = 5e-5  # of the Hessian's diagonal, for each unit of damping
+ENGULFING = 1e3  # the cost of reaching behind the camera, where the projection that the residuals use breaks down
 NUDGE = 1e-3  # of each parameter, whose effect on the residuals gives the Jacobian
 _SKEW = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)  # from a vector to its cross product
 
@@ -91,7 +92,7 @@ class Solver:
             primitives = starts.scaled(self.measured_scales(starts, shown).nan_to_num(1))
         for step in range(steps + 1):
             model = self.linearise(primitives, self.match(primitives, shown, targets), targets, self.nudges)
-            tried.append((primitives, surfaces, model.cost()))
+            tried.append((primitives, surfaces, model.cost() + ENGULFING * _reaches_camera(primitives)))
             if step == steps:
                 break
             # The loss starts wide, so that a poor start is drawn in, and narrows to ignore what does not belong.
@@ -199,6 +200,10 @@ class Solver:
     def within_limits(self, primitives: Primitives) -> Primitives:
         (*_, taper, bend) = self.shapes.limits.permute(2, 1, 0)[..., None]
         return primitives._replace(taper=primitives.taper.clamp(*taper), bend=primitives.bend.clamp(*bend))
+
+
+def _reaches_camera(primitives: Primitives) -> Bool[Tensor, "*b"]:
+    return (primitives.rotation[..., 2, :] * primitives.size).norm(dim=-1) > 2 * primitives.translation[..., 2]
 
 
 def _grounded(targets: Targets, axes: Float[Tensor, "t 3 3"]) -> Targets:

@@ -45,6 +45,13 @@ class Targets(NamedTuple):
     def needs_gradients(self) -> bool:
         return any(field is not None and field.requires_grad for field in self)
 
+    def depth_coverage(self) -> Float[Tensor, " t"] | None:
+        """The share of the faces that has readings."""
+        if self.depth is None:
+            return None
+        inside = self.confidence[:, 1]
+        return (inside * self.depth[:, 1]).sum((1, 2)) / inside.sum((1, 2)).clamp_min(1)
+
     def zoomed(self, factor: Float[Tensor, " t"]) -> "Targets":
         """For a focal length that is so many times longer."""
         by = factor[:, None]

@@ -136,7 +136,7 @@ def _aspect_contents(aspects: AspectDatabase) -> tuple[dict[str, Any], dict[str,
         for index, space in enumerate(same_order.spaces)
         for name, value in space._asdict().items()
     }
-    return fields, {"spaces": _halved(spaces), "faces": aspects.detector.state_dict()}
+    return fields, {"spaces": _halved(spaces), "faces": _halved(aspects.detector.state_dict())}
 
 
 def _halved(tensors: Tensors) -> Tensors:

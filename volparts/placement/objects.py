@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from scipy.cluster.hierarchy import DisjointSet
 from skimage.segmentation import watershed
 
@@ -13,7 +13,10 @@ from volparts.cues.maps import COMPOUND, JOINT
 
 FOREGROUND = 0.25  # from which a pixel may belong to a part that was not found, and so link two that were
 TOUCHING = 6  # pixels
-ADRIFT = 0.8  # the probability of being on a compound object from which a part joins the nearest other such part
+# The probability of a joint, along their border, from which two parts are joined. The network has seen no glass, so
+# more is asked of a part that a depth sensor sees through.
+JOINED, JOINED_GLASS = 0.85, 0.98
+SEVERAL = 0.7  # the probability of being on a compound object from which a part may be joined to another
 
 
 class Joint(NamedTuple):
@@ -22,13 +25,13 @@ class Joint(NamedTuple):
     touching: bool  # else something lies between them that was not found
 
 
-def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues) -> list[Joint]:
+def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, glass: Bool[np.ndarray, " n"]) -> list[Joint]:
     """Between parts with these visible areas, the surest first."""
     if len(masks) < 2:
         return []
     labels = (masks * np.arange(1, len(masks) + 1, dtype=np.int32)[:, None, None]).max(0)
     on_compound = cues.trait(COMPOUND)
-    compound = _logit(np.array([on_compound[mask].mean() for mask in masks]))
+    compound = np.array([on_compound[mask].mean() for mask in masks])
     # Each part takes over the unexplained foreground beside it, so that parts meet across one that was missed.
     reach = cv2.dilate(((cues.foreground > FOREGROUND) | (labels > 0)).view(np.uint8), np.ones((3, 3), np.uint8))
     apart = cv2.distanceTransform((labels == 0).view(np.uint8), cv2.DIST_L2, 3)
@@ -40,20 +43,11 @@ def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues) -> list[Joint]
         values.append(joint[one][border])
         gaps.append(apart[one][border] + apart[other][border])
     found, number = np.unique(np.concatenate(pairs, 1), axis=1, return_inverse=True)
-    odds = _logit(np.bincount(number, np.concatenate(values)) / np.bincount(number)) + compound[found].min(0, initial=0)
+    chances = np.bincount(number, np.concatenate(values)) / np.bincount(number)
+    linked = (chances > np.where(glass[found].any(0), JOINED_GLASS, JOINED)) & (compound[found] > SEVERAL).all(0)
     touching = np.bincount(number, np.concatenate(gaps) < TOUCHING) > 0
-    order = np.lexsort((-odds, ~touching))
-    joints = [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if odds[n] > 0]
-
-    joined = {part for a, b, _ in joints for part in (a, b)}
-    likely = np.flatnonzero(compound > _logit(np.array(ADRIFT))).tolist()
-    for part in sorted(set(likely) - joined):
-        distances = cv2.distanceTransform((~masks[part]).view(np.uint8), cv2.DIST_L2, 3)
-        judged = {part, *found[:, (found == part).any(0)].ravel().tolist()}  # its neighbours are of other objects
-        nearest = min(((distances[masks[other]].min(), other) for other in {*likely} - judged), default=None)
-        if nearest and nearest[0] < 2 * masks[[part, nearest[1]]].sum() ** 0.5:
-            joints.append(Joint(part, nearest[1], False))
-    return joints
+    order = np.lexsort((-chances, ~touching))
+    return [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if linked[n]]
 
 
 def objects_of(count: int, joints: list[Joint]) -> Int[np.ndarray, " count"]:
@@ -62,7 +56,3 @@ def objects_of(count: int, joints: list[Joint]) -> Int[np.ndarray, " count"]:
     for a, b, _ in joints:
         objects.merge(a, b)
     return np.array([min(objects.subset(part)) for part in range(count)], int)
-
-
-def _logit(probabilities: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
-    return np.log((probabilities + 0.01) / (1.01 - probabilities))

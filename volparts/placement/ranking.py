@@ -13,6 +13,7 @@ from volparts.cues import CueBatch
 from volparts.cues.crops import Crop
 from volparts.faces import Hypotheses
 from volparts.fitting.fits import Candidates, Fits
+from volparts.fitting.solver import FEWEST_READINGS
 from volparts.placement.hulls import Hull
 from volparts.placement.joints import are_twins
 from volparts.placement.objects import Joint, find_joints, objects_of
@@ -39,10 +40,13 @@ def rank(
     fits: Fits,
     threshold: float,
     volume: str | None,
+    in_metres: Bool[np.ndarray, " photos"],
 ) -> Ranking:
     """In a crop with a prompt, the first detection is the one that was pointed out."""
     table, volumes, firsts = candidates.table, fits.volumes.choices, faces.firsts
     probabilities, sizes, rotations = to_numpy((fits.probability, fits.primitives.size, fits.primitives.rotation))
+    coverage = to_numpy(fits.targets.depth_coverage())
+    unread = np.zeros(len(sizes), bool) if coverage is None else coverage < FEWEST_READINGS
     named = np.array([choice.name == volume for choice in volumes])[candidates.volume[table]] & (table >= 0)
     slot, picture = (probabilities + named).argmax(1), candidates.picture[table[:, 0]]
     presence = probabilities.sum(1)
@@ -64,7 +68,9 @@ def rank(
         detections, prompt = np.flatnonzero(picture == number), crops[number].prompt
         found = [detection for detection in detections[bool(prompt) :].tolist() if possible[detection]]
         masks = np.array([*map(mask_of, found)] if cues.traits and len(found) > 1 else [])
-        joints = find_joints(masks, cues.host[number])
+        joints = find_joints(
+            masks, cues.host[number], unread[table[found, slot[found]]] & in_metres[crops[number].photo]
+        )
         objects = objects_of(len(found), joints)
         believed = np.isin(objects, objects[reported[found]])
         kept = list(itertools.compress(found, believed))

@@ -15,7 +15,6 @@ from volparts.placement.objects import Joint, objects_of
 from volparts.vocabulary import parse_vocabulary
 
 (PLANE,) = parse_vocabulary({"plane": {"section": "circle", "size": dict.fromkeys("xyz", 1)}}).values()
-LEANING = 0.15  # radians from level, beyond which a part is left as it is
 LIFTED = 0.45  # of another's height: an object that must be raised further to stay in front of it rests on it
 GRAZING = 0.05  # radians below the horizon, from which a foot's distance can be told
 
@@ -24,11 +23,12 @@ class Statics(NamedTuple):
     level: Stiffness  # in radians
     resting: Stiffness  # in diagonals of the smaller part
     apart: Stiffness
+    leaning: float  # radians from level, beyond which a part is left as it is
 
 
 # From colour alone a support is often missed, and firm contacts would twist the parts. Depth holds them in shape.
-GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3))
-MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500))
+GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3), 0.15)
+MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500), 0.6)
 
 
 class Occlusion(NamedTuple):
@@ -138,13 +138,13 @@ def _rest(
     statics: Statics,
 ) -> None:
     """Notes that each object stands level on the highest thing under it, and passes through none."""
-    up, beneath, (level, resting, apart) = ground.rotation[:, 2], set(), statics
+    up, beneath, (level, resting, apart, leaning) = ground.rotation[:, 2], set(), statics
     bottoms, tops = (np.array([sign * hull.extreme(sign * up)[0] for hull in hulls]) for sign in (-1, 1))
     for members in (members for members in _members(objects) if placed[members[0]]):
         extent = max(hulls[part].diagonal for part in members)
         for part in members:
             hull = hulls[part]
-            ledger.square(hull, ground, level._replace(weight=level.weight / len(members)), LEANING)
+            ledger.square(hull, ground, level._replace(weight=level.weight / len(members)), leaning)
             ledger.touch(hull, ground, up, apart._replace(noise=apart.noise * hull.diagonal), least=True)
             if bottoms[part] < bottoms[members].min() + 0.05 * extent:
                 lower = placed & (objects != objects[part]) & (tops < (bottoms[part] + tops[part]) / 2)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from volparts.placement.relations import has_own_axis
 from volparts.parts import Part
+from volparts.placement.relations import has_own_axis
 from volparts.scene import Scene
 
 # The usual error of each number, in which its differences are counted.
