@@ -65,6 +65,12 @@ def test_a_can_on_a_box_is_another_object_that_rests_on_it(table):
     assert [({*relation.parts}, relation.resting) for relation in scene.relations] == [({box.id, can.id}, can.id)]
 
 
+def test_what_overhangs_its_support_near_the_horizon_does_not_slide_away_to_the_ground(shipped):
+    tower, ledge = ("cuboid", (0.4, 0.4, 0.7), (0, 0, 0.35)), ("cuboid", (0.4, 0.4, 0.3), (0, -0.35, 0.85))
+    _, pairs = placed(on_the_ground(tower, ledge, pitch=0.3), shipped)
+    assert scale_of(*pairs[1]) == pytest.approx(scale_of(*pairs[0]), rel=0.1)
+
+
 def test_a_cut_out_has_no_ground_and_its_objects_stay_free(staged, shipped):
     scene, _ = placed(replace(staged, height=None), shipped)
     assert scene.ground is None and {(part.support, round(part.translation[2], 4)) for part in scene.parts} == {

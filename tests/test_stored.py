@@ -67,6 +67,14 @@ def test_a_result_file_of_format_1_opens_whole(tmp_path):
     scene.export(tmp_path / "a.urdf")
 
 
+def test_a_result_file_of_format_2_opens_whole(tmp_path):
+    scene = volparts.Scene.load(STORED / "result-2.json")
+    assert sorted((part.volume, part.support) for part in scene.parts) == [("cuboid", "ground"), ("cylinder", "object")]
+    assert scene.relations[0].resting is not None and scene.camera.source == "estimated" and scene.camera.focal_spread
+    assert scene.ground.height == pytest.approx(2)
+    scene.export(tmp_path / "a.urdf", free=True)
+
+
 def test_an_index_of_format_1_opens_and_finds_that_result():
     index = read_index(STORED / "shapes.index")
     best = index.search(volparts.Scene.load(STORED / "result.json"))[0]

@@ -24,11 +24,12 @@ class Statics(NamedTuple):
     resting: Stiffness  # in diagonals of the smaller part
     apart: Stiffness
     leaning: float  # radians from level, beyond which a part is left as it is
+    hovering: float  # in its diagonals over its support, beyond which a part is left there too
 
 
 # From colour alone a support is often missed, and firm contacts would twist the parts. Depth holds them in shape.
-GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3), 0.15)
-MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500), 0.6)
+GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3), 0.15, 0.3)
+MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500), 0.6, np.inf)
 
 
 class Occlusion(NamedTuple):
@@ -138,7 +139,7 @@ def _rest(
     statics: Statics,
 ) -> None:
     """Notes that each object stands level on the highest thing under it, and passes through none."""
-    up, beneath, (level, resting, apart, leaning) = ground.rotation[:, 2], set(), statics
+    up, beneath, (level, resting, apart, leaning, hovering) = ground.rotation[:, 2], set(), statics
     bottoms, tops = (np.array([sign * hull.extreme(sign * up)[0] for hull in hulls]) for sign in (-1, 1))
     for members in (members for members in _members(objects) if placed[members[0]]):
         extent = max(hulls[part].diagonal for part in members)
@@ -151,7 +152,8 @@ def _rest(
                 under = [other for other in np.flatnonzero(lower).tolist() if _is_over(hull, hulls[other], up)]
                 support = hulls[max(under, key=tops.__getitem__)] if under else ground
                 beneath.add(frozenset((hull.number, support.number)))
-                ledger.touch(hull, support, up, resting._replace(noise=resting.noise * hull.diagonal))
+                if bottoms[part] - support.extreme(up)[0] < hovering * hull.diagonal:  # or it would slide far away
+                    ledger.touch(hull, support, up, resting._replace(noise=resting.noise * hull.diagonal))
     for (first, a), (second, b) in itertools.combinations(enumerate(hulls), 2):
         offset, size = a.centre - b.centre, min(a.diagonal, b.diagonal)
         separate = objects[first] != objects[second] and placed[first] and placed[second]
