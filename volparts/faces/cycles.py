@@ -174,4 +174,4 @@ def _edits(touching: np.ndarray, area: np.ndarray, unions: np.ndarray) -> np.nda
 
 @compiled
 def _connected(touching: np.ndarray, union: np.ndarray) -> bool:
-    return union.any() and first_component(union, touching).sum() == union.sum()
+    return 0 < int(union.sum()) == first_component(union, touching).sum()

@@ -24,7 +24,7 @@ class Statics(NamedTuple):
     resting: Stiffness  # in diagonals of the smaller part
     apart: Stiffness
     leaning: float  # radians from level, beyond which a part is left as it is
-    hovering: float  # in its diagonals over its support, beyond which a part is left there too
+    hovering: float  # the gap under a part, in its diagonals or the camera's heights, beyond which it stays
 
 
 # From colour alone a support is often missed, and firm contacts would twist the parts. Depth holds them in shape.
@@ -152,7 +152,8 @@ def _rest(
                 under = [other for other in np.flatnonzero(lower).tolist() if _is_over(hull, hulls[other], up)]
                 support = hulls[max(under, key=tops.__getitem__)] if under else ground
                 beneath.add(frozenset((hull.number, support.number)))
-                if bottoms[part] - support.extreme(up)[0] < hovering * hull.diagonal:  # or it would slide far away
+                top = support.extreme(up)[0]
+                if bottoms[part] - top < hovering * max(hull.diagonal, -top):  # or it would slide far away
                     ledger.touch(hull, support, up, resting._replace(noise=resting.noise * hull.diagonal))
     for (first, a), (second, b) in itertools.combinations(enumerate(hulls), 2):
         offset, size = a.centre - b.centre, min(a.diagonal, b.diagonal)
