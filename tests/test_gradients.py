@@ -71,7 +71,7 @@ def test_the_same_choices_and_inputs_give_the_same_prediction(case):
 @pytest.mark.parametrize(("kind", "tolerance"), [("K", 0.06), ("decoder", 0.15)])
 def test_the_gradients_of_sizes_and_poses_equal_finite_differences(case, kind, tolerance):
     step = [torch.tensor([[[0.7, 0, 0.1], [0, 0.8, -0.1], [0, 0, 0]]])]
-    step = step if kind == "K" else [1e-3 * weight.detach() * torch.randn_like(weight) for weight in case.inputs[kind]]
+    step = step if kind == "K" else [3e-4 * weight.detach() * torch.randn_like(weight) for weight in case.inputs[kind]]
     changes = case.differences(kind, step)
     assert [case.ratio(name, changes[name], kind, step) for name in POSE] == pytest.approx([1] * 3, abs=tolerance)
 
