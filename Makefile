@@ -16,15 +16,20 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Uses a GPU if there is one; ROUNDS should then be 20 or more.
+# Uses a GPU if there is one; ROUNDS should then be 20 or more, and MEMORY 1000.
 PHOTOS ?= data
+CLUTTERED ?= data
 ROUNDS ?= 2
+MEMORY ?= 100
 benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
 	$(BIN)/python -m pytest --quiet tests/test_devices.py tests/test_render.py
 	$(BIN)/python benchmarks/asv_search.py
 	$(BIN)/python benchmarks/spaces.py
-	$(BIN)/python benchmarks/inference.py "$(PHOTOS)" --rounds $(ROUNDS)
+	$(BIN)/python benchmarks/inference.py "$(PHOTOS)" --cluttered "$(CLUTTERED)" --rounds $(ROUNDS)
+	$(BIN)/python benchmarks/inference.py "$(PHOTOS)" --memory $(MEMORY)
+	$(BIN)/python benchmarks/operators.py "$(PHOTOS)"
+	$(BIN)/python benchmarks/commands.py "$(PHOTOS)"
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -5,16 +5,13 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
-from timing import describe, seconds
+from timing import command, describe, seconds, table
 from transformers import Dinov2Model
 
 import volparts
@@ -38,7 +35,7 @@ def floor(records, device):
     return seconds(lambda: [predict(*batch) and None for batch in passes], 1) / len(records), cells
 
 
-def run(records, count, command, *settings):
+def run(records, count, *settings, **options):
     """Seconds a photo once warm, seconds to the first result, and the most memory of all processes together."""
     with tempfile.TemporaryDirectory() as folder:
         manifest = []
@@ -46,54 +43,63 @@ def run(records, count, command, *settings):
             manifest.append({"file": f"{number}{record.path.suffix}", "K": record.K})
             shutil.copy(record.path, Path(folder, manifest[-1]["file"]))
         Path(folder, "all.json").write_text(json.dumps(manifest))
-        call = [sys.executable, "-m", "volparts", command, f"{folder}/all.json", f"output={folder}/out", *settings]
-        start, peak = time.time(), 0
-        process = psutil.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.2)
-        suffix = ".json" if command == "infer" else ".png"
-        written = np.sort([os.path.getmtime(path) for path in Path(folder, "out").glob(f"*{suffix}")])
-        assert process.returncode == 0 and len(written) == count
+        timed = command("infer", f"{folder}/all.json", f"output={folder}/out", "cropped=true", *settings, **options)
+        written = np.sort([os.path.getmtime(path) for path in Path(folder, "out").glob("*.json")])
+        assert len(written) == count
     # The first round over the photos warms up, and the clock runs over whole rounds after it.
     warm = len(records) if count > len(records) else 0
-    return (written[-1] - written[max(warm - 1, 0)]) / (count - warm), written[0] - start, peak
+    return (written[-1] - written[max(warm - 1, 0)]) / (count - warm), written[0] - timed.start, timed.memory
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
+    parser.add_argument("--cluttered", nargs="+", help="the same, of cluttered scenes")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=2, help="over the photos; a GPU needs 20 or more")
-    parser.add_argument("--memory", action="store_true", help="compare 100 photos with 1,000 instead")
+    parser.add_argument("--memory", type=int, help="compare so many photos with ten times as many, instead")
     options = parser.parse_args()
     records, device = [source.record for source in list_inputs(options.inputs)], f"device={options.device}"
     if options.memory:
-        for count in (100, 1000):
-            print(f"{count} photos: at most {run(records, count, 'infer', device)[2] / 1e9:.2f} GB", flush=True)
+        row = table("Photos", "GB, in all processes")
+        for count in (options.memory, 10 * options.memory):
+            row(f"{count:,}", f"{run(records, count, device, 'overlay=false')[2] / 1e9:.2f}")
         return
 
-    chosen = volparts.load(device=options.device).device
-    describe(chosen)
-    network, pixels = Dinov2Model.from_pretrained(locate_backbone()).to(chosen), torch.rand(1, 3, 336, 336).to(chosen)
+    model = volparts.load(device=options.device)
+    describe(model.device)
+    network = Dinov2Model.from_pretrained(locate_backbone()).to(model.device)
     with torch.no_grad():
-        plain = seconds(lambda: network(pixels), 10)
-    least, passes = floor(records, chosen)
+        plain = seconds(partial(network, torch.rand(1, 3, 336, 336, device=model.device)), 10)
+    least, passes = floor(records, model.device)
     sides = CELL * np.sqrt(np.concatenate(passes).prod(1))
-    print(f"One float32 pass of DINOv2-small at 336 px: {plain * 1e3:.0f} ms")
-    print(f"Floor: {len(sides)} pictures for {len(records)} photos, in {len(passes)} passes,", end=" ")
-    print(f"of {min(sides):.0f} to {max(sides):.0f} px (mean {np.mean(sides):.0f}): {least * 1e3:.0f} ms a photo")
-    for name, command, overlay in [
-        ("Parts", "infer", False),
-        ("With overlays", "infer", True),
-        ("Surfaces", "surfaces", False),
-    ]:
-        each, first, _ = run(records, options.rounds * len(records), command, device, f"overlay={overlay}")
-        print(f"{name}: {each * 1e3:.0f} ms a photo, {1 / each:.1f} a second; {each / least:.2f} floors,", end=" ")
-        print(f"{each / plain:.2f} float32 passes; first result after {first:.0f} s", flush=True)
+    print(f"The floor is {len(passes)} passes of {len(sides)} pictures, of {sides.mean():.0f} px on average")
+    row = table("", "ms a photo", "A second", "Floors", "Float32 passes")
+
+    def speed(name, each):
+        row(name, f"{each * 1e3:.1f}", f"{1 / each:.1f}", f"{each / least:.2f}", f"{each / plain:.2f}")
+
+    speed("The floor", least)
+    speed("A float32 pass of DINOv2-small at 336 px", plain)
+    count, firsts = options.rounds * len(records), []
+    for name, overlay in [("`infer overlay=false`", False), ("`infer`", True)]:
+        each, first, _ = run(records, count, device, f"overlay={overlay}")
+        speed(name, each)
+        firsts.append(first)
+    if model.device.type == "cpu":
+        program = [str(Path(__file__).with_name("float32.py"))]
+        speed(
+            "`infer overlay=false`, without bfloat16", run(records, count, device, "overlay=false", program=program)[0]
+        )
+    if options.cluttered:
+        scenes = [source.record for source in list_inputs(options.cluttered)]
+        speed("Cluttered scenes", run(scenes, max(count, 2 * len(scenes)), device, "overlay=false")[0])
+    model(records[0].path)
+    speed("`model(photo)`", np.median([seconds(partial(model, record.path), 1) for record in records[::4]]))
+    bare = min(command(program=("-c", "import torch")).seconds for _ in range(3))
+    row = table("First result", "s", "Imports of torch")
+    for name, first in [("Of one photo", min(run(records, 1, device)[1] for _ in range(3))), ("Of many", min(firsts))]:
+        row(name, f"{first:.1f}", f"{first / bare:.1f}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ defaults:
   - hydra: quiet
 
 output: outputs/evaluate
+task: parts # or surfaces, which scores the surface labels against the depth images
+split: null # train or test; null is every record, or for surfaces the test split if there is one
 oracle: false # give the CRF the true faces
 worst: 12 # cases to draw
 

@@ -4,7 +4,7 @@ defaults:
   - hydra: quiet
   - experiment: null
 
-task: parts # cues trains a new cue network first; surfaces trains the surface labeller
+task: parts # cues trains a new cue network first; surfaces trains the surface labeller; all makes every shipped weight
 output: outputs/train
 seed: 0 # of the initial weights and the order of the data; the scenes are the same for every seed
 
@@ -13,7 +13,7 @@ data: rendered # or a manifest, or a list such as [rendered,photos.json]
 test: [] # manifests on which to evaluate the finished model
 T: 64 # points on each contour of an ASV
 cues: learned # or classic
-checkpoint: null # whose cue network and surface labeller to use; null is the shipped one
+checkpoint: null # whose networks and surface labeller to use; null is the shipped one, or with task=all none
 backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
 renderer: auto # of the views for the ASV spaces: pytorch3d if it runs on the device, else torch
 
@@ -34,11 +34,12 @@ inference:
   tolerance: 0.18 # how far a cycle may lie from a model face, as RMS distance in radii
   cycle_budget: 200 # cycles traced in one photo
   most_faces: 64 # hypotheses kept
+  crf: true # false scores each hypothesis alone, with no cliques and no conflicts
   pairs: true # cliques of two faces. Without them, a part is one face
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
   threshold: 0.75 # the least probability of a reported part, summed over its names
-  refinement_steps: 12 # 0 keeps the ASV look-up's answer
+  refinement_steps: 8 # 0 keeps the ASV look-up's answer
   scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
 
 # The groups of features that the potentials see.
@@ -61,6 +62,7 @@ crf:
   validation_scenes: 300
   calibration_scenes: 400
   test_scenes: 100
+  compounds: true # false leaves compound objects out of the scenes that the potentials learn from
   photo_repeats: 4 # how often an epoch shows each annotated photo, when they are mixed with rendered scenes
   epochs: 12
   batch: 16
@@ -93,13 +95,22 @@ surfaces:
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
   crops: 1500 # of the photos in `data`, to which the curvature network is first adapted; 0 leaves it as it is
-  scenes: 750
-  validation_scenes: 75
-  epochs: 20
+  scenes: 600
+  validation_scenes: 60
+  epochs: 10
   batch: 8
   learning_rate: 0.004
   ridge: 200.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
+  network_share: 0.7 # of the curvature network's own opinion in the result, beside the CRF's
+  part_weights: {flat: 0.5, ridge: 2.0, peak: 3.0} # added to a label's log probability on a fitted face that has it
+
+# For task=all.
+recipe:
+  cue_rounds: 4 # of `cue_network`, each on fresh scenes
+  later_rate: 0.67 # the learning rate of the rounds after the first, as a share of its own
+  classic_scenes: 800 # at most, for the CRF and for the surface labeller of cues=classic
+  classic_threshold: 0.4
 
 # Passed to Lightning's Trainer. Any other of its arguments can be set too.
 trainer:

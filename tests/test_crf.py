@@ -133,7 +133,7 @@ def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_th
     double = copy.deepcopy(shipped)
     torch.nn.ModuleList([double.potentials, *double.aspects.spaces]).double()
     cues = CueBatch.of([perfect_cues(scene)], torch.device("cpu"))
-    maps, traits = (maps._replace(values=maps.values.double()) for maps in (cues.maps, cues.traits))
+    maps, traits = (replace(maps, pieces=[maps.values.double()]) for maps in (cues.maps, cues.traits))
     cues = replace(cues, maps=maps, traits=traits)
     faces = faces._replace(cycles=faces.cycles.cdouble(), interiors=faces.interiors.cdouble())
     contours = faces.contours + 0.4 * torch.randn_like(faces.cycles)

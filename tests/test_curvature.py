@@ -12,9 +12,9 @@ from test_surfaces import CAMERA, RADIUS, SURFACES, depth_of
 from volparts.data.manifests import read_manifest
 from volparts.data.synthetic.shading import Picture
 from volparts.data.synthetic.still_life import render_still_life
+from volparts.experiments.evaluation.measured import Measured
 from volparts.experiments.training.surfaces.adaptation import Crops
 from volparts.experiments.training.surfaces.curvature_data import true_curvatures
-from volparts.experiments.training.surfaces.measured import Measured
 from volparts.surfaces import NAMES, UNLABELLED
 from volparts.surfaces.curvature import FLAT, label_of
 

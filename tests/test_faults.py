@@ -21,7 +21,9 @@ from staging import posed, stage
 import volparts
 from volparts.cli import main
 from volparts.cli.arguments import compose_config
-from volparts.cli.batch.pool import Failure, Job, work_through
+from volparts.cli.batch.failures import Failure
+from volparts.cli.batch.pool import work_through
+from volparts.cli.batch.worker import Job
 from volparts.common.ranks import Rank, launched_rank, usable_cores
 
 CALL = ["infer", "in", "cues=classic", "refinement_steps=0", "side=64", "output=in/out"]

@@ -15,6 +15,7 @@ from staging import CAMERA, as_tensor, on_the_ground, placed, posed, scene_of, t
 
 from volparts import Camera, Scene, VolpartsError
 from volparts.cli import main
+from volparts.cues.padding import Padding
 from volparts.cues.perspective import DEFAULT_SPREAD, estimate_zoom
 from volparts.placement.tracking import continued
 
@@ -167,11 +168,11 @@ def test_a_free_urdf_floats_each_object_and_fixes_its_parts_together(measured, t
 
 
 def test_an_unsure_network_leaves_the_default_lens_and_a_sure_one_replaces_it():
-    camera, field = Camera.default((256, 256)), np.zeros((6, 16, 16))
-    field[4], field[5] = np.log(2 * camera.K[0, 0] / 256), 5
-    assert estimate_zoom(field, camera) == pytest.approx((1, DEFAULT_SPREAD), abs=1e-3)
-    field[5] = -5
-    assert estimate_zoom(field, camera) == pytest.approx((2, 0.01), abs=0.01)
+    K, field = torch.tensor(Camera.default((256, 256)).K).float().expand(2, 3, 3), torch.zeros(2, 6, 16, 20)
+    field[:, 4, :, :16], field[0, 5], field[1, 5] = (2 * K[0, 0, 0] / 256).log(), 5, -5
+    padding = Padding(np.array([[16, 16], [16, 16], [16, 20]]), K.device)
+    unsure, sure, _ = estimate_zoom(field[[0, 1, 1]], padding, K[[0, 1, 1]]).tolist()
+    assert unsure == pytest.approx([1, DEFAULT_SPREAD], abs=1e-3) and sure == pytest.approx([2, 0.01], abs=0.01)
 
 
 @pytest.mark.parametrize("zoom", [0.7, 1.4])

@@ -109,9 +109,8 @@ def infer(
     log_partition, marginals = labelings.log_partition_and_marginals()
     choices = Choices(crops, faces, graphs, given.candidates, neighbours, cameras=originals)
     if choices.candidates is None:
-        detections = _detect(
-            checkpoint, choices, sizes, volume, *to_numpy((marginals, labelings.best(), readings.foreground))
-        )
+        beliefs, scores, foreground = to_numpy((marginals, labelings.scores, readings.foreground))
+        detections = _detect(checkpoint, choices, sizes, volume, beliefs, labelings.circuit.best(scores), foreground)
         if not any(detections):
             return Inference(choices, cues, log_partition, marginals)
         choices = choices._replace(candidates=Candidates.of(detections, graphs, aspects.labels))

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from jaxtyping import Float, UInt8
 from numpy.typing import ArrayLike
+from PIL import Image
 from torch import Tensor, nn
 
-from volparts.common.devices import choose_device, torch_defaults
+from volparts.common.devices import choose_device, torch_defaults, usual_batch
 from volparts.common.errors import VolpartsError
+from volparts.common.host import ahead
 from volparts.common.paths import checkpoint_folder
 from volparts.components import Checkpoint, CueNetwork
 from volparts.config import ADJUSTABLE, check_number
@@ -34,10 +36,9 @@ from volparts.placement.scale import check_camera
 from volparts.placement.tracking import continued
 from volparts.results import Analysis, Prediction, analyses_of, prediction_of
 from volparts.scene import Scene
-from volparts.surfaces import Labeller, label_photo
+from volparts.surfaces import Labelled, Labeller, label_photo
 
-CPU_BATCH, DEVICE_BATCH = 4, 64  # photos that pass through the tensor stages together, unless the user says
-PIXELS_EACH = 2_500_000  # for each photo that a batch may hold; large photos make a batch smaller
+PIXELS_EACH = 1_000_000  # for each photo that a batch may hold; large photos make a batch smaller
 Item = TypeVar("Item")
 CameraLike = Camera | ArrayLike | None  # an array is the photo's K
 
@@ -65,7 +66,7 @@ class Model(nn.Module):
 
     @property
     def batch(self) -> int:
-        return self._batch or (CPU_BATCH if self.device.type == "cpu" else DEVICE_BATCH)
+        return self._batch or usual_batch(self.device)
 
     @property
     def volumes(self) -> list[str]:
@@ -101,10 +102,15 @@ class Model(nn.Module):
             raise VolpartsError(f"a list of {len(sources)} photos needs a list of as many depth images")
         if not isinstance(previous, Scene | None):
             raise VolpartsError(f"previous must be the Scene of the frame before, not {type(previous).__name__}")
-        opened = (
-            measured(_seen_by(open_photo(photo, channels), given), readings, depth_scale)
-            for photo, given, readings in zip(sources, cameras, depths, strict=True)
-        )
+
+        def read(number: int) -> Photo:
+            return measured(
+                _seen_by(open_photo(sources[number], channels), cameras[number]), depths[number], depth_scale
+            )
+
+        # A caller's own pictures may share a file that is still being read, so they are opened in turn.
+        shared = any(isinstance(source, Image.Image) for source in (*sources, *depths))
+        opened = ahead(read, range(len(sources)), 0 if shared else torch.get_num_threads())
         found = (self.analyse(batch, volume, box=box, point=point, mask=mask) for batch in self.batches(opened))
         scenes: list[Scene] = [analysis.scene for analyses in found for analysis in analyses]
         if previous:
@@ -200,7 +206,7 @@ class Model(nn.Module):
         for item in items:
             batch.append(item)
             pixels += math.prod(photo_of(item).image.size)
-            if len(batch) >= self.batch or pixels > PIXELS_EACH * max(self.batch, 16):
+            if len(batch) >= self.batch or pixels > PIXELS_EACH * max(self.batch, 40):
                 yield batch
                 batch, pixels = [], 0
         if batch:
@@ -218,7 +224,16 @@ class Model(nn.Module):
     def surfaces(self, photo: PhotoLike, camera: CameraLike = None, channels: str = "rgb") -> UInt8[np.ndarray, "h w"]:
         """Each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
         opened = _seen_by(open_photo(photo, channels), camera)
-        return label_photo(opened.image, opened.camera, self.front_end, self.labeller())
+        return self.label_surfaces([opened])[0].picture(opened.image.size)
+
+    @torch_defaults()
+    def label_surfaces(self, photos: Sequence[Photo]) -> list[Labelled]:
+        labeller = self.labeller()
+        scenes = [analysis.scene for analysis in self.analyse(photos)] if labeller.uses_parts else [None] * len(photos)
+        return [
+            label_photo(photo.image, photo.camera, self.front_end, labeller, scene)
+            for photo, scene in zip(photos, scenes, strict=True)
+        ]
 
     def labeller(self) -> Labeller:
         if self.checkpoint.surfaces is None:

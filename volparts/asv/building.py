@@ -4,11 +4,13 @@ from collections import defaultdict
 
 import torch
 from jaxtyping import Int
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from volparts.asv.signature import seen_from, signatures
 from volparts.asv.space import Space, Spaces
-from volparts.common.tensors import select
+from volparts.common.host import to_device
+from volparts.common.tensors import select, to_numpy
 from volparts.vocabulary import Labels, ViewSweep, Vocabulary
 from volparts.vocabulary.labels import aspects_seen, choices
 
@@ -37,7 +39,6 @@ def build_spaces(
 
 
 def _space(sweep: ViewSweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
-    import roma  # it takes over a second and 150 MB, and inference does without
 
     examples = examples.to(sweep.shares.device)
     views, surfaces = examples[:, 0], examples[:, 1:]
@@ -59,7 +60,7 @@ def _space(sweep: ViewSweep, examples: Int[Tensor, "e 1+faces"], T: int, compone
         found.scale,
         solids.size,
         torch.stack([solids.taper, solids.bend], 1),
-        roma.rotmat_to_unitquat(found.frame.mT @ solids.rotation),
+        to_device(Rotation.from_matrix(to_numpy(found.frame.mT @ solids.rotation)).as_quat(), mean.device),
         (solids.translation[:, None] @ found.frame)[:, 0],
         surfaces.to(torch.int8),
         torch.stack([centres.real, centres.imag, shares], -1),

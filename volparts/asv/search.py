@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from volparts.common.tensors import cat
+
 LEAF = 64  # entries
 TILE = 32  # queries that meet a leaf together
 FAR = 1e9  # the squared distance of padding
@@ -48,40 +50,76 @@ class Tree(NamedTuple):
     def nearest(self, queries: Float[Tensor, "spaces q d"], k: int = 1) -> Int[Tensor, "spaces q k"]:
         """The nearest first. A space of fewer than k entries repeats one."""
         rows = max(DEVICE_BLOCK // self.radii.numel(), 1)
-        return torch.cat([self._nearest(block.float(), k) for block in queries.split(rows, 1)], 1)
+        return cat([self._nearest(block.float(), k) for block in queries.split(rows, 1)], 1)
 
-    def _block(self, total: int) -> int:
-        """How many of the distances to hold at once. A CPU's blocks grow with the job, so that they stay few."""
-        return int(np.clip(total // MOST_BLOCKS, BLOCK, DEVICE_BLOCK)) if self.radii.is_cpu else DEVICE_BLOCK
+    @torch.no_grad()
+    def nearest_to_any(
+        self, queries: Float[Tensor, "spaces q d"], offsets: Float[Tensor, "spaces q"], owner: Int[Tensor, " q"], n: int
+    ) -> tuple[Int[Tensor, "spaces n"], Int[Tensor, "spaces n"]]:
+        """Of each of n owners' queries, that with the least squared distance plus offset; and its nearest entry."""
+        (spaces, count, _), offsets = queries.shape, offsets.flatten()
+        lifted, margins, at_home = self._start(queries, 1)
+        owner = (owner + n * torch.arange(spaces, device=owner.device)[:, None]).flatten()
+        # One query's find rules out most leaves for the others too.
+        bounds = at_home.new_empty(spaces * n).scatter_reduce_(0, owner, at_home + offsets, "amin", include_self=False)
+        query, leaf, least = self._within(lifted, margins, bounds[owner] - offsets)
+        keys = (least + offsets[query]).clamp_min(0).view(torch.int32).long() << 32
+        keys |= torch.arange(len(keys), device=keys.device)
+        best = keys.new_empty(spaces * n).scatter_reduce_(0, owner[query], keys, "amin", include_self=False).int()
+        query, leaf = query[best], leaf[best]
+        place = self._scan(lifted, query, leaf, lambda squared: squared.mT).min(1).indices
+        return (query % count).view(spaces, n), self.entries[leaf, place].view(spaces, n)
 
     def _nearest(self, queries: Float[Tensor, "spaces q d"], k: int) -> Int[Tensor, "spaces q k"]:
         (spaces, count, _), leaves = queries.shape, self.radii.shape[1]
-        lifted = functional.pad(torch.cat([queries, queries.square().sum(2, keepdim=True)], 2), (0, 1), value=1)
-        to_centres = (self.centres.mT @ lifted.mT).clamp_min_(0).sqrt_()
-        lifted, rows = lifted.flatten(0, 1), torch.arange(spaces * count, device=queries.device)
-
-        # Distances are positive floats, which order like their bits, so the low bits can carry the leaf's number.
-        mask = 2 ** leaves.bit_length() - 1
-        numbers = torch.arange(leaves, dtype=torch.int32, device=rows.device)[:, None]
-        home = (to_centres.view(torch.int32) & ~mask | numbers).amin(1).flatten() & mask
-        first = rows // count * leaves
-        reach = self._scan(lifted, rows, first + home, lambda d: d.amin(1) if k == 1 else d.kthvalue(k, 1).values)
-        reach = reach.clamp_min(0).sqrt().view(spaces, 1, count) + SLACK
-        leaf, query = (to_centres.sub_(self.radii[..., None]) <= reach).flatten(0, 1).nonzero().T
-        query = query + leaf // leaves * count
-        least = self._scan(lifted, query, leaf, lambda squared: squared.amin(1))
-
-        # The k nearest entries lie in the k leaves with the nearest entries.
         if k == 1:
-            keys = least.clamp_min(0).view(torch.int32).long() << 32 | leaf
-            best = first.scatter_reduce(0, query, keys, "amin", include_self=False).int()[:, None]
-        else:
-            table = least.new_full((len(rows), leaves), FAR).index_put_((query, leaf % leaves), least)
-            best = first[:, None] + table.topk(min(k, leaves), largest=False).indices
+            alone = torch.arange(count, device=queries.device)
+            return self.nearest_to_any(queries, queries.new_zeros(spaces, count), alone, count)[1][..., None]
+        lifted, margins, at_home = self._start(queries, k)
+        (query, leaf, least), rows = (
+            self._within(lifted, margins, at_home),
+            torch.arange(len(lifted), device=lifted.device),
+        )
+        # The k nearest entries lie in the k leaves with the nearest entries.
+        table = least.new_full((len(rows), leaves), FAR).index_put_((query, leaf % leaves), least)
+        best = (rows // count * leaves)[:, None] + table.topk(min(k, leaves), largest=False).indices
         squared = self._scan(lifted, rows.repeat_interleave(best.shape[1]), best.flatten(), lambda d: d.mT)
-        squared = squared.view(len(rows), -1)
-        place = squared.min(1, keepdim=True).indices if k == 1 else squared.topk(k, largest=False).indices
+        place = squared.view(len(rows), -1).topk(k, largest=False).indices
         return self.entries[best.gather(1, place // LEAF), place % LEAF].view(spaces, count, k)
+
+    def _start(
+        self, queries: Float[Tensor, "spaces q d"], k: int
+    ) -> tuple[Float[Tensor, "spaces*q d+2"], Float[Tensor, "spaces leaves q"], Float[Tensor, " spaces*q"]]:
+        """The lifted queries, how near each leaf could come, and the kth squared distance in each one's home leaf."""
+        (spaces, leaves), device = self.radii.shape, queries.device
+        lifted = functional.pad(torch.cat([queries, queries.square().sum(2, keepdim=True)], 2), (0, 1), value=1)
+        to_centres, lifted = (self.centres.mT @ lifted.mT).clamp_min_(0).sqrt_(), lifted.flatten(0, 1)
+        # Distances are positive floats, which order like their bits, so the low bits can carry the leaf's number.
+        mask, numbers = 2 ** leaves.bit_length() - 1, torch.arange(leaves, dtype=torch.int32, device=device)[:, None]
+        home = (to_centres.view(torch.int32) & ~mask | numbers).amin(1) & mask
+        home = (home + torch.arange(0, spaces * leaves, leaves, device=device)[:, None]).flatten()
+        rows = torch.arange(len(lifted), device=device)
+        at_home = self._scan(lifted, rows, home, lambda d: d.amin(1) if k == 1 else d.kthvalue(k, 1).values)
+        return lifted, to_centres.sub_(self.radii[..., None]), at_home
+
+    def _within(
+        self,
+        lifted: Float[Tensor, "rows d+2"],
+        margins: Float[Tensor, "spaces leaves q"],
+        reach: Float[Tensor, " rows"],
+    ) -> tuple[Int[Tensor, " pairs"], Int[Tensor, " pairs"], Float[Tensor, " pairs"]]:
+        """The queries and leaves that could come within a squared `reach`, and the least squared distance of each."""
+        spaces, leaves, count = margins.shape
+        reach = reach.clamp_min(0).sqrt().view(spaces, 1, count) + SLACK
+        leaf, query = (margins > reach).logical_not_().flatten(0, 1).nonzero().T
+        query = query + leaf // leaves * count
+        return query, leaf, self._scan(lifted, query, leaf, lambda squared: squared.amin(1))
+
+    def _block(self, total: int) -> int:
+        """How many of the distances to hold at once. A CPU's blocks grow with the job, so that they stay few."""
+        return (
+            int(np.clip(total // MOST_BLOCKS + TILE * LEAF, BLOCK, DEVICE_BLOCK)) if self.radii.is_cpu else DEVICE_BLOCK
+        )
 
     def _scan(
         self,
@@ -104,7 +142,7 @@ class Tree(NamedTuple):
             reduce(self.leaves.index_select(0, leaves).mT @ lifted.index_select(0, rows).view(len(leaves), TILE, -1).mT)
             for leaves, rows in zip(owner.split(step), asking.split(step * TILE), strict=True)
         ]
-        return torch.cat(found).flatten(0, 1).index_select(0, slot)
+        return cat(found).flatten(0, 1).index_select(0, slot)
 
 
 def _split(points: Float[np.ndarray, "n d"], members: Int[np.ndarray, " m"]) -> Int[np.ndarray, "leaves LEAF"]:

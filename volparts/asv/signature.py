@@ -23,6 +23,11 @@ class Signatures(NamedTuple):
     frame: Float[Tensor, "q 3 3"]  # from the signature's own camera to the real one
     scale: Float[Tensor, " q"]  # the faces' RMS radius at depth 1
 
+    def rows(self) -> Int[Tensor, "n TURNS"]:
+        """Those of each configuration. One that has a single row repeats it."""
+        counts = self.owner.bincount()[:, None]
+        return counts.cumsum(0) - counts + torch.arange(TURNS, device=counts.device) % counts
+
 
 def seen_from(frame: Float[Tensor, "n 3 3"], points: Complex[Tensor, "n faces p"]) -> Complex[Tensor, "n faces p"]:
     rays = lift(points) @ frame[:, None]
@@ -58,9 +63,10 @@ def normalise(
     free = towards_first.abs() < CONCENTRIC
     principal = (even.square().mean((1, 2)) + 1e-9).angle() / 2
     angle = torch.where(free, principal, torch.where(free, 1, towards_first).angle())
-    tried = torch.arange(turns, device=free.device)
-    owner, turn = (free[:, None] | (tried == 0)).nonzero().T
-    angle = angle[owner] + turn.to(angle) * (2 * torch.pi / turns)
+    owner = torch.arange(len(free), device=free.device)
+    if turns > 1:
+        owner, turn = (free[:, None] | (torch.arange(turns, device=free.device) == 0)).nonzero().T
+        angle = angle[owner].add(turn, alpha=2 * torch.pi / turns)
     axis = torch.polar(torch.ones_like(angle), angle)
 
     # The paper starts each contour at polar angle 0, which jumps when the centre lies outside the face.

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import torch
 from jaxtyping import Complex, Float, Int
-from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from volparts.asv.search import Tree
-from volparts.asv.signature import TURNS, Signatures
+from volparts.asv.signature import Signatures
 from volparts.common.tensors import moved
 from volparts.geometry import Primitives
 from volparts.geometry.contours import as_complex, lift
@@ -67,7 +66,7 @@ class Spaces(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Spaces":
         """`to` comes here. The entries are data and not weights, and what is built from them is built again."""
         self.spaces = [Space(*map(fn, space)) for space in self.spaces]
-        for name in ("_whole", "_rotations", "_context", "_outline_tree", "_context_tree"):
+        for name in ("_whole", "_context", "_outline_tree", "_context_tree"):
             vars(self).pop(name, None)
         return self
 
@@ -79,27 +78,20 @@ class Spaces(nn.Module):
 
     @torch.no_grad()
     def neighbours(self, query: Signatures) -> Neighbours:
-        whole = self._whole
-        inside, outside = _project(query, whole.mean, whole.basis)
-        labels, entry = (
-            torch.arange(len(self), device=inside.device)[:, None],
-            self._outline_tree.nearest(inside)[..., 0],
-        )
+        (inside, outside), rows = _project(query, self._whole.mean, self._whole.basis), query.rows()
+        wanted = self._with_context(inside, query.normals, query.scale)
         # What lies outside the subspace counts too, or junk would match well.
-        costs, first = _by_owner(query.owner, (inside - whole.coordinates[entry]).square().sum(2) + outside)
-        wanted, turn = self._with_context(inside, query.normals, query.scale), costs.argmin(2)
-        misfits = (wanted - self._context[self._context_tree.nearest(wanted)[..., 0]]).square().sum(2) + outside
-        context_turn = _by_owner(query.owner, misfits)[0].argmin(2)
-        entries = self._context_tree.nearest(wanted[labels, first + context_turn], NEIGHBOURS)
-        return Neighbours(turn, entry[labels, first + turn], context_turn, entries)
+        row, entry = self._outline_tree.nearest_to_any(inside, outside, query.owner, len(rows))
+        context_row, _ = self._context_tree.nearest_to_any(wanted, outside, query.owner, len(rows))
+        entries = self._context_tree.nearest(wanted.take_along_dim(context_row[..., None], 1), NEIGHBOURS)
+        return Neighbours(row - rows[:, 0], entry, context_row - rows[:, 0], entries)
 
     def match(self, query: Signatures, held: Neighbours | None = None) -> Match:
         """Differentiable in the query, and on the spaces' device. Given its neighbours, it is smooth too."""
         whole = self._whole
         query = moved(query, whole.mean.device)
         turn, entry, context_turn, neighbours = held or self.neighbours(query)
-        counts = query.owner.bincount()
-        outline_rows, rows = counts.cumsum(0) - counts + torch.stack([turn, context_turn]) % counts
+        outline_rows, rows = query.rows().T.gather(0, torch.cat([turn, context_turn])).chunk(2)
         offsets = (query.vectors[outline_rows] - whole.mean[:, None]).baddbmm(
             whole.coordinates[entry], whole.basis.mT, alpha=-1
         )
@@ -132,14 +124,16 @@ class Spaces(nn.Module):
         neighbours = self._context_tree.nearest(wanted, count)[pairs]
         costs = (self._context[neighbours] - wanted[pairs][:, None]).square().sum(2) + outside[pairs][:, None]
         # Only a few neighbours at each x axis, so that both tilts of a lone flat face can be among the best.
-        costs[:, -(-count // 3) :] += (query.owner.bincount()[query.owner] > 1)[:, None]
-        table, first = _by_owner(query.owner, costs.T)
-        best = table.permute(1, 2, 0).flatten(1).topk(count, largest=False).indices
-        rows = first[:, None] + best // count
+        rows = query.rows()
+        table, lone = costs[rows], (rows[:, :1] == rows[:, 1:2])[..., None]
+        table[..., -(-count // 3) :] += ~lone
+        table[:, 1:].masked_fill_(lone, torch.inf)
+        best = table.flatten(1).topk(count, largest=False).indices
+        rows = rows.gather(1, best // count)
         entry, frame = neighbours[rows, best % count], query.frame[rows]
         position = whole.position[entry]
         position[..., 2] *= whole.scale[entry] / query.scale[rows]
-        rotation = frame @ self._rotations[entry]
+        rotation = frame @ _rotations(whole.orientation[entry])
         taper, bend = whole.shape[entry].unbind(-1)
         solids = Primitives(whole.size[entry], taper, bend, rotation, (frame @ position[..., None])[..., 0])
         return solids, whole.surfaces[entry].long()
@@ -149,11 +143,6 @@ class Spaces(nn.Module):
         """Means and bases stacked, and entries run together."""
         mean, basis, *entries = zip(*self.spaces, strict=True)
         return Space(torch.stack(mean), torch.stack(basis), *map(torch.cat, entries))
-
-    @cached_property
-    def _rotations(self) -> Float[Tensor, "e 3 3"]:
-        quaternions = self._whole.orientation
-        return torch.from_numpy(Rotation.from_quat(quaternions.numpy(force=True)).as_matrix()).to(quaternions)
 
     @cached_property
     def _context(self) -> Float[Tensor, "e c+faces*6+1"]:
@@ -188,13 +177,11 @@ def _project(
     return inside, (whole - (inside * (2 * inside - inside @ (basis.mT @ basis))).sum(2)).clamp_min(0)
 
 
-def _by_owner(owner: Int[Tensor, " q"], costs: Float[Tensor, "b q"]) -> tuple[Float[Tensor, "b n TURNS"], Tensor]:
-    """The costs of each configuration's rows, padded with infinity, and its first row."""
-    counts = owner.bincount()
-    first = counts.cumsum(0) - counts
-    table = costs.new_full((len(costs), len(counts), TURNS), torch.inf)
-    table[:, owner, torch.arange(len(owner), device=owner.device) - first[owner]] = costs.detach()
-    return table, first
+def _rotations(quaternions: Float[Tensor, "*n 4"]) -> Float[Tensor, "*n 3 3"]:
+    axis, scalar = torch.nn.functional.normalize(quaternions, dim=-1)[..., None, :].split([3, 1], -1)
+    identity = torch.eye(3, device=axis.device).expand(*axis.shape[:-2], 3, 3)
+    turned = torch.linalg.cross(axis, identity)
+    return (identity + 2 * (scalar * turned + torch.linalg.cross(axis, turned))).mT
 
 
 def _blend(gaps: Float[Tensor, "*n k d"]) -> Float[Tensor, "*n k 1"]:

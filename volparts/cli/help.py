@@ -81,6 +81,7 @@ Trains and writes DIR/model. The same command resumes a run that was stopped.
 
   output=DIR               where to write (outputs/train)
   task=parts|cues|surfaces the part CRF; a new cue network and then the CRF; or the surface labeller
+  task=all                 every shipped weight, from nothing, or on the networks of checkpoint=DIR
   experiment=smoke         every step at a tiny size; experiment=ablation takes a few minutes
   vocabulary=NAME|FILE     paper, minimal, geons, or your own
   data=MANIFEST            annotated photos; data=[rendered,MANIFEST] mixes them with rendered scenes
@@ -96,6 +97,7 @@ usage: volparts evaluate MANIFEST|rendered [key=value ...]
 Writes metrics with intervals, a figure of curves, confusion and calibration, and the worst cases as pictures.
 
   output=DIR               where to write (outputs/evaluate)
+  task=surfaces            score the surface labels against the depth images; split=train|test chooses the records
   oracle=true              give the CRF the true faces
   scenes=200               for `rendered`: how many fresh scenes; and rendered.layout=single|group|crowd|stack|compound
 {_MODEL}

@@ -9,7 +9,9 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from volparts.cli.batch.pool import Failure, Job, work_through
+from volparts.cli.batch.failures import Failure
+from volparts.cli.batch.pool import work_through
+from volparts.cli.batch.worker import Job
 from volparts.common.errors import VolpartsError
 from volparts.common.files import remove_partials
 from volparts.common.outputs import LEDGER, remove_by_product, write_by_product

@@ -20,10 +20,15 @@ def choose_device(name: str | int | torch.device, process: int = 0) -> torch.dev
         raise VolpartsError(f"device {name} is not available: {str(error).splitlines()[0]}") from error
 
 
+def usual_batch(device: torch.device) -> int:
+    """The photos that pass through the tensor stages together, unless the user says."""
+    return {"cpu": 8, "cuda": 256}.get(device.type, 32)
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

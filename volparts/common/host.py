@@ -1,7 +1,8 @@
 """Work that is sequential by nature: compiled loops, threads for them, and the arrays that cross to the device."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numba
@@ -17,10 +18,22 @@ compiled = numba.njit(cache=True, nogil=True)
 def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
     """`map`, on as many threads as torch uses. The function should spend its time in compiled code."""
     calls = list(zip(*arguments, strict=True))
-    if min(len(calls), torch.get_num_threads()) < 2:
-        return [function(*call) for call in calls]
+    return list(ahead(lambda call: function(*call), calls, len(calls)))
+
+
+def ahead(function: Callable[[Any], Result], items: Sequence[Any], lead: int) -> Iterator[Result]:
+    """The same, lazily: the threads stay at most `lead` items ahead of the reader, which bounds their memory."""
+    if min(len(items), torch.get_num_threads()) < 2:
+        yield from map(function, items)
+        return
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(lambda call: function(*call), calls))
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > lead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def to_device(values: Any, device: torch.device) -> Tensor:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 Tensors = TypeVar("Tensors")
 
@@ -27,4 +28,16 @@ def detached(tensors: Tensors) -> Tensors:
 
 
 def to_numpy(tensors: Any) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.numpy(force=True), tensors)
+    """In one transfer, since each waits for the device."""
+    leaves = [leaf.detach() for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)]
+    if len(leaves) < 2:
+        return tree_map_only(Tensor, lambda tensor: tensor.numpy(force=True), tensors)
+    # The widest types come first, so that each stays aligned.
+    order = sorted(range(len(leaves)), key=lambda number: -leaves[number].itemsize)
+    flat = [leaves[number].reshape(-1).contiguous().as_strided((leaves[number].numel(),), (1,)) for number in order]
+    data = torch.cat([values.view(torch.uint8) for values in flat]).numpy(force=True)
+    pieces = dict(zip(order, np.split(data, np.cumsum([values.nbytes for values in flat])[:-1]), strict=True))
+    arrays = (
+        pieces[n].view(str(leaf.dtype).removeprefix("torch.")).reshape(leaf.shape) for n, leaf in enumerate(leaves)
+    )
+    return tree_map_only(Tensor, lambda _: next(arrays), tensors)

@@ -149,6 +149,8 @@ class RenderedConfig:
 
 @dataclass(kw_only=True)
 class EvaluateConfig(PhotoConfig):
+    task: str = one_of("parts", "surfaces")
+    split: str | None = one_of("train", "test")
     oracle: bool
     worst: int = between(0, 999)
     scenes: int = between(1, 10**6)
@@ -156,6 +158,9 @@ class EvaluateConfig(PhotoConfig):
 
     def check(self) -> None:
         super().check()
+        given = [key for key in ("oracle", "K", "fov", "distortion") if getattr(self, key)]
+        if self.task == "surfaces" and given:
+            raise VolpartsError(f"{given[0]} is for task=parts: true surface labels need each record's own K")
         if self.rendered.objects is not None:
             least, most = check_numbers("rendered.objects", self.rendered.objects, "least,most")
             check_number("rendered.objects", least, 1, 50, whole=True)

@@ -63,6 +63,7 @@ class InferenceSettings:
     tolerance: float = between(0, 1)
     cycle_budget: int = between(6, 5000)
     most_faces: int = between(1, 400)
+    crf: bool = True
     pairs: bool
     triples: bool
     crf_budget: int = between(10, 10**6)
@@ -90,4 +91,4 @@ class Settings(InferenceSettings):
     @property
     def largest_group(self) -> int:
         """Of faces in one part. A triple is made of linked pairs, so it needs them."""
-        return 1 + self.pairs + (self.pairs and self.triples)
+        return 1 + self.crf * (self.pairs + (self.pairs and self.triples))

@@ -48,6 +48,7 @@ class CrfConfig(Schedule):
     objective: str = one_of("joint", "separate", "end_to_end")
     calibration_scenes: int = between(0)
     test_scenes: int = between(0)
+    compounds: bool
     photo_repeats: int = between(1, 1000)
     width: int = between(1)
 
@@ -74,11 +75,21 @@ class LabellerConfig(Schedule):
     crops: int = between(0)
     ridge: float = between(0)
     balance: float = between(0, 1)
+    network_share: float = between(0, 1)
+    part_weights: dict[str, float]
+
+
+@dataclass(kw_only=True)
+class RecipeConfig:
+    cue_rounds: int = between(1, 100)
+    later_rate: float = between(1e-3, 1)
+    classic_scenes: int = between(1)
+    classic_threshold: float = between(0, 1)
 
 
 @dataclass(kw_only=True)
 class TrainConfig(Config):
-    task: str = one_of("parts", "cues", "surfaces")
+    task: str = one_of("parts", "cues", "surfaces", "all")
     output: str
     seed: int = between(0, 2**32 - 1)
     vocabulary: str
@@ -94,6 +105,7 @@ class TrainConfig(Config):
     cue_network: CueNetworkConfig
     curvature_network: CurvatureConfig
     surfaces: LabellerConfig
+    recipe: RecipeConfig
     trainer: dict[str, Any]
 
     def __post_init__(self) -> None:
@@ -110,6 +122,8 @@ class TrainConfig(Config):
             raise VolpartsError("training needs data, cues and a cache")
         if self.cues == "classic" and self.task == "cues":
             raise VolpartsError("classic cues have nothing to train: use task=parts")
+        if self.task == "all" and (self.cues == "classic" or self.features.surfaces or self.data != ["rendered"]):
+            raise VolpartsError("task=all needs cues=learned, features.surfaces=false and data=rendered")
         if self.crf.objective == "end_to_end" and (self.cues == "classic" or self.features.surfaces):
             raise VolpartsError("crf.objective=end_to_end needs cues=learned and features.surfaces=false")
         if self.curvature_network.train and (self.task, self.surfaces.features) != ("surfaces", "cues"):
@@ -130,13 +144,13 @@ class TrainConfig(Config):
     def _check_memory(self) -> None:
         """By rough sizes in bytes, for the paper's five volumes."""
         spaces, crf, network, curvature = self.spaces, self.crf, self.cue_network, self.curvature_network
-        graphs, trains_cues = max(min(crf.batch, crf.scenes), 100), self.task == "cues"
+        graphs, trains_cues = max(min(crf.batch, crf.scenes), 100), self.task in ("cues", "all")
         needs = {
             "spaces.views": 250_000 * spaces.views,
             "T and spaces.entries": 200 * self.T * min(spaces.entries, 20 * spaces.views),
             "crf.width and crf.batch": crf.width * (200 * crf.width + 50_000 * graphs),
             "cue_network.width and cue_network.batch": 500_000 * network.width * network.batch * trains_cues,
-            "curvature_network.batch": 30_000_000 * curvature.batch * curvature.train,
+            "curvature_network.batch": 30_000_000 * curvature.batch * (curvature.train or self.task == "all"),
         }
         for keys, size in needs.items():
             if size > (memory := psutil.virtual_memory().total):

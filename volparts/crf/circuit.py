@@ -34,6 +34,29 @@ class Circuit(NamedTuple):
         moved = [root + shift[0] for root, shift in zip(roots, shifts, strict=False)]
         return cls(*map(np.concatenate, (shifted, depths, moved, kept)))
 
+    def best(self, scores: Float[np.ndarray, "groups labels"]) -> Bool[np.ndarray, "groups labels"]:
+        """The groups and labels of each graph's labeling of the highest score."""
+        chosen = _viterbi(self.terms, len(self.depths), self.roots, np.append(scores.max(1), 0).astype(float))
+        return chosen[:-1, None] & (np.arange(scores.shape[1]) == scores.argmax(1)[:, None])
+
+
+@compiled
+def _viterbi(terms: np.ndarray, nodes: int, roots: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Which groups the best labelings hold. The last weight is that of NO_GROUP."""
+    values, winners = np.zeros(nodes), np.full(nodes, -1)
+    for term in range(len(terms)):
+        node, value = terms[term, 0], weights[terms[term, 1]] + values[terms[term, 2]] + values[terms[term, 3]]
+        if winners[node] < 0 or value > values[node]:
+            values[node], winners[node] = value, term
+    chosen, reached = np.zeros(len(weights), np.bool_), np.zeros(nodes, np.bool_)
+    for root in roots:
+        reached[root] = True
+    for node in range(nodes - 1, -1, -1):
+        if reached[node] and winners[node] >= 0:
+            _, group, first, second = terms[winners[node]]
+            chosen[group] = reached[first] = reached[second] = True
+    return chosen
+
 
 def compile_circuit(
     groups: Sequence[Sequence[int]],

@@ -81,7 +81,9 @@ def build_graph(faces: Cycles, cues: HostCues, settings: Settings) -> FaceGraph:
     others = along & ~np.eye(count, dtype=bool)[..., None]
     touching = tuple(others[members[:, :, None], members[:, None]].any(2) for members in groups)
     members = [group for same_order in groups for group in same_order.tolist()]
-    circuit = compile_circuit(members, conflicts, np.concatenate([*map(promise, groups)]), settings.crf_budget)
+    circuit = compile_circuit(
+        members, conflicts & settings.crf, np.concatenate([*map(promise, groups)]), settings.crf_budget
+    )
     return FaceGraph(
         shared, conflicts, groups, touching, links, _corners(gaps, np.ascontiguousarray(faces.points), triples), circuit
     )

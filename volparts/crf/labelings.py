@@ -1,6 +1,5 @@
 """The distribution over a graph's consistent labelings: partition function, marginals and best labeling."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from volparts.common.host import to_device
+from volparts.common.tensors import to_numpy
 from volparts.crf.circuit import NO_GROUP, Circuit
 
 IMPOSSIBLE = -1e4  # the score of a label that a group cannot take; finite, so that gradients stay finite
@@ -24,7 +24,7 @@ class Labelings:
     scores: Float[Tensor, "groups labels"]
 
     def log_partition(self) -> Float[Tensor, " graphs"]:
-        return self._roots(self.scores.logsumexp(1), lambda terms: terms.logsumexp(1))
+        return self._roots(self.scores)
 
     def marginals(self) -> Float[Tensor, "groups labels"]:
         return self.log_partition_and_marginals()[1]
@@ -34,16 +34,13 @@ class Labelings:
         wanted = torch.is_grad_enabled() and self.scores.requires_grad
         with torch.inference_mode(False), torch.enable_grad():
             scores = self.scores if wanted else self.scores.detach().clone().requires_grad_()
-            log_partition = self._roots(scores.logsumexp(1), lambda terms: terms.logsumexp(1))
+            log_partition = self._roots(scores)
             (marginals,) = torch.autograd.grad(log_partition.sum(), scores, create_graph=wanted)
         return log_partition if wanted else log_partition.detach(), marginals
 
     def best(self) -> Bool[Tensor, "groups labels"]:
-        """The candidates of the most probable labeling, which are those on which its score depends."""
-        with torch.inference_mode(False), torch.enable_grad():
-            scores = self.scores.detach().clone().requires_grad_()
-            total = self._roots(scores.max(1).values, lambda terms: terms.max(1).values).sum()
-            return torch.autograd.grad(total, scores)[0] > 0
+        """The candidates of the most probable labeling."""
+        return to_device(self.circuit.best(to_numpy(self.scores)), self.scores.device)
 
     def log_likelihood(
         self, explains: Int[Tensor, "groups labels"], optional: Bool[Tensor, " parts"]
@@ -61,12 +58,12 @@ class Labelings:
             - self.log_partition().sum()
         )
 
-    def _roots(self, weights: Float[Tensor, " groups"], reduce: Callable[[Tensor], Tensor]) -> Float[Tensor, " graphs"]:
-        """Evaluates the circuit level by level. `reduce` combines the terms of each node."""
+    def _roots(self, scores: Float[Tensor, "groups labels"]) -> Float[Tensor, " graphs"]:
+        """Evaluates the circuit level by level."""
         levels, roots = self._schedule
-        values = functional.pad(functional.pad(weights, (0, 1)), (0, 1), value=100 * IMPOSSIBLE)
+        values = functional.pad(functional.pad(scores.logsumexp(1), (0, 1)), (0, 1), value=100 * IMPOSSIBLE)
         for level in levels:
-            values = torch.cat([values, reduce(values.index_select(0, level.flatten()).view(level.shape).sum(2))])
+            values = torch.cat([values, values.index_select(0, level.flatten()).view(level.shape).sum(2).logsumexp(1)])
         return values[roots]
 
     @cached_property

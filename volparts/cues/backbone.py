@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import safetensors.torch
 import torch
-from jaxtyping import Bool, Float, Int8
+from jaxtyping import Float, Int8
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +18,7 @@ from volparts.common.devices import mixed_precision
 from volparts.common.errors import VolpartsError
 from volparts.common.files import file_digest
 from volparts.common.host import to_device
+from volparts.cues.attention import attend
 from volparts.cues.padding import Padding
 
 REPOSITORY = "facebook/dinov2-small"
@@ -137,16 +138,14 @@ class _Block(nn.Module):
             self._halves[name, weight.device] = weight.bfloat16(), bias.bfloat16()
         return self._halves[name, weight.device]
 
-    def forward(self, tokens: Float[Tensor, "b n c"], keys: Bool[Tensor, "b 1 1 n"] | None) -> Float[Tensor, "b n c"]:
+    def forward(self, tokens: Float[Tensor, "b n c"], keys: Float[Tensor, "b 1 1 n"] | None) -> Float[Tensor, "b n c"]:
         def linear(name: str, values: Tensor) -> Tensor:
             return functional.linear(values, *self._cast(name))
 
         def norm(name: str) -> Tensor:
             return functional.layer_norm(tokens, tokens.shape[-1:], self.weight[name], self.bias[name], self.epsilon)
 
-        query, key, value = linear("project", norm("norm1")).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, keys)
-        tokens = tokens + linear("merge", mixed.transpose(1, 2).flatten(2))
+        tokens = tokens + linear("merge", attend(linear("project", norm("norm1")), self.heads, keys))
         return tokens + linear("shrink", functional.gelu(linear("expand", norm("norm2"))))
 
 

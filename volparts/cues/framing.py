@@ -11,6 +11,7 @@ from skimage.segmentation import expand_labels
 
 from volparts.cues.maps import COMPOUND, JOINT, HostCues, Picture, View, working_view
 from volparts.geometry import Camera
+from volparts.geometry.regions import region_table, renamed
 
 PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
 LONGEST = 300.0  # pixels: a longer object than it has learned from is cut into too many parts
@@ -47,8 +48,8 @@ def object_regions(cues: HostCues, least: float = 0.25) -> Int[np.ndarray, "h w"
     if cues.traits is not None:  # a compound object stays whole
         inside |= np.minimum(cues.trait(COMPOUND), cues.trait(JOINT)) > 0.5
     inside &= cues.foreground > least
-    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=4)
-    return numbers * (statistics[:, cv2.CC_STAT_AREA] >= SPECK).take(np.asarray(numbers, int))
+    count, numbers = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
+    return renamed(numbers, np.arange(count) * (region_table(numbers, count)[:, 4] >= SPECK))
 
 
 def faint_objects(cues: HostCues) -> Int[np.ndarray, "h w"]:
@@ -65,46 +66,57 @@ def plan_crops(
 
     No window makes an object longer than `longest`.
     """
-    if not objects.any():
+    table = region_table(objects, objects.max() + 1)
+    if not len(numbers := np.flatnonzero(table[1:, 4]) + 1):
         return [Plan(None, None)]
-    count, clusters = cv2.connectedComponents(cv2.dilate((objects > 0).view(np.uint8), np.ones((9, 9))), connectivity=4)
-    common_zoom = max(_frame(objects, largest_side, longest)[0], 1)
-    sizes = {cluster: _typical_side(objects * (clusters == cluster)) for cluster in range(1, count)}
+
+    def window(chosen: Int[np.ndarray, " m"]) -> Window | None:
+        return _closer_window(*_frame(table[chosen], view, largest_side, longest), view, camera, side, largest_side)
+
+    common_zoom = max(_frame(table[numbers], view, largest_side, longest)[0], 1)
+    if table[numbers, 4].min() ** 0.5 * common_zoom >= TINY_SIDE:
+        return [Plan(window(numbers), None)]
+    _, clusters = cv2.connectedComponents(cv2.dilate((objects > 0).view(np.uint8), np.ones((9, 9))), connectivity=4)
+    cluster_of = np.zeros(len(table), int)
+    cluster_of[objects[objects > 0]] = clusters[objects > 0]
+    sizes = {cluster: _typical_side(table[cluster_of == cluster]) for cluster in np.unique(cluster_of[numbers])}
     tiny = [cluster for cluster in sorted(sizes, key=lambda c: -sizes[c]) if sizes[cluster] * common_zoom < TINY_SIDE]
     if not tiny:
-        return [Plan(_closer_window(objects, view, camera, side, largest_side, longest), None)]
-    nearest = clusters[
-        tuple(ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True))
-    ]
-    territories = [nearest == cluster for cluster in tiny[:MOST_WINDOWS]]
-    rest = ~np.isin(nearest, tiny[:MOST_WINDOWS])
+        return [Plan(window(numbers), None)]
+    nearest = ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True)
+    groups = [np.setdiff1d([*sizes], tiny[:MOST_WINDOWS]), *np.c_[tiny[:MOST_WINDOWS]]]
     return [
-        Plan(_closer_window(objects * territory, view, camera, side, largest_side, longest), territory)
-        for territory in [rest, *territories]
-        if territory.any()
+        Plan(window(np.flatnonzero(np.isin(cluster_of, group))), np.isin(clusters[tuple(nearest)], group))
+        for group in groups
+        if len(group)
     ]
 
 
-def _typical_side(objects: Int[np.ndarray, "h w"]) -> float:
-    sides = np.sqrt(np.unique(objects[objects > 0], return_counts=True)[1])
-    return float(np.quantile(sides, 0.4, weights=sides, method="inverted_cdf"))
+def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:
+    sides = np.sort(np.sqrt(objects[:, 4]))
+    return float(sides[np.searchsorted(sides.cumsum(), 0.4 * sides.sum())])
 
 
 def _frame(
-    objects: Int[np.ndarray, "h w"], largest_side: int, longest: float
+    objects: Int[np.ndarray, "n 5"], view: View, largest_side: int, longest: float
 ) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
-    """The zoom for some objects, and the corners of a box round them."""
-    typical, pixels = _typical_side(objects), np.argwhere(objects)[:, ::-1]
+    """The zoom for some rows of a region table, and the corners of a box round them."""
+    typical, firsts, ends = _typical_side(objects), objects[:, :2], objects[:, 2:4] + 1
     margin = 4 + 0.3 * typical
-    low, high = np.maximum(pixels.min(0) - margin, 0), np.minimum(pixels.max(0) + 1 + margin, objects.shape[::-1])
-    length = max(span.stop - span.start for box in ndimage.find_objects(objects) for span in box or ())
-    return min(PART_SIDE / typical, longest / length, largest_side / np.sqrt((high - low).prod())), low, high
+    low, high = np.maximum(firsts.min(0) - margin, 0), np.minimum(ends.max(0) + margin, view.camera.size)
+    zooms = PART_SIDE / typical, longest / (ends - firsts).max(), largest_side / np.sqrt((high - low).prod())
+    return min(zooms), low, high
 
 
 def _closer_window(
-    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int, longest: float
+    zoom: float,
+    low: Float[np.ndarray, " 2"],
+    high: Float[np.ndarray, " 2"],
+    view: View,
+    camera: Camera,
+    side: int,
+    largest_side: int,
 ) -> Window | None:
-    zoom, low, high = _frame(objects, largest_side, longest)
     if zoom < WORTHWHILE:
         return None
     # Spend any room that is left on context.

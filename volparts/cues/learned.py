@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,11 +18,10 @@ from volparts.common.host import in_threads, to_device
 from volparts.common.tensors import to_numpy
 from volparts.cues.backbone import CELL, Backbone
 from volparts.cues.decoder import Decoder, Prediction, doubled
-from volparts.cues.maps import FOREGROUND, GROUND, NORMALS, TRAIT_STEP, CueBatch, HostCues, View
+from volparts.cues.maps import GROUND, TRAIT_STEP, CueBatch, HostCues, View
 from volparts.cues.padding import Padding, share_canvases
 from volparts.cues.perspective import Perspective, estimate_zoom, pool_up
-from volparts.geometry import Cameras, look_at
-from volparts.geometry.contours import lift
+from volparts.geometry import Cameras
 from volparts.geometry.maps import Maps
 
 # For each photo of the batch: the cells that a pass may waste to save another, and the most that it may hold.
@@ -67,44 +67,57 @@ class LearnedCues(nn.Module):
         )
 
         cameras = Cameras(cameras.K[to_device(numbers, device)], [view.camera for view in views])
-        estimates = [(1.0, 0.0)] * len(views)
+        estimates = to_device([(1.0, 0.0)] * len(views), device)
         if field is not None and whole and any(view.camera.guessed for view in views):
-            estimates = [
-                estimate_zoom(opinions[:, :y, :x], view.camera) if view.camera.guessed else (1.0, 0.0)
-                for opinions, (y, x), view in zip(field.numpy(force=True), padding.cells, views, strict=True)
-            ]
-            cameras = cameras.estimated(*zip(*estimates, strict=True))
-
-        # The network gives each direction relative to its pixel's ray.
+            found = estimate_zoom(field.detach(), padding, cameras.K.detach())
+            estimates = found.where(cameras.guessed[:, None], estimates)
+            cameras = cameras._replace(K=cameras.K * functional.pad(estimates[:, None, [0, 0]], (0, 1), value=1))
         pixels = to_device(np.arange(0.5, width, 2) + 1j * np.arange(0.5, height, 2)[:, None], device)
         rays = cameras.rays(torch.arange(len(views), device=device), pixels.expand(len(views), -1, -1))
-        to_camera = look_at(lift(rays)).permute(0, 3, 4, 1, 2)
-        normals = (to_camera[:, None] * normals[:, :, None]).sum(3).flatten(1, 2)
-        areas = doubled(torch.cat([masks, normals], 1), padding)
-        maps = torch.cat(
-            [values.permute(0, 2, 3, 1) for values in (edges.sigmoid(), areas[:, :2].sigmoid(), areas[:, 2:])], 3
-        )
-
-        small = torch.stack([*maps.detach()[..., :3].unbind(3), _turning(maps.detach())], 1).numpy(force=True)
-        host = in_threads(_host_cues, [picture[:, :h, :w] for picture, (w, h) in zip(small, sizes, strict=True)])
+        x, y = torch.view_as_real(rays)[:, None].movedim(4, 0).contiguous()
+        normals = _to_camera(normals.unbind(2), x, y).flatten(1, 2)
+        areas = doubled(torch.cat([masks, normals[:, :3]], 1), padding)
+        chances = torch.cat([edges, areas[:, :2]], 1).sigmoid()
+        small = torch.cat([chances[:, :3], _turning(areas[:, 2:].detach(), chances[:, 2].detach())[:, None]], 1)
+        # Sampling wants each pixel's channels together. It is cheapest to interleave them before they are doubled.
+        halves = torch.cat([masks, masks, normals], 1).contiguous(memory_format=torch.channels_last)
+        channels = doubled(halves, padding)
+        channels[:, :4] = chances
+        maps = Maps.padded(channels.permute(0, 2, 3, 1), sizes)
         cells = [grid[:rows, :columns] for grid, (rows, columns) in zip(tokens.detach(), padding.cells, strict=True)]
-        if traits is None or field is None:
-            return CueBatch(Maps.padded(maps, sizes), host, list(cells))
-        traits, middles = traits.sigmoid(), np.s_[..., CELL // 4 :: CELL // 2, CELL // 4 :: CELL // 2]
-        up = torch.cat([(to_camera[middles] * field[:, None, :3]).sum(2), field[:, 3:4]], 1)
-        host = list(map(_with_scene, host, *to_numpy((traits, up)), estimates))
-        coarse = Maps.padded(traits.permute(0, 2, 3, 1), sizes // TRAIT_STEP)
-        return CueBatch(Maps.padded(maps, sizes), host, list(cells), coarse)
+        coarse, scene = None, list[Any]()
+        if traits is not None and field is not None:
+            traits, middles = traits.sigmoid(), np.s_[..., CELL // 4 :: CELL // 2, CELL // 4 :: CELL // 2]
+            up = _to_camera(field[:, :3].chunk(3, 1), x[middles], y[middles])[:, 0]
+            coarse = Maps.padded(traits.permute(0, 2, 3, 1), sizes // TRAIT_STEP)
+            scene = [traits, torch.cat([up, field[:, 3:4]], 1), estimates]
+        small, *scene = to_numpy((small, *scene))
+        host = in_threads(_host_cues, [picture[:, :h, :w] for picture, (w, h) in zip(small, sizes, strict=True)])
+        return CueBatch(maps, [*map(_with_scene, host, *scene)] if scene else host, list(cells), coarse)
+
+
+def _to_camera(
+    directions: Sequence[Float[Tensor, "b n h w"]], x: Float[Tensor, "b 1 h w"], y: Float[Tensor, "b 1 h w"]
+) -> Float[Tensor, "b n 3 h w"]:
+    """The network gives each direction relative to its pixel's ray (x, y, 1). This is `look_at`, with no matrices."""
+    a, b, c = directions
+    length = (x * x + 1).addcmul(y, y).sqrt()
+    along = (a * x).addcmul(b, y)
+    shift = (c - along / (1 + length)) / length
+    return torch.stack([a.addcmul(shift, x), b.addcmul(shift, y), (c - along) / length], 2)
 
 
 def _with_scene(
-    cues: HostCues, traits: Float[np.ndarray, "7 y x"], up: Float[np.ndarray, "4 _ _"], estimate: tuple[float, float]
+    cues: HostCues,
+    traits: Float[np.ndarray, "7 y x"],
+    up: Float[np.ndarray, "4 _ _"],
+    estimate: Float[np.ndarray, " 2"],
 ) -> HostCues:
     """The arrays still have their padding. The last channel of `up` is the log of its spread."""
     height, width = cues.boundary.shape
     traits, up = traits[:, : height // TRAIT_STEP, : width // TRAIT_STEP], up[:, : height // CELL, : width // CELL]
     ground = float(traits[GROUND].mean() / max(1 - cues.foreground.mean(), 0.05))
-    return cues._replace(traits=traits, perspective=Perspective(*pool_up(up[:3], up[3]), ground, *estimate))
+    return cues._replace(traits=traits, perspective=Perspective(*pool_up(up[:3], up[3]), ground, *estimate.tolist()))
 
 
 def _canvas(images: list[np.ndarray], width: int, height: int, device: torch.device) -> Float[Tensor, "b 3 h w"]:
@@ -119,9 +132,9 @@ def _canvas(images: list[np.ndarray], width: int, height: int, device: torch.dev
     return to_device(arrays, device).permute(0, 3, 1, 2) / 255
 
 
-def _turning(maps: Float[Tensor, "b h w channels"]) -> Float[Tensor, "b h w"]:
+def _turning(normals: Float[Tensor, "b 3 h w"], foreground: Float[Tensor, "b h w"]) -> Float[Tensor, "b h w"]:
     """How fast the foreground's normals turn. It is left at 0 on the canvas's outermost pixels."""
-    normals = (maps[..., NORMALS] * maps[..., FOREGROUND, None]).permute(0, 3, 1, 2).contiguous()
+    normals = normals * foreground[:, None]
     down, across = normals[..., 2:, 1:-1] - normals[..., :-2, 1:-1], normals[..., 1:-1, 2:] - normals[..., 1:-1, :-2]
     return functional.pad((down * down).addcmul_(across, across).sum(1).sqrt_() / 2, (1, 1, 1, 1))
 

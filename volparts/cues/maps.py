@@ -114,7 +114,7 @@ class CueBatch(Sequence[Cues]):
 
     @property
     def device(self) -> torch.device:
-        return self.maps.values.device
+        return self.maps.pieces[0].device
 
     def __len__(self) -> int:
         return len(self.host)
@@ -149,10 +149,21 @@ def working_view(photo: Picture, camera: Camera, side: float) -> View:
     cells = side / CELL
     stretch = np.clip(camera.size[0] / camera.size[1], 1 / 16, 16) ** 0.5
     size = CELL * max(round(cells * stretch), 1), CELL * max(round(cells / stretch), 1)
-    if isinstance(photo, Image.Image):
-        return View(np.array(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)), camera.resized(size))
-    resized = functional.interpolate(photo.permute(2, 0, 1)[None], size[::-1], mode="bicubic", antialias=True)
-    return View(resized[0].permute(1, 2, 0), camera.resized(size))  # type: ignore[arg-type]
+    if isinstance(photo, Tensor):
+        return View(_resized(photo, size), camera.resized(size))  # type: ignore[arg-type]
+    if (factor := min(photo.width // size[0], photo.height // size[1]) // 3) > 1:
+        # Most of the way by averaging whole blocks. Those that the edge cuts short move it by under a third of a pixel.
+        photo = photo.reduce(factor)
+    pixels = np.array(photo)
+    image = np.empty(size[::-1] + pixels.shape[2:], np.uint8)
+    torch.from_numpy(np.atleast_3d(image)).copy_(_resized(torch.from_numpy(np.atleast_3d(pixels)), size))
+    return View(image, camera.resized(size))
+
+
+def _resized(picture: Real[Tensor, "y x c"], size: tuple[int, int]) -> Real[Tensor, "h w c"]:
+    """As Pillow's bicubic filter does, in a quarter of its time."""
+    planes = picture[None].permute(0, 3, 1, 2)
+    return functional.interpolate(planes, size[::-1], mode="bicubic", antialias=True)[0].permute(1, 2, 0)
 
 
 def sample(maps: Float[Tensor, "c h w"], pixels: Complex[Tensor, "*n"]) -> Float[Tensor, "c *n"]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from volparts.common.host import to_device
 
@@ -16,17 +17,25 @@ class Padding:
     def __init__(self, cells: Int[np.ndarray, "b 2"], device: torch.device) -> None:
         self.cells, self.device, self.grid = cells, device, cells.max(0)
         self.any, self._masks = bool((cells != self.grid).any()), dict[int, Tensor]()
+        self._outside: dict[int, Tensor] = {}
 
     def inside(self, height: int) -> Bool[Tensor, "b 1 h w"]:
         """Which pixels of a map of this height belong to the pictures."""
         if height not in self._masks:
-            scale = height // self.grid[0]
-            self._masks[height] = to_device(self._inside.repeat(scale, 1).repeat(scale, 2)[:, None], self.device)
+            self._masks[height] = to_device(self._pixels(height)[:, None], self.device)
         return self._masks[height]
 
     def zeroed(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
         """With the padding that a convolution gives a picture alone."""
-        return maps * self.inside(maps.shape[2]) if self.any else maps
+        if not self.any:
+            return maps
+        if torch.is_grad_enabled():
+            return maps * self.inside(maps.shape[2])
+        if (height := maps.shape[2]) not in self._outside:
+            self._outside[height] = to_device((~self._pixels(height)).nonzero(), self.device)
+        # Without a graph to spoil, the few pixels of padding are cleared in place.
+        maps.permute(0, 2, 3, 1)[tuple(self._outside[height])] = 0
+        return maps
 
     def replicated(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
         """With each picture's last row and column repeated, as interpolation would have them."""
@@ -49,10 +58,20 @@ class Padding:
         places = self._inside.reshape(len(tokens), -1).cumsum(1) - 1
         return self._gather(tokens, places).unflatten(1, self.grid.tolist())
 
-    def keys(self, extra: int) -> Bool[Tensor, "b 1 1 n"] | None:
-        """The attention mask of packed cells that follow some `extra` tokens."""
-        counts = self.cells.prod(1) + extra
-        return to_device(np.arange(counts.max()) < counts[:, None, None, None], self.device) if np.ptp(counts) else None
+    def keys(self, extra: int) -> Float[Tensor, "b 1 1 n"] | None:
+        """What attention adds to its scores, for packed cells that follow some `extra` tokens."""
+        counts = self.cells.prod(1)[:, None, None, None] + extra
+        return (
+            to_device(np.where(np.arange(counts.max()) < counts, 0, -np.inf), self.device) if np.ptp(counts) else None
+        )
+
+    @cached_property
+    def canvas_keys(self) -> Float[Tensor, "b 1 1 y*x"]:
+        """The same, for the cells as they lie on the canvas."""
+        return to_device(np.where(self._inside.reshape(len(self.cells), 1, 1, -1), 0, -np.inf), self.device)
+
+    def _pixels(self, height: int) -> Bool[np.ndarray, "b h w"]:
+        return self._inside.repeat(height // self.grid[0], 1).repeat(height // self.grid[0], 2)
 
     @cached_property
     def _inside(self) -> Bool[np.ndarray, "b y x"]:
@@ -60,7 +79,7 @@ class Padding:
 
     def _gather(self, values: Float[Tensor, "b m c"], index: Int[np.ndarray, "b n"]) -> Float[Tensor, "b n c"]:
         rows = index + values.shape[1] * np.arange(len(values))[:, None]
-        return values.flatten(0, 1)[to_device(rows, self.device)] if self.any else values
+        return functional.embedding(to_device(rows, self.device), values.flatten(0, 1)) if self.any else values
 
 
 def share_canvases(cells: Int[np.ndarray, "n 2"], allowance: float, most: int) -> list[Int[np.ndarray, " m"]]:

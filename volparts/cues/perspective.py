@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from jaxtyping import Float
+from torch import Tensor
 
+from volparts.common.host import to_device
 from volparts.cues.backbone import CELL
-from volparts.geometry import Camera
+from volparts.cues.padding import Padding
 
 DEFAULT_SPREAD = 0.6  # of the log focal length of a photo about that of the default camera
 OVERCONFIDENCE = 1.5  # the network's errors on scenes that it has not seen, over those that it expects
@@ -28,12 +31,13 @@ class Perspective(NamedTuple):
         return cls(np.array(numbers[:3]), *numbers[3:])
 
 
-def estimate_zoom(field: Float[np.ndarray, "6 y x"], camera: Camera) -> tuple[float, float]:
+def estimate_zoom(field: Float[Tensor, "b 6 y x"], padding: Padding, K: Float[Tensor, "b 3 3"]) -> Float[Tensor, "b 2"]:
     """And its spread. The less sure the network is, the nearer it stays to 1."""
-    weights = (OVERCONFIDENCE * np.exp(field[5])) ** -2
-    logs = field[4] + np.log(CELL * (weights.size / camera.K[0, 0] / camera.K[1, 1]) ** 0.5)
-    precision = weights.mean() + DEFAULT_SPREAD**-2
-    return float(np.exp((weights * logs).mean() / precision)), float(precision**-0.5)
+    cells = to_device(padding.cells.prod(1).astype(float), K.device)
+    weights = (OVERCONFIDENCE * field[:, 5].exp()) ** -2 * padding.inside(field.shape[2])[:, 0] / cells[:, None, None]
+    logs = field[:, 4] + (CELL**2 * cells / K[:, 0, 0] / K[:, 1, 1]).log()[:, None, None] / 2
+    precision = weights.sum((1, 2)) + DEFAULT_SPREAD**-2
+    return torch.stack([((weights * logs).sum((1, 2)) / precision).exp(), precision.rsqrt()], 1)
 
 
 def pool_up(up: Float[np.ndarray, "3 y x"], log_spread: Float[np.ndarray, "y x"]) -> tuple[np.ndarray, float]:

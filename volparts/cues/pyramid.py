@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from volparts.common.host import to_device
+from volparts.cues.attention import attend
 from volparts.cues.backbone import TOKEN_STEP
 from volparts.cues.padding import Padding
 
@@ -46,12 +47,8 @@ class Attention(nn.Module):
 
     def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
         tokens = maps.permute(0, 2, 3, 1).flatten(1, 2)
-        query, key, value = self.project(self.norm(tokens)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
-        # Written out, because the fused kernel's backward pass is several times slower on a CPU.
-        scores = query / query.shape[-1] ** 0.5 @ key.mT
-        if padding and padding.any:
-            scores = scores.where(padding.inside(maps.shape[2]).flatten(2)[:, None], -torch.inf)
-        mixed = (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
+        keys = padding.canvas_keys if padding and padding.any else None
+        mixed = attend(self.project(self.norm(tokens)), 4, keys, trained=True)
         return maps + self.merge(mixed).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)
 
 

@@ -1,15 +1,19 @@
 """Named wireframes on the photo."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
 
 from volparts.common.devices import torch_defaults
 from volparts.common.errors import VolpartsError
 from volparts.geometry import Camera
-from volparts.geometry.mesh import edges, faces_camera
+from volparts.geometry.mesh import Mesh, edges, faces_camera
 from volparts.io.photos import PhotoLike, open_photo, same_shape
 from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
@@ -47,8 +51,13 @@ def overlay_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 @torch_defaults()
-def draw_overlay(photo: PhotoLike, scene: SceneData, channels: str = "rgb") -> Image.Image:
-    """The scene's parts on its photo, which is given as it is to the model."""
+def draw_overlay(
+    photo: PhotoLike, scene: SceneData, channels: str = "rgb", marks: Sequence[tuple[str, Colour]] = ()
+) -> Image.Image:
+    """The scene's parts on its photo, which is given as it is to the model.
+
+    `marks` replace each part's caption and colour.
+    """
     picture, scene = open_photo(photo, channels).image, scene.conformed()
     if not same_shape(picture.size, scene.camera.size):
         raise VolpartsError(
@@ -57,25 +66,33 @@ def draw_overlay(photo: PhotoLike, scene: SceneData, channels: str = "rgb") -> I
     size = overlay_size(picture.size)
     camera, canvas = scene.camera.resized(size), np.array(picture.resize(size, reducing_gap=2))
     width, captions, parts = round(max(size) / 400), [], scene.parts + scene.unscaled_parts
-    for part in reversed(parts):
+    names = [
+        (f"#{part.object} " * (len(parts) > 1) + f"{part.volume} {part.probability:.2f}", colour_of(part.volume))
+        for part in parts
+    ]
+    for part, (text, colour) in zip(parts[::-1], (marks or names)[::-1], strict=True):
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
-        colour = colour_of(part.volume)
         draw_lines(canvas, lines[~strong], colour, max(width // 2, 1))
         draw_lines(canvas, lines[strong], HALOS[part.object % len(HALOS)], 2 * width + 1)
         draw_lines(canvas, lines[strong], colour, width)
-        owner = f"#{part.object} " * (len(parts) > 1)
-        captions.append((f"{owner}{part.volume} {part.probability:.2f}", tuple(lines.min((0, 1))), colour))
+        corner = lines.mean((0, 1)) if marks else lines.min((0, 1))
+        captions.append((text, tuple(corner), colour))
     image = Image.fromarray(canvas)
     for text, corner, colour in captions or [("no parts", (0, 0), (255, 255, 255))]:
-        draw_caption(image, text, corner, colour, max(size) // (36 if len(captions) < 5 else 52))
+        draw_caption(image, text, corner, colour, max(size) // (16 if marks else 36 if len(captions) < 5 else 52))
     return image
+
+
+@lru_cache(64)
+def _fine_mesh(volume: Volume) -> tuple[Mesh, Int[Tensor, "e 2"], Int[Tensor, "e 2"]]:
+    mesh = volume.tessellate(AROUND, RINGS)
+    return mesh, *edges(mesh.triangles)
 
 
 def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.ndarray, "n 2 2"], Bool[np.ndarray, " n"]]:
     """Line segments, and which are strong: the silhouette and visible creases, but not hidden ones or rings."""
-    mesh = volume.tessellate(AROUND, RINGS)
+    mesh, ends, sides = _fine_mesh(volume)
     vertices = part.solid.place(mesh.vertices)
-    ends, sides = edges(mesh.triangles)
     front = faces_camera(vertices[mesh.triangles])[sides]
     crease = mesh.surfaces[sides[:, 0]] != mesh.surfaces[sides[:, 1]]
     strong = (front[:, 0] != front[:, 1]) | (crease & front.any(1))

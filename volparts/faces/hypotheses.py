@@ -15,6 +15,7 @@ from volparts.cues.prompts import CropPrompt
 from volparts.faces.cycles import Cycles, distinct, search_cycles
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import oversegment
+from volparts.geometry.regions import region_table
 from volparts.vocabulary.views import QUANTILES
 
 
@@ -87,26 +88,13 @@ def abstract(pictures: Sequence[Cycles], detector: FaceDetector, tolerance: floa
 
 def _measure(cycles: Cycles) -> tuple[Complex[np.ndarray, "n samples"], Float[np.ndarray, " n"], list[np.ndarray]]:
     """Each face's interior samples, area and core."""
-    areas = np.diag(cycles.overlaps())
+    table = region_table(cycles.picture, cycles.unions.shape[1])
+    areas = cycles.unions @ table[:, 4].astype(float)
     interiors, cores = np.zeros((len(areas), np.size(QUANTILES)), np.complex64), []
-    boxes = _boxes(cycles.picture, cycles.unions.shape[1])
     for union, area, interior in zip(np.ascontiguousarray(cycles.unions), areas, interiors, strict=True):
-        box = (*boxes[union, :2].min(0), *boxes[union, 2:].max(0))
+        box = (*table[union, :2].min(0), *table[union, 2:4].max(0))
         cores.append(_scan(cycles.picture, union, box, (QUANTILES * np.float32(area)).astype(int), interior))
     return interiors, areas, cores
-
-
-@compiled
-def _boxes(picture: np.ndarray, count: int) -> np.ndarray:
-    """The first and the last row and column of each region."""
-    boxes = np.zeros((count, 4), np.int64)
-    boxes[:, :2] = picture.size
-    for y in range(picture.shape[0]):
-        for x in range(picture.shape[1]):
-            region = picture[y, x]
-            boxes[region, 0], boxes[region, 1] = min(boxes[region, 0], y), min(boxes[region, 1], x)
-            boxes[region, 2], boxes[region, 3] = y, max(boxes[region, 3], x)
-    return boxes
 
 
 @compiled
@@ -114,19 +102,22 @@ def _scan(
     picture: np.ndarray, union: np.ndarray, box: tuple[int, ...], ranks: np.ndarray, interior: np.ndarray
 ) -> np.ndarray:
     """Fills `interior` with the face's pixels of these ranks, and returns its core."""
-    (top, left, bottom, right), (height, width) = box, picture.shape
+    (left, top, right, bottom), (height, width) = box, picture.shape
     core, size, rank, sample = np.empty((2, (bottom - top + 2) * (right - left + 2) // 4 + 1), np.int64), 0, 0, 0
     for y in range(top, bottom + 1):
+        line, before = picture[y], rank
         for x in range(left, right + 1):
-            if not union[picture[y, x]]:
-                continue
-            while sample < len(ranks) and ranks[sample] <= rank:
-                interior[sample], sample = complex(x, y), sample + 1
-            rank += 1
-            if y % 2 == 0 and x % 2 == 0:
-                inner = True
-                for row in range(max(y - 2, 0), min(y + 3, height), 2):
-                    for column in range(max(x - 2, 0), min(x + 3, width), 2):
-                        inner &= union[picture[row, column]]
-                core[0, size], core[1, size], size = y, x, size + inner
+            rank += union[line[x]]
+        x = left - 1
+        while sample < len(ranks) and ranks[sample] < rank:
+            while before <= ranks[sample]:
+                x += 1
+                before += union[line[x]]
+            interior[sample], sample = complex(x, y), sample + 1
+    for y in range(top + top % 2, bottom + 1, 2):
+        above, line, below, run = picture[max(y - 2, 0)], picture[y], picture[y + 2 * (y + 2 < height)], 0
+        for x in range(left + left % 2 - 2, right + 3, 2):  # a pixel is in the core if its 3 by 3 neighbours are inside
+            column = min(max(x, 0), width - 1 - (width - 1) % 2)
+            run = (run + 1) * (union[above[column]] & union[line[column]] & union[below[column]])
+            core[0, size], core[1, size], size = y, x - 2, size + (run >= 3)
     return core[:, :size]

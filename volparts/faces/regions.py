@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from volparts.common.host import compiled
 from volparts.config.settings import FaceSearch
 from volparts.cues import HostCues
+from volparts.geometry.regions import region_table, renamed
 
 
 class Regions(NamedTuple):
@@ -21,32 +22,45 @@ class Regions(NamedTuple):
 
 def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
     """The superpixels, merged across their weakest borders until few enough are left."""
-    picture = (np.bincount(cues.superpixels.ravel()) > 0).cumsum(dtype=np.int32)[cues.superpixels] - 1
-    count, (pairs, lengths, strengths) = (
-        int(picture.max()) + 1,
-        _borders(picture, (cues.boundary + cues.crease).clip(0, 1)),
-    )
+    numbers = (region_table(cues.superpixels, cues.superpixels.max() + 1)[:, 4] > 0).cumsum(dtype=np.int32) - 1
+    picture, count = renamed(cues.superpixels, numbers), int(numbers[-1]) + 1
+    pairs, lengths, strengths = _borders(picture, cues.boundary + cues.crease)
     order = _merge_order(count, pairs.copy(), lengths.astype(float), strengths.astype(float))
 
     early = max(count - search.most_regions, 0)
     roots = np.arange(count)
     for kept, absorbed in order[:early][::-1].tolist():
         roots[absorbed] = roots[kept]
-    renamed = np.unique(roots, return_inverse=True)[1].astype(np.int32)
-    picture, count = renamed[picture] if early else picture, count - early
+    kept_as = np.unique(roots, return_inverse=True)[1].astype(np.int32)
+    picture, count = renamed(picture, kept_as) if early else picture, count - early
 
     members, merges = np.eye(count, dtype=bool), np.zeros((count - 1, count), bool)
-    for row, (kept, absorbed) in enumerate(renamed[order[early:]].tolist()):
+    for row, (kept, absorbed) in enumerate(kept_as[order[early:]].tolist()):
         merges[row] = members[kept] = members[kept] | members[absorbed]
 
     length, strength = np.zeros((2, count, count))
     framed = np.bincount(np.concatenate([picture[[0, -1]].ravel(), picture[:, [0, -1]].ravel()]), minlength=count)
     for matrix, values, diagonal in ((length, lengths, framed), (strength, strengths, search.frame_strength * framed)):
-        np.add.at(matrix, tuple(renamed[pairs].T), values)
+        np.add.at(matrix, tuple(kept_as[pairs].T), values)
         matrix += matrix.T
         np.fill_diagonal(matrix, diagonal)
-    area, foreground = np.bincount(picture.ravel()), np.bincount(picture.ravel(), cues.foreground.ravel())
-    return Regions(picture, area.astype(float), foreground, length, strength, merges)
+    area, foreground = _sums(picture, np.ascontiguousarray(cues.foreground, np.float32), count)
+    return Regions(picture, area, foreground, length, strength, merges)
+
+
+@compiled
+def _sums(picture: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Each region's area, and the sum of the values within it."""
+    sums = np.zeros((2, count))
+    for y in range(len(picture)):
+        start, total = 0, 0.0
+        for end in range(1, picture.shape[1] + 1):
+            total += values[y, end - 1]
+            if end == picture.shape[1] or picture[y, end] != picture[y, start]:
+                sums[0, picture[y, start]] += end - start
+                sums[1, picture[y, start]] += total
+                start, total = end, 0.0
+    return sums
 
 
 def _borders(
@@ -58,7 +72,7 @@ def _borders(
         differ = picture[one] != picture[other]
         a, b = picture[one][differ], picture[other][differ]
         keys.append(np.minimum(a, b) * count + np.maximum(a, b))
-        values.append(np.maximum(edges[one][differ], edges[other][differ]))
+        values.append(np.maximum(edges[one][differ], edges[other][differ]).clip(0, 1))
     unique, border, lengths = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
     return np.stack(np.divmod(unique, count), 1), lengths, np.bincount(border, np.concatenate(values))
 

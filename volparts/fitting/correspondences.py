@@ -74,7 +74,7 @@ class Matcher:
         # Indices into the vertices and triangles of all targets run together
         self.corners = (frame.triangles + self.rows * frame.vertices.shape[1]).permute(2, 0, 1).flatten()
         self.sides = (frame.sides + self.rows * frame.triangles.shape[1]).permute(2, 0, 1).flatten()
-        self.points = torch.cat([frame.vertices, frame.patches], 1)[:, None]
+        self.points = torch.cat([frame.vertices.mT, frame.patches.mT], 2).mT[:, None]
         self.slots = torch.arange(MOST_EDGES, dtype=torch.int16, device=device)
         self.steps = to_device((np.arange(RIM_POINTS) + 0.5) / RIM_POINTS, device)
         # A cycle follows its own face. Where a crease went unseen, it follows the silhouette of the next face.
@@ -110,7 +110,7 @@ class Matcher:
         flat_rim = start.gather(2, rim_edge).addcmul((end - start).gather(2, rim_edge), rim_along)
 
         patches = placed[:, :, -2 * PATCHES :]
-        frontal = ((normals * patches).sum(3) / -patches.norm(dim=3)).clamp_min(0)
+        frontal = ((normals * patches).sum(3) / -patches.square().sum(3).sqrt()).clamp_min(0)
         confidence = targets.read(targets.confidence, torch.cat([flat_rim, flat_patches], 2))
         weights, patch = (confidence[:, 1, :, RIM_POINTS:] * frontal).topk(PATCHES, sorted=False)
         # One-sided: a primitive must reach an occluded stretch of a cycle, but may go past it almost for free.

@@ -157,7 +157,7 @@ class Solver:
     ) -> Linearised:
         primitives, matches = select((primitives, matches), np.s_[:, :, None])
         varied, points = self.stepped(primitives, changes[None]), (matches.nearest, matches.rim, matches.patches)
-        placed, normals = varied.place_with_normals(torch.cat(points, 3), matches.normals)
+        placed, normals = varied.place_with_normals(torch.cat([kind.mT for kind in points], 4).mT, matches.normals)
         flat = flatten(placed) * changes[..., FOCAL:].exp() if changes.shape[2] > FOCAL else flatten(placed)
         nearest, rim, patches = flat.split([kind.shape[3] for kind in points], 3)
         depths = placed[..., -patches.shape[3] :, 2]

@@ -1,7 +1,8 @@
 """Pictures of any sizes, packed into one tensor that can be sampled for a whole batch at once."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,36 +11,40 @@ from torch import Tensor
 from torch.nn import functional
 
 from volparts.common.host import starts, to_device
+from volparts.common.tensors import cat
 
 
-class Maps(NamedTuple):
-    values: Float[Tensor, "pixels channels"]
+@dataclass(frozen=True)
+class Maps:
+    pieces: Sequence[Float[Tensor, "_ channels"]]
     layout: Int[np.ndarray, "pictures 4"]  # each one's first pixel, the step between its rows, its width and its height
 
     @classmethod
     def of(cls, pictures: Sequence[Float[np.ndarray, "h w channels"]], device: torch.device) -> "Maps":
         rows = [picture.reshape(-1, picture.shape[2]) for picture in pictures]
-        layout = np.c_[
-            starts(rows)[:-1], [(picture.shape[1], picture.shape[1], picture.shape[0]) for picture in pictures]
-        ]
-        return cls(to_device(np.concatenate(rows), device), layout)
+        sizes = [(picture.shape[1], picture.shape[1], picture.shape[0]) for picture in pictures]
+        return cls([to_device(np.concatenate(rows), device)], np.c_[starts(rows)[:-1], sizes])
 
     @classmethod
     def padded(cls, canvases: Float[Tensor, "b h w channels"], sizes: Int[np.ndarray, "b 2"]) -> "Maps":
         """Pictures of these widths and heights, each in the top left of its canvas."""
         count, height, width, _ = canvases.shape
-        return cls(canvases.flatten(0, 2), np.c_[np.arange(count) * width * height, np.full(count, width), sizes])
+        return cls([canvases.flatten(0, 2)], np.c_[np.arange(count) * width * height, np.full(count, width), sizes])
 
     @classmethod
     def cat(cls, batches: Sequence["Maps"]) -> "Maps":
-        values = [batch.values for batch in batches]
-        layouts = [
-            batch.layout + np.array([first, 0, 0, 0]) for batch, first in zip(batches, starts(values), strict=False)
-        ]
-        return cls(torch.cat(values), np.concatenate(layouts)) if len(batches) > 1 else batches[0]
+        firsts = np.cumsum([0, *(sum(map(len, batch.pieces)) for batch in batches)])
+        layouts = [batch.layout + np.array([first, 0, 0, 0]) for batch, first in zip(batches, firsts, strict=False)]
+        return cls([piece for batch in batches for piece in batch.pieces], np.concatenate(layouts))
+
+    @cached_property
+    def values(self) -> Float[Tensor, "pixels channels"]:
+        """Joined on first use, so that joining batches again and again copies nothing."""
+        with torch.enable_grad():
+            return cat(self.pieces)
 
     def pick(self, pictures: Sequence[int]) -> "Maps":
-        return self._replace(layout=self.layout[list(pictures)])
+        return Maps(self.pieces, self.layout[list(pictures)])
 
     def picture(self, number: int) -> Float[Tensor, "channels h w"]:
         first, stride, width, height = self.layout[number].tolist()

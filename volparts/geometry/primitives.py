@@ -23,7 +23,10 @@ class Primitives(NamedTuple):
     ) -> tuple[Float[Tensor, "*b n 3"], Float[Tensor, "*b m 3"]]:
         """Points, and the normals of the last m of them, in the camera's frame."""
         points, normals = self._deform(unit, normals)
-        return points @ self.rotation.mT + self.translation[..., None, :], normals @ self.rotation.mT
+        return self._posed(points), (self.rotation @ normals.mT).mT
+
+    def _posed(self, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n 3"]:
+        return (self.rotation @ points.mT + self.translation[..., None]).mT
 
     def _deform(self, unit: Float[Tensor, "*#b n 3"], normals: Float[Tensor, "*#b m 3"] | None = None) -> list[Tensor]:
         (width, depth, length), taper = (self.size[..., None] / 2).unbind(-2), self.taper[..., None] / 2
@@ -32,15 +35,17 @@ class Primitives(NamedTuple):
         inward, sin = unit[..., 0] * shrink * width, angle.sin()
         # Written with sines, which keep their precision as the bend vanishes.
         arm, sag = radius - inward, (angle / 2).sin().square()
-        points = torch.stack([inward.addcmul(sag, arm, value=2), unit[..., 1] * shrink * depth, sin * arm], -1)
+        # Each coordinate is a row in memory, which is several times faster to work on than triples.
+        points = torch.stack([inward.addcmul(sag, arm, value=2), unit[..., 1] * shrink * depth, sin * arm], -2).mT
         if normals is None:
             return [points]
         shrink, arm, sin, sag = (values[..., -normals.shape[-2] :] for values in (shrink, arm, sin, sag))
-        lean = (unit[..., -normals.shape[-2] :, :2] * normals[..., :2]).sum(-1) * taper
+        last = unit[..., -normals.shape[-2] :, :]
+        lean = (last[..., 0] * normals[..., 0]).addcmul(last[..., 1], normals[..., 1]) * taper
         # A full taper shrinks the top to a point, whose normal must not vanish with it.
         z = lean.addcmul(normals[..., 2], shrink.clamp_min(1e-4)) / (arm * bend)
         x, y, cos = normals[..., 0] / width, normals[..., 1] / depth, torch.rsub(sag, 1, alpha=2)
-        bent = torch.stack([(x * cos).addcmul(z, sin), y.expand_as(z), (z * cos).addcmul(x, sin, value=-1)], -1)
+        bent = torch.stack([(x * cos).addcmul(z, sin), y.expand_as(z), (z * cos).addcmul(x, sin, value=-1)], -2).mT
         return [points, bent * (x * x).addcmul(y, y).addcmul(z, z).rsqrt()[..., None]]
 
     def scaled(self, factor: Float[Tensor, "*b"]) -> "Primitives":
@@ -48,7 +53,7 @@ class Primitives(NamedTuple):
         return self._replace(size=self.size * factor[..., None], translation=self.translation * factor[..., None])
 
     def place(self, unit: Float[Tensor, "*#b n 3"]) -> Float[Tensor, "*b n 3"]:
-        return self.deform(unit) @ self.rotation.mT + self.translation[..., None, :]
+        return self._posed(self.deform(unit))
 
     def unplace(self, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n 3"]:
         """The inverse of `place`."""

@@ -1,11 +1,12 @@
 """Turning whatever a user calls a photo into an upright RGB picture."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ from volparts.io.exif import exif_camera
 
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 MOST_PIXELS = 200_000_000
+_WARNING_FILTERS = threading.Lock()  # they belong to the whole process
 
 pi_heif.register_heif_opener()
 # Pillow's own limit would refuse a phone's largest photos.
@@ -42,6 +44,7 @@ def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:
     with opened(source) as image:
         if not all(image.size):
             raise VolpartsError(f"the photo has no pixels: it is {image.size}")
+        image.load()  # a caller's may not be decoded yet, and threads will read it
         camera = exif_camera(image.getexif(), image.size) or Camera.default(image.size)
         file = None if isinstance(source, Image.Image) else os.fspath(source)
         dark = image.mode == "RGB" and image.format in ("PNG", "TIFF") and np.max(image.getextrema()) < 64
@@ -62,13 +65,8 @@ def opened(source: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image
         raise VolpartsError(f"a picture is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
     too_large = f"{source}: it has over {MOST_PIXELS // 10**6} megapixels, which is the limit"
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            open(
-                os.path.expanduser(source), "rb"
-            ) as file,  # given a name, Pillow scrambles a turned, uncompressed TIFF
-            Image.open(file) as image,
-        ):
+        # Given a name, Pillow scrambles a turned, uncompressed TIFF.
+        with open(os.path.expanduser(source), "rb") as file, _header(file) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise VolpartsError(too_large)
             ImageOps.exif_transpose(image, in_place=True)
@@ -79,6 +77,11 @@ def opened(source: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image
         raise VolpartsError(too_large) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:  # each decoder has its own
         raise VolpartsError(f"{source}: {' '.join(str(getattr(error, 'strerror', None) or error).split())}") from error
+
+
+def _header(file: BinaryIO) -> Image.Image:
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(file)
 
 
 def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:

@@ -1,6 +1,8 @@
 """The result file of one photo. docs/results.md describes it."""
 
+import json
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
 from volparts.geometry import Camera
-from volparts.io.formats import json_bytes, read_versioned
+from volparts.io.formats import read_versioned
 from volparts.parts import Face, Ground, Part, Reading, Relation, SceneData
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
@@ -50,7 +52,14 @@ def result_bytes(scene: SceneData) -> bytes:
         "dropped_groups": scene.dropped_groups,
         "made_from": scene.made_from,
     }
-    return json_bytes(document)
+    # A line for each field and each part. Indenting every number would take ten times as long.
+    encode = partial(json.dumps, allow_nan=False)
+    lines = [
+        f'"{key}": '
+        + ("[\n  " + ",\n  ".join(map(encode, value)) + "\n ]" if value and type(value) is list else encode(value))
+        for key, value in document.items()
+    ]
+    return ("{\n " + ",\n ".join(lines) + "\n}\n").encode()
 
 
 def read_result(path: Path) -> SceneData:
@@ -60,7 +69,7 @@ def read_result(path: Path) -> SceneData:
         image, camera, ground = document["image"], document["camera"], document.get("ground")
         size = image["width"], image["height"]
         stored = Camera.parse(camera["K"], camera["distortion"], size, camera.get("lens", "standard"))
-        volumes = parse_vocabulary(document["volumes"]) if document["volumes"] else {}
+        volumes = dict(_vocabulary(json.dumps(document["volumes"]))) if document["volumes"] else {}
         return SceneData(
             [_part(fields, volumes) for fields in document["parts"]],
             replace(stored, source=camera["source"], focal_spread=float(camera.get("focal_spread", 0))),
@@ -82,6 +91,12 @@ def read_result(path: Path) -> SceneData:
         raise VolpartsError(f"{path} lacks the field {error}") from error
     except (TypeError, ValueError, AttributeError, OverflowError, VolpartsError) as error:
         raise VolpartsError(f"{path} has a wrong field: {error}") from error
+
+
+@lru_cache(16)
+def _vocabulary(definitions: str) -> Vocabulary:
+    """A folder's results share one, and with it the meshes and symmetries that follow from it."""
+    return parse_vocabulary(json.loads(definitions))
 
 
 def _part_fields(part: Part) -> dict[str, Any]:

@@ -25,6 +25,9 @@ class Stiffness(NamedTuple):
     noise: float
     weight: float
 
+    def scaled(self, length: float) -> "Stiffness":
+        return self._replace(noise=self.noise * length)
+
 
 class Constraints(NamedTuple):
     """The sum of three terms should be 0, of which each constraint uses one."""
@@ -75,7 +78,7 @@ class Ledger:
         self, a: Hull, b: Hull, points: Sequence[Vector], direction: Vector, stiffness: Stiffness, least: bool = False
     ) -> None:
         """Two points are level along a direction of the camera's frame; or the first is at `least` as far along."""
-        relative = stiffness._replace(noise=stiffness.noise / a.diagonal)
+        relative = stiffness.scaled(1 / a.diagonal)
         self._add(a, b, relative, least, direction @ b.rotation, points=np.array(points), spaced=1.0)
 
     def touch(self, a: Hull, b: Hull, direction: Vector, stiffness: Stiffness, least: bool = False) -> None:

@@ -86,7 +86,7 @@ def are_twins(hulls: Sequence[Hull] | Mapping[int, Hull], joints: Sequence[Joint
 
 
 def _contact(stem: Hull, host: Hull) -> Stiffness:
-    return CONTACT._replace(noise=CONTACT.noise * (stem.width * host.width) ** 0.5)
+    return CONTACT.scaled((stem.width * host.width) ** 0.5)
 
 
 def _side_by_side(a: Hull, b: Hull, host: Hull) -> bool:

@@ -44,8 +44,7 @@ def rank(
 ) -> Ranking:
     """In a crop with a prompt, the first detection is the one that was pointed out."""
     table, volumes, firsts = candidates.table, fits.volumes.choices, faces.firsts
-    probabilities, sizes, rotations = to_numpy((fits.probability, fits.primitives.size, fits.primitives.rotation))
-    coverage = to_numpy(fits.targets.depth_coverage())
+    probabilities, (sizes, _, _, rotations, _), coverage = to_numpy((fits.probability, fits.primitives, fits.coverage))
     unread = np.zeros(len(sizes), bool) if coverage is None else coverage < FEWEST_READINGS
     named = np.array([choice.name == volume for choice in volumes])[candidates.volume[table]] & (table >= 0)
     slot, picture = (probabilities + named).argmax(1), candidates.picture[table[:, 0]]

@@ -38,7 +38,10 @@ def relate(scenes: Sequence[AnyScene], device: torch.device | None = None) -> li
         np.linalg.norm([part.size for part in parts], axis=1),
         np.array([part.translation for part in parts]),
     )
-    device, choices = device or torch.device("cpu"), tuple(sorted(set(volumes), key=id))
+    device, choices = (
+        device or torch.device("cpu"),
+        tuple({volume: None for scene in scenes for volume in scene.volumes.values()}),
+    )
     kinds = Volumes(choices, to_device([choices.index(volume) for volume in volumes], device))
     primitives = Primitives(*(to_device(field, device) for field in zip(*(part.fields for part in parts), strict=True)))
 

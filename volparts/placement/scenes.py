@@ -1,5 +1,6 @@
 """The reported parts of a batch of photos, each photo's placed in one scene."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from volparts.common.host import in_threads, to_device
+from volparts.common.host import to_device
 from volparts.common.tensors import cat, detached, select, to_numpy
 from volparts.config import Settings
 from volparts.fitting.solver import Solver
@@ -119,16 +120,21 @@ def _arrangements(parts: Reported, known: Known, solver: Solver, photos: list[in
     count, objects, primitives = len(parts.photo), objects_of(len(parts.photo), parts.joints), parts.primitives
     grounded = np.array([horizon is not None for horizon in known.horizons])[parts.photo]
     pairs = np.argwhere(np.triu((parts.photo[:, None] == parts.photo) & (objects[:, None] != objects) & grounded, 1))
-    found, overlapping = to_numpy(occlusions(primitives, parts.volumes, parts.contours, pairs)), list[Occlusion]()
-    for (a, b), overlap, ratio, second_in_front in zip(*found or (), strict=True):
-        overlapping += [Occlusion(b, a, ratio) if second_in_front else Occlusion(a, b, 1 / ratio)] * bool(overlap)
-    measured = None
+    measured, unit = None, parts.volumes.table(unit_mesh).vertices
     if parts.targets.depth is not None:
         measured = solver.measured_scales(select(primitives, np.s_[:, None]), solver.shown(parts.surfaces[:, None]))
-    unit = parts.volumes.table(unit_mesh).vertices
-    volumes, measured, *fields = to_numpy(
-        (parts.volumes.number, measured, primitives.size, *primitives[3:], unit, primitives.place(unit))
+    found = occlusions(primitives, parts.volumes, parts.contours, pairs)
+    found, volumes, measured, *fields = to_numpy(
+        (found, parts.volumes.number, measured, primitives.size, *primitives[3:], unit, primitives.place(unit))
     )
+    overlapping, joints = defaultdict[int, list[Occlusion]](list), defaultdict[int, list[Joint]](list)
+    places = np.arange(count) - np.searchsorted(parts.photo, parts.photo)  # each part's among those of its photo
+    for pair, overlap, ratio, second_in_front in zip(*found or (), strict=True):
+        a, b = places[pair].tolist()
+        occlusion = Occlusion(b, a, ratio) if second_in_front else Occlusion(a, b, 1 / ratio)
+        overlapping[parts.photo[pair[0]]] += [occlusion] * bool(overlap)
+    for a, b, touching in parts.joints:
+        joints[parts.photo[a]].append(Joint(int(places[a]), int(places[b]), touching))
 
     def arranged(place: int, photo: int) -> Arrangement:
         rows = range(*np.searchsorted(parts.photo, [photo, photo + 1]))
@@ -137,15 +143,11 @@ def _arrangements(parts: Reported, known: Known, solver: Solver, photos: list[in
         ]
         return arrange(
             hulls,
-            [Joint(a - rows.start, b - rows.start, touching) for a, b, touching in parts.joints if a in rows],
-            [
-                Occlusion(a - rows.start, b - rows.start, ratio)
-                for a, b, ratio in overlapping
-                if rows.start <= a < rows.stop
-            ],
+            joints[photo],
+            overlapping[photo],
             measured[rows, 0] if known.in_metres[photo] else None,
             known.horizons[photo],
             (count + 2 * place, count + 2 * place + 1),
         )
 
-    return in_threads(arranged, range(len(photos)), photos)
+    return [arranged(place, photo) for place, photo in enumerate(photos)]

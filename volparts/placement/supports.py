@@ -146,7 +146,7 @@ def _rest(
         for part in members:
             hull = hulls[part]
             ledger.square(hull, ground, level._replace(weight=level.weight / len(members)), leaning)
-            ledger.touch(hull, ground, up, apart._replace(noise=apart.noise * hull.diagonal), least=True)
+            ledger.touch(hull, ground, up, apart.scaled(hull.diagonal), least=True)
             if bottoms[part] < bottoms[members].min() + 0.05 * extent:
                 lower = placed & (objects != objects[part]) & (tops < (bottoms[part] + tops[part]) / 2)
                 under = [other for other in np.flatnonzero(lower).tolist() if _is_over(hull, hulls[other], up)]
@@ -154,7 +154,7 @@ def _rest(
                 beneath.add(frozenset((hull.number, support.number)))
                 top = support.extreme(up)[0]
                 if bottoms[part] - top < hovering * max(hull.diagonal, -top):  # or it would slide far away
-                    ledger.touch(hull, support, up, resting._replace(noise=resting.noise * hull.diagonal))
+                    ledger.touch(hull, support, up, resting.scaled(hull.diagonal))
     for (first, a), (second, b) in itertools.combinations(enumerate(hulls), 2):
         offset, size = a.centre - b.centre, min(a.diagonal, b.diagonal)
         separate = objects[first] != objects[second] and placed[first] and placed[second]
@@ -163,7 +163,7 @@ def _rest(
             directions = np.r_[a.rotation.T, b.rotation.T, edges, [offset, offset - (offset @ up) * up]]
             gap, direction = separation(a, b, directions)
             if gap < 0.15 * size:
-                ledger.touch(a, b, direction, apart._replace(noise=apart.noise * size), least=True)
+                ledger.touch(a, b, direction, apart.scaled(size), least=True)
 
 
 def _is_over(upper: Hull, lower: Hull, up: Vector) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 
 from volparts.common.host import to_device
 from volparts.common.tensors import select, to_numpy
@@ -20,6 +19,8 @@ RENAMED = 0.4  # counts as much as such a move
 
 def continued(scene: AnyScene, previous: SceneData) -> AnyScene:
     """A part that is new gets an id, and its object a number, above all those of the `previous` frame."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and single photos do without
+
     parts, earlier = scene.parts + scene.unscaled_parts, previous.parts + previous.unscaled_parts
     costs = np.reshape([[_change(part, other) for other in earlier] for part in parts], (len(parts), len(earlier)))
     pairs = zip(*linear_sum_assignment(costs.clip(None, FARTHEST)), strict=True)

@@ -1,9 +1,11 @@
 """What the HTML report shows of a scene, as plain data."""
 
+from functools import lru_cache
 from typing import Any
 
 from volparts.io.export.shapes import ground_patch, low_polygon
 from volparts.parts import SceneData
+from volparts.vocabulary import Volume
 from volparts.vocabulary.colours import colour_of
 
 
@@ -28,15 +30,17 @@ def preview(scene: SceneData) -> dict[str, Any]:
         }
         for part in scene.parts
     ]
-    volumes = {}
-    for name, volume in scene.used_volumes.items():
-        vertices, triangles, _ = low_polygon(volume)
-        mesh = {"vertices": vertices.double().numpy().round(4).tolist(), "triangles": triangles.tolist()}
-        volumes[name] = mesh | {"colour": colour_of(name)}
     return {
         "parts": parts,
-        "volumes": volumes,
+        "volumes": {name: _mesh(volume) for name, volume in scene.used_volumes.items()},
         "units": scene.units,
         "ground": ground,
         "unscaled": len(scene.unscaled_parts),
     }
+
+
+@lru_cache(64)
+def _mesh(volume: Volume) -> dict[str, Any]:
+    vertices, triangles, _ = low_polygon(volume)
+    mesh = {"vertices": vertices.double().numpy().round(4).tolist(), "triangles": triangles.tolist()}
+    return mesh | {"colour": colour_of(volume.name)}

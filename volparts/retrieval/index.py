@@ -20,8 +20,8 @@ from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 MOST_PARTS = 6  # of an object that count, the most probable first
 NEIGHBOURS = 100  # proposed for each part, or pair of parts, of a query
 # Costs, beside those of differences, which grow as log(1 + errors squared).
-OTHER_VOLUME = 5.0
-INVENTED, HIDDEN = 14.0, 1.5  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
+OTHER_VOLUME = 2.0
+INVENTED, HIDDEN = 8.0, 1.5  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
 LIKELY = 0.05  # the probability from which a runner-up's volume is searched too
 
 
@@ -31,6 +31,7 @@ class Hit(NamedTuple):
     path: str  # where the photo was
     object: int  # its number in that photo
     scene: Scene  # with that object's parts only
+    pairs: list[tuple[int, int]]  # the id of a part of the query, and the place in `scene.parts` of its match
 
 
 @dataclass
@@ -101,8 +102,15 @@ class ShapeIndex:
             [[n for n, p in reading.items() if p >= min(LIKELY, max(reading.values()))] for reading in readings],
             top,
         )
-        costs = self._costs(query, readings, candidates)
-        return [self._hit(int(candidates[rank]), float(costs[rank])) for rank in np.argsort(costs, kind="stable")[:top]]
+        costs, ways = self._costs(query, readings, candidates)
+        return [
+            self._hit(
+                int(candidates[rank]),
+                float(costs[rank]),
+                [(part.id, slot) for part, slot in zip(parts, ways[rank].tolist(), strict=True) if slot >= 0],
+            )
+            for rank in np.argsort(costs, kind="stable")[:top]
+        ]
 
     def _candidates(self, query: Described, names: list[list[str]], top: int) -> Int[np.ndarray, " c"]:
         probes: list[tuple[tuple[str, ...], np.ndarray]] = [
@@ -135,12 +143,14 @@ class ShapeIndex:
 
     def _costs(
         self, query: Described, readings: list[dict[str, float]], candidates: Int[np.ndarray, " c"]
-    ) -> Float[np.ndarray, " c"]:
-        """Of the best way to pair the query's parts with each candidate's. Slot -1 leaves a part unmatched."""
+    ) -> tuple[Float[np.ndarray, " c"], Int[np.ndarray, "c parts"]]:
+        """Of the best way to pair the query's parts with each candidate's, and that way. Slot -1 is no match."""
         members, count = self._members[candidates], len(readings)
         members = members[:, : (members >= 0).sum(1).max()]
         slots, names = members.shape[1], self.objects.volume[members]
-        invented = [INVENTED * max(reading.values()) for reading in readings]  # a doubtful part may well be no part
+        invented = [
+            INVENTED * min(sum(reading.values()), 1) for reading in readings
+        ]  # a doubtful part may well be no part
         unary = np.zeros((len(members), count, slots + 1))
         for a, chances in enumerate(readings):
             doubt = np.select(
@@ -148,7 +158,7 @@ class ShapeIndex:
                 [np.log(max(chances.values()) / max(p, 1e-9)) for p in chances.values()],
                 OTHER_VOLUME,
             )
-            gaps = np.log1p((self._described.parts[members] - query.parts[a]) ** 2).sum(2)
+            gaps = _mismatch(self._described.parts[members] - query.parts[a])
             unary[:, a, :-1] = np.where(members >= 0, doubt.clip(0, OTHER_VOLUME) + gaps - invented[a] - HIDDEN, np.inf)
         ways = _assignments(count, slots)
         totals = sum(unary[:, a, ways[:, a]] for a in range(count))
@@ -156,15 +166,15 @@ class ShapeIndex:
         # Each further part brings one part's worth of relations, however many pairs that makes.
         share = 2 / (ways >= 0).sum(1).clip(2)
         for a, b in itertools.combinations(range(count), 2):
-            gaps = np.log1p((relations - query.pairs(np.array(a), np.array(b))) ** 2).sum(3)
+            gaps = _mismatch(relations - query.pairs(np.array(a), np.array(b)))
             totals = totals + share * np.pad(gaps, ((0, 0), (0, 1), (0, 1)))[:, ways[:, a], ways[:, b]]
-        return np.min(totals, 1) + sum(invented) + HIDDEN * (members >= 0).sum(1)
+        return np.min(totals, 1) + sum(invented) + HIDDEN * (members >= 0).sum(1), ways[np.argmin(totals, 1)]
 
-    def _hit(self, owner: int, cost: float) -> Hit:
+    def _hit(self, owner: int, cost: float, pairs: list[tuple[int, int]]) -> Hit:
         photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))
         camera = Camera.parse(photo["K"], photo["distortion"], photo["size"], photo.get("lens", "standard"))
         scene = Scene(self.objects.select(rows).parts(), camera, self._vocabulary, photo["file"])
-        return Hit(max(cost, 0), photo["file"], photo["path"], int(self.photo_of[owner, 1]), scene)
+        return Hit(max(cost, 0), photo["file"], photo["path"], int(self.photo_of[owner, 1]), scene, pairs)
 
     @cached_property
     def _members(self) -> Int[np.ndarray, "objects slots"]:
@@ -203,3 +213,7 @@ def _assignments(parts: int, slots: int) -> Int[np.ndarray, "ways parts"]:
 
 def _geometry(definition: dict[str, Any]) -> tuple[Any, Any]:
     return definition["section"], definition.get("profile", "straight")
+
+
+def _mismatch(differences: Float[np.ndarray, "*b n"]) -> Float[np.ndarray, "*b"]:
+    return np.log1p(differences**2).sum(-1)

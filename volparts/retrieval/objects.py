@@ -9,9 +9,9 @@ from volparts.parts import Part
 from volparts.placement.relations import has_own_axis
 from volparts.scene import Scene
 
-# The usual error of each number, in which its differences are counted.
-PART_ERRORS = np.array([0.08, 0.1, 0.05, 0.2])  # two log proportions, taper, bend
-PAIR_ERRORS = np.array([0.1, 0.1, 0.1, 0.12, 0.12])  # log size ratio, distance, three cosines
+# How far each number differs between objects of one kind, errors of the fit included. Differences are counted in these.
+PART_ERRORS = np.array([0.4, 0.6, 0.18, 0.8])  # two log proportions, taper, bend
+PAIR_ERRORS = np.array([0.8, 0.27, 0.5, 0.4, 0.4, 0.4])  # log ratios of size and of width, distance, three cosines
 
 
 class Objects(NamedTuple):
@@ -57,11 +57,12 @@ def objects_of(scene: Scene) -> Objects:
 class Described(NamedTuple):
     parts: Float[np.ndarray, "n 4"]  # in units of their errors
     log_size: Float[np.ndarray, " n"]
+    log_width: Float[np.ndarray, " n"]
     centre: Float[np.ndarray, "n 3"]
     # The main axis times itself, less where the part is so round that its axis is hard to tell.
     stance: Float[np.ndarray, "n 3 3"]
 
-    def pairs(self, a: Int[np.ndarray, "*b"], b: Int[np.ndarray, "*b"]) -> Float[np.ndarray, "*b 5"]:
+    def pairs(self, a: Int[np.ndarray, "*b"], b: Int[np.ndarray, "*b"]) -> Float[np.ndarray, "*b 6"]:
         """In units of their errors."""
         offset = self.centre[b] - self.centre[a]
         distance = np.linalg.norm(offset, axis=-1) + 1e-9
@@ -69,7 +70,19 @@ class Described(NamedTuple):
         along = [np.einsum("...i,...ij,...j", direction, self.stance[part], direction) for part in (a, b)]
         span = np.exp(self.log_size[a]) + np.exp(self.log_size[b])
         aligned = np.einsum("...ij,...ij", self.stance[a], self.stance[b])
-        return np.stack([self.log_size[b] - self.log_size[a], distance / span, aligned, *along], -1) / PAIR_ERRORS
+        return (
+            np.stack(
+                [
+                    self.log_size[b] - self.log_size[a],
+                    self.log_width[b] - self.log_width[a],
+                    distance / span,
+                    aligned,
+                    *along,
+                ],
+                -1,
+            )
+            / PAIR_ERRORS
+        )
 
 
 def describe(objects: Objects) -> Described:
@@ -81,4 +94,6 @@ def describe(objects: Objects) -> Described:
     weights = np.exp(3 * (logs - logs.max(1, keepdims=True)))
     weights = np.where(has_axis[:, None], [0, 0, 1], weights / weights.sum(1, keepdims=True))
     stance = (objects.rotation * weights[:, None]) @ objects.rotation.transpose(0, 2, 1)
-    return Described(np.c_[proportions, objects.shape] / PART_ERRORS, logs.mean(1), objects.translation, stance)
+    return Described(
+        np.c_[proportions, objects.shape] / PART_ERRORS, logs.mean(1), ordered[:, 1], objects.translation, stance
+    )

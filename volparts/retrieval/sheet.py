@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,17 +12,28 @@ from volparts.common.errors import VolpartsError
 from volparts.draw.overlay import draw_overlay
 from volparts.draw.sheets import contact_sheet
 from volparts.io.photos import open_photo
+from volparts.retrieval.index import Hit
 from volparts.scene import Scene
+from volparts.vocabulary.colours import Colour
 
 TILE, COLUMNS = 320, 4
+# One for each part of the query that counts.
+COLOURS = ((255, 170, 0), (86, 200, 255), (60, 230, 130), (255, 120, 200), (250, 240, 80), (175, 140, 255))
+UNMATCHED = "-", (190, 190, 190)
 
 
-def draw_sheet(entries: Sequence[tuple[str, str, Scene]]) -> Image.Image:
-    """Each entry is a caption, a photo's path, and the object to show."""
-    return contact_sheet([(caption, _close_up(path, scene)) for caption, path, scene in entries], TILE, COLUMNS)
+def draw_sheet(query: Scene, path: str, hits: Sequence[Hit]) -> Image.Image:
+    """`query` holds one object, whose photo is at `path`. Parts that match share a number and a colour."""
+    marks = {part.id: (str(part.id), colour) for part, colour in zip(query.parts, COLOURS, strict=False)}
+    tiles = [("query", _close_up(path, query, [marks.get(part.id, UNMATCHED) for part in query.parts]))]
+    for rank, hit in enumerate(hits, 1):
+        matched = {place: marks[number] for number, place in hit.pairs}
+        picture = _close_up(hit.path, hit.scene, [matched.get(n, UNMATCHED) for n in range(len(hit.scene.parts))])
+        tiles.append((f"{rank}. {Path(hit.file).name} ({hit.cost:.1f})", picture))
+    return contact_sheet(tiles, TILE, COLUMNS)
 
 
-def _close_up(path: str, scene: Scene) -> Image.Image:
+def _close_up(path: str, scene: Scene, marks: list[tuple[str, Colour]]) -> Image.Image:
     """An object whose photo has gone, or has changed size, is drawn on grey."""
     size = scene.camera.size
     points = [part.solid.place(scene.volumes[part.volume].mesh.vertices) for part in scene.parts]
@@ -35,4 +47,4 @@ def _close_up(path: str, scene: Scene) -> Image.Image:
         photo = None
     box = left, top, right, bottom
     crop = photo.crop(box) if photo and photo.size == size else Image.new("RGB", (right - left, bottom - top), "grey")
-    return draw_overlay(crop, replace(scene, camera=scene.camera.cropped(*box)))
+    return draw_overlay(crop, replace(scene, camera=scene.camera.cropped(*box)), marks=marks)

@@ -2,7 +2,7 @@
 
 from volparts.surfaces.curvature import NAMES, UNLABELLED, true_labels
 from volparts.surfaces.describer import Describer
-from volparts.surfaces.labeller import Labeller, label_photo, with_surfaces
+from volparts.surfaces.labeller import Labelled, Labeller, label_photo, with_surfaces
 from volparts.surfaces.network import CurvatureNetwork
 from volparts.surfaces.patches import Patches
 
@@ -11,6 +11,7 @@ __all__ = [
     "UNLABELLED",
     "CurvatureNetwork",
     "Describer",
+    "Labelled",
     "Labeller",
     "Patches",
     "label_photo",

@@ -1,6 +1,6 @@
 """The paper's CRF over superpixels, and its use on a photo."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,10 +12,13 @@ from torch import Tensor, nn
 from volparts.common.standardise import Standardise
 from volparts.cues import Cues, FrontEnd, View
 from volparts.geometry import Camera
+from volparts.parts import SceneData
 from volparts.surfaces.curvature import NAMES
 from volparts.surfaces.describer import Describer
 from volparts.surfaces.features import FEATURES
+from volparts.surfaces.fitted import fitted_shares
 from volparts.surfaces.network import CurvatureNetwork
+from volparts.surfaces.patches import Patches
 from volparts.surfaces.propagation import PairwiseField
 from volparts.surfaces.relief import RELIEF_FEATURES
 
@@ -42,19 +45,36 @@ class Labeller(nn.Module):
         ) @ self.linear
         return PairwiseField(unary + self.bias, (self.pairs + self.pairs.T) / 2 * self.description["pairwise"], edges)
 
+    @property
+    def uses_parts(self) -> bool:
+        return any(self.description.get("part_weights", {}).values())
+
     @torch.no_grad()
     def probabilities(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
         """Marginals, weighted towards the labels that were rare in training. They lie where the features do."""
         field = self(features.to(self.bias.device), edges.to(self.bias.device))
-        return (field.marginals().log() + self.balance).softmax(1).to(features.device)
+        scores = (field.marginals().clamp_min(1e-12).log() + self.balance).to(features.device)
+        # The first features are the network's own log probabilities, which carry over better to real photos.
+        return scores.lerp(features[:, : len(NAMES)], self.description.get("network_share", 0.0)).softmax(1)
+
+
+class Labelled(NamedTuple):
+    patches: Patches  # of the shrunk photo
+    labels: UInt8[np.ndarray, " n"]
+
+    def picture(self, size: tuple[int, int]) -> UInt8[np.ndarray, "h w"]:
+        return np.asarray(cv2.resize(self.labels[self.patches.picture], size, interpolation=cv2.INTER_NEAREST_EXACT))
 
 
 def label_photo(
-    photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller
-) -> UInt8[np.ndarray, "h w"]:
+    photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller, scene: SceneData | None
+) -> Labelled:
+    """`scene` holds the photo's parts, if the labeller uses them."""
     patches, features = labeller.describer.of_photo(photo, camera, front_end)
-    labels = labeller.probabilities(features, torch.from_numpy(patches.edges())).argmax(1).byte().numpy()
-    return np.asarray(cv2.resize(labels[patches.picture], photo.size, interpolation=cv2.INTER_NEAREST_EXACT))
+    scores = labeller.probabilities(features, torch.from_numpy(patches.edges())).log().numpy()
+    if scene:
+        scores += fitted_shares(scene, patches) * [labeller.description["part_weights"].get(name, 0) for name in NAMES]
+    return Labelled(patches, scores.argmax(1).astype(np.uint8))
 
 
 def with_surfaces(view: View, cues: Cues, labeller: Labeller) -> Cues:

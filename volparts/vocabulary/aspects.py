@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
@@ -41,7 +42,6 @@ def sweep_volume(volume: Volume, count: int, rasterize: Rasterizer, device: torc
 
 
 def _sample(volume: Volume, count: int, seed: int) -> Primitives:
-    import roma  # it takes over a second and 150 MB, and inference does without
 
     draws = torch.quasirandom.SobolEngine(11, scramble=True, seed=seed).draw(count).clamp(1e-4, 1 - 1e-4)
     # Half of the views lean towards the volume's axes, where the aspects with few faces lie.
@@ -49,7 +49,7 @@ def _sample(volume: Volume, count: int, seed: int) -> Primitives:
     towards = torch.where(draws[:, 10:] < 0.5, towards * towards.abs(), towards)
     towards = functional.normalize(towards, dim=1)
     flip = torch.where(towards[:, 2:] < 0, torch.tensor([1.0, -1, -1]), 1)  # `look_at` cannot look backwards
-    roll = roma.rotvec_to_rotmat(2 * torch.pi * draws[:, 9:10] * torch.tensor([0.0, 0, 1]))
+    roll = torch.from_numpy(Rotation.from_rotvec(draws[:, 9:10].numpy() * [0, 0, 2 * torch.pi]).as_matrix()).float()
     rotation = roll @ look_at(towards * flip).mT * flip[:, None]
     distance = 1 / torch.lerp(torch.tensor(1 / FARTHEST), torch.tensor(1 / NEAREST), draws[:, 3] ** 1.5)
     return volume.shapes(draws[:, 4:9])._replace(

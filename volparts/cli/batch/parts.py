@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from volparts.cli.batch.folder import Origin, OutputFolder
-from volparts.cli.batch.photos import PhotoTask, open_with_camera
+from volparts.cli.batch.folder import OutputFolder
+from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.common.errors import VolpartsError
 from volparts.config.commands import EXPORTS, InferConfig
 from volparts.data.inputs import OVERLAY, RESULT, STAGES, Input
@@ -19,6 +19,8 @@ from volparts.model import measured
 from volparts.report.preview import preview
 from volparts.results import Analysis
 from volparts.scene import Scene
+
+Done = tuple[Path, dict[str, Any]]  # the name of a photo's files, and what the report shows of it
 
 
 class FindParts(PhotoTask[InferConfig]):
@@ -35,22 +37,16 @@ class FindParts(PhotoTask[InferConfig]):
         possible = [RESULT, OVERLAY, STAGES, *(f".{kind}" for kind in EXPORTS)]
         self.folder = OutputFolder(Path(config.output).expanduser(), wanted, possible)
 
-    def __call__(self, sources: list[Input]) -> list[tuple[Path, dict[str, Any]]]:
-        """Returns the name of each photo's files, and what the report shows of it."""
-        origins = [self.origin(source.record) for source in sources]
-        names = {i: name for i, source in enumerate(sources) if (name := self.folder.finished(source, origins[i]))}
-        left = [index for index in range(len(sources)) if index not in names]
-        pending = iter(left)
-        for photos in self.model.batches(self._open(sources[index].record) for index in left):
-            for photo, analysis in zip(
-                photos, self.model.analyse(photos, self.config.volume, **self.prompt), strict=True
-            ):
-                index = next(pending)
-                names[index] = self._write(sources[index], origins[index], photo, analysis)
-        return [(name, preview(Scene.load(self.folder.file(name, RESULT)))) for _, name in sorted(names.items())]
+    def read(self, source: Input) -> Pending | Done:
+        if name := self.folder.finished(source, origin := self.origin(source.record)):
+            return name, preview(Scene.load(self.folder.file(name, RESULT)))
+        return Pending(self._open(source.record), origin)
 
-    def _write(self, source: Input, origin: Origin, photo: Photo, analysis: Analysis) -> Path:
-        config = self.config
+    def compute(self, photos: list[Photo]) -> list[Analysis]:
+        return self.model.analyse(photos, self.config.volume, **self.prompt)
+
+    def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Done:
+        config, (photo, origin) = self.config, opened
         scene = replace(self._scaled(analysis.scene), file=source.file, made_from=origin.made_from)
         contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
         for kind in config.export or []:
@@ -73,7 +69,7 @@ class FindParts(PhotoTask[InferConfig]):
                 for crop, cues, cycles, contours, _, _, found in analysis.crops()
             ]
             contents[STAGES] = picture_bytes(stacked(sheets))
-        return self.folder.write(source, origin, contents, meshes)
+        return self.folder.write(source, origin, contents, meshes), preview(scene)
 
     def _open(self, record: Record) -> Photo:
         config, photo = self.config, open_with_camera(record, self.config)

@@ -1,12 +1,18 @@
 """What every task on photos needs: the model, each photo with its camera, and a digest of what shapes its result."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
 
 from volparts import __version__
+from volparts.cli.batch.failures import guarded
 from volparts.cli.batch.folder import Origin
 from volparts.common.files import digest_of, file_digest, path_digest
+from volparts.common.host import ahead, in_threads
 from volparts.common.paths import INDEX, checkpoint_folder
 from volparts.config import CIRCUMSTANCES
 from volparts.config.commands import PhotoConfig
@@ -22,7 +28,16 @@ IMMATERIAL = (*CIRCUMSTANCES, "overlay", "stages", "export", "report", "shard", 
 AnyConfig = TypeVar("AnyConfig", bound=PhotoConfig)
 
 
+class Pending(NamedTuple):
+    """A photo that needs the model."""
+
+    photo: Photo
+    note: Any  # from reading it, for finishing it
+
+
 class PhotoTask(Generic[AnyConfig]):
+    """Photos are read and finished in threads, and each of those steps fails by itself."""
+
     def __init__(self, config: AnyConfig) -> None:
         self.config = config
         self.model = load(
@@ -38,6 +53,33 @@ class PhotoTask(Generic[AnyConfig]):
         files += [Path(material[key]).expanduser() for key in ("mask", "depth") if material.get(key)]
         self.uses_depth = material.get("use_depth")
         self.recipe = [__version__, material, *map(file_digest, files)]
+
+    def __call__(self, items: list[Any]) -> list[Any]:
+        results: dict[int, Any] = {}
+
+        def pending() -> Iterator[tuple[int, Pending]]:
+            for index, outcome in enumerate(ahead(partial(guarded, self.read), items, torch.get_num_threads())):
+                if isinstance(outcome, Pending):
+                    yield index, outcome
+                else:
+                    results[index] = outcome
+
+        for batch in self.model.batches(pending(), lambda pair: pair[1].photo):
+            indices, opened = zip(*batch, strict=True)
+            found = self.compute([entry.photo for entry in opened])
+            finished = in_threads(partial(guarded, self.finish), [items[index] for index in indices], opened, found)
+            results.update(zip(indices, finished, strict=True))
+        return [results[index] for index in range(len(items))]
+
+    def read(self, item: Any) -> Any:
+        """A Pending, or else the item's result."""
+        raise NotImplementedError
+
+    def compute(self, photos: list[Photo]) -> Sequence[Any]:
+        return self.model.analyse(photos)
+
+    def finish(self, item: Any, opened: Pending, found: Any) -> Any:
+        raise NotImplementedError
 
     def origin(self, record: Record) -> Origin:
         files = [record.path, *([record.depth] if record.depth and self.uses_depth else [])]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from volparts.cli.batch.photos import PhotoTask, open_with_camera
+from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.config.commands import PhotoConfig
 from volparts.data.inputs import Input
+from volparts.results import Analysis
 from volparts.scene import Scene
 
 
@@ -16,17 +17,14 @@ class FindScenes(PhotoTask[PhotoConfig]):
         self.known = set(known)
         super().__init__(config)
 
-    def __call__(self, sources: list[Input]) -> list[Scene | None]:
-        records = [source.record for source in sources]
-        scenes = {i: Scene.load(record.path) for i, record in enumerate(records) if sources[i].is_result}
-        digests = {i: self.origin(record).made_from for i, record in enumerate(records) if i not in scenes}
-        fresh = [i for i, digest in digests.items() if digest not in self.known]
-        opened = self.model.batches(open_with_camera(records[i], self.config) for i in fresh)
-        found = (analysis.scene for batch in opened for analysis in self.model.analyse(batch))
-        scenes |= {
-            i: replace(scene, made_from=digests[i], file=sources[i].file) for i, scene in zip(fresh, found, strict=True)
-        }
-        return [scenes.get(index) for index in range(len(records))]
+    def read(self, source: Input) -> Pending | Scene | None:
+        if source.is_result:
+            return Scene.load(source.record.path)
+        made_from = self.origin(source.record).made_from
+        return None if made_from in self.known else Pending(open_with_camera(source.record, self.config), made_from)
+
+    def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Scene:
+        return replace(analysis.scene, made_from=opened.note, file=source.file)
 
 
 class ReadScenes:

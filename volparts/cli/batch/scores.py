@@ -6,6 +6,8 @@ from volparts.cli.batch.photos import PhotoTask, open_with_camera
 from volparts.config.commands import EvaluateConfig
 from volparts.data.manifests import Record
 from volparts.experiments.evaluation import Annotated, Rendered, Score, annotated_photo, score_photos
+from volparts.experiments.evaluation.measured import Measured
+from volparts.experiments.evaluation.surfaces import SurfaceScore, score_surfaces
 from volparts.vocabulary import Vocabulary
 
 
@@ -13,6 +15,20 @@ class ScorePhotos(PhotoTask[EvaluateConfig]):
     def __call__(self, items: list[Record | int]) -> list[Score]:
         vocabulary, config = self.model.checkpoint.aspects.labels.vocabulary, self.config
         return list(score_photos(self.model, (annotated(item, vocabulary, config) for item in items), config.oracle))
+
+
+class ScoreSurfaces(PhotoTask[EvaluateConfig]):
+    def __init__(self, config: EvaluateConfig) -> None:
+        super().__init__(config)
+        self.model.labeller()  # a checkpoint without one is a wrong call, not many failures
+
+    def __call__(self, items: list[Record | int]) -> list[SurfaceScore]:
+        vocabulary = self.model.checkpoint.aspects.labels.vocabulary
+        pictures = [
+            Measured.rendered(vocabulary, "test", item) if isinstance(item, int) else Measured.read(item)
+            for item in items
+        ]
+        return score_surfaces(self.model, pictures)
 
 
 def annotated(item: Record | int, vocabulary: Vocabulary, config: EvaluateConfig) -> Annotated:

@@ -4,13 +4,15 @@ from pathlib import Path
 
 from PIL.PngImagePlugin import PngInfo
 
-from volparts.cli.batch.folder import Origin, OutputFolder
-from volparts.cli.batch.photos import PhotoTask, open_with_camera
+from volparts.cli.batch.folder import OutputFolder
+from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.common.files import path_digest
 from volparts.config.commands import SurfacesConfig
 from volparts.data.inputs import SURFACES, SURFACES_OVERLAY, Input
 from volparts.draw.surfaces import draw_surfaces, label_picture
 from volparts.io.formats import picture_bytes
+from volparts.io.photos import Photo
+from volparts.surfaces import Labelled
 
 
 class LabelSurfaces(PhotoTask[SurfacesConfig]):
@@ -20,14 +22,17 @@ class LabelSurfaces(PhotoTask[SurfacesConfig]):
         suffixes = [SURFACES, SURFACES_OVERLAY]
         self.folder = OutputFolder(Path(config.output).expanduser(), suffixes[: 1 + config.overlay], suffixes)
 
-    def __call__(self, sources: list[Input]) -> list[Path]:
-        """Returns the name of each photo's files."""
-        origins = ((source, self.origin(source.record)) for source in sources)
-        return [self.folder.finished(*pair) or self._label(*pair) for pair in origins]
+    def read(self, source: Input) -> Pending | Path:
+        """A photo's result is the name of its files."""
+        origin = self.origin(source.record)
+        return self.folder.finished(source, origin) or Pending(open_with_camera(source.record, self.config), origin)
 
-    def _label(self, source: Input, origin: Origin) -> Path:
-        image, camera, *_ = open_with_camera(source.record, self.config)
-        labels, notes = label_picture(self.model.surfaces(image, camera)), PngInfo()
+    def compute(self, photos: list[Photo]) -> list[Labelled]:
+        return self.model.label_surfaces(photos)
+
+    def finish(self, source: Input, opened: Pending, found: Labelled) -> Path:
+        image, origin = opened.photo.image, opened.note
+        labels, notes = label_picture(found.picture(image.size)), PngInfo()
         notes.add_text("path_digest", path_digest(source.record.path))
         notes.add_text("made_from", origin.made_from)
         contents = {SURFACES: picture_bytes(labels, "PNG", pnginfo=notes)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from volparts.cli.batch.pool import Job
+from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, say
 from volparts.common.errors import VolpartsError
 from volparts.common.files import path_digest
@@ -20,9 +20,7 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
     output, source = output_folder(config), Path(arguments[0]).expanduser()
     items: Sequence[Record | int] = range(config.scenes)
     if arguments != ["rendered"]:
-        items = read_manifest(source, labels=True)
-        if not any(record.parts or record.complete for record in items):
-            raise VolpartsError(f"{source} has no labels: no record has `parts` or is `complete`")
+        items = _records(source, config)
     elif given := [key for key in ("K", "fov", "distortion", "lens") if getattr(config, key) not in (None, "standard")]:
         raise VolpartsError(f"{given[0]} is for photos: rendered scenes have their own camera")
     metrics = output / "metrics.json"
@@ -31,26 +29,48 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
     check_free(metrics)
     records = [Record(Path(f"scene {item}")) if isinstance(item, int) else item for item in items]
     sources = [Input(record, Path(record.path.name), str(record.path)) for record in records]
-    batch = Batch(Job(".scores:ScorePhotos", config), sources, "Evaluating", items)
+    task = ".scores:ScoreSurfaces" if config.task == "surfaces" else ".scores:ScorePhotos"
+    batch = Batch(Job(task, config), sources, "Evaluating", items)
     scores = dict(sorted(batch, key=lambda pair: pair[0]))
     remove_by_product(output / "summary.png")
     for earlier in (metrics, *output.glob("worst/[0-9][0-9][0-9] *.overlay*.jpg")):
         remove_output(earlier)
     if scores:
-        _write(output, config, items, scores, len(batch.failures))
+        summary = _summary(output, config, items, scores) | {"failed_images": len(batch.failures)}
+        write_output(metrics, json_bytes(summary))
+        for key, (low, high) in summary["intervals"].items():
+            say(f"{key:30} {summary[key]:7.3f}   95% interval {low:.3f} to {high:.3f}")
+        title, shares = ("recall of", "recalls") if config.task == "surfaces" else ("recall lost at", "recall_lost_at")
+        say(f"{title} " + ", ".join(f"{name} {share:.3f}" for name, share in summary[shares].items()))
     return batch.finish(output / "failures.csv", output)
 
 
-def _write(
-    output: Path, config: EvaluateConfig, items: Sequence[Record | int], scores: dict[int, Any], failed: int
-) -> None:
+def _records(manifest: Path, config: EvaluateConfig) -> list[Record]:
+    records, split = read_manifest(manifest, labels=True), config.split
+    if config.task == "surfaces":
+        if not (records := [record for record in records if record.depth]):
+            raise VolpartsError(f"{manifest} has no record with a depth image")
+        split = split or next(("test" for record in records if record.split == "test"), None)
+    elif not any(record.parts or record.complete for record in records):
+        raise VolpartsError(f"{manifest} has no labels: no record has `parts` or is `complete`")
+    if split and not (records := [record for record in records if record.split == split]):
+        raise VolpartsError(f"{manifest} has no record of the {split} split")
+    return records
+
+
+def _summary(
+    output: Path, config: EvaluateConfig, items: Sequence[Record | int], scores: dict[int, Any]
+) -> dict[str, Any]:
+    """For parts, it also draws the figure and the worst cases."""
     from volparts.cli.batch.scores import annotated
     from volparts.experiments.evaluation import summarise
     from volparts.experiments.evaluation.figures import draw_case, draw_summary
+    from volparts.experiments.evaluation.surfaces import summarise_surfaces
     from volparts.vocabulary import parse_vocabulary
 
+    if config.task == "surfaces":
+        return summarise_surfaces(list(scores.values()))
     summary = summarise(list(scores.values()))
-    summary["failed_images"] = failed
     write_by_product(output / "summary.png", figure_bytes(draw_summary(summary)))
     vocabulary = parse_vocabulary(read_json(checkpoint_folder(config.checkpoint, config.cues) / INDEX)["vocabulary"])
     faulty = sorted((index for index in scores if scores[index].faults), key=lambda index: -scores[index].faults)
@@ -58,7 +78,4 @@ def _write(
         name = f"scene {item}" if isinstance(item := items[index], int) else item.path.name
         picture = draw_case(annotated(item, vocabulary, config), scores[index])
         write_by_product(output / "worst" / f"{rank:03} {name}.overlay.jpg", picture_bytes(picture))
-    write_output(output / "metrics.json", json_bytes(summary))
-    for key, (low, high) in summary["intervals"].items():
-        say(f"{key:30} {summary[key]:7.3f}   95% interval {low:.3f} to {high:.3f}")
-    say("recall lost at " + ", ".join(f"{stage} {share:.3f}" for stage, share in summary["recall_lost_at"].items()))
+    return summary

@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from volparts.cli.batch.pool import Job
+from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch
 from volparts.common.files import path_digest
 from volparts.config.commands import PhotoConfig

@@ -1,6 +1,6 @@
 """`volparts infer`: photos in, a result file and an overlay for each out."""
 
-from volparts.cli.batch.pool import Job
+from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, own_share, say, say_if_diverted
 from volparts.common.errors import VolpartsError
 from volparts.config.commands import InferConfig

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from volparts.cli.batch.pool import Job
+from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, say
 from volparts.common.errors import VolpartsError
 from volparts.common.outputs import check_free, remove_by_product, write_by_product, write_output
@@ -40,7 +40,8 @@ def run(arguments: list[str], config: SearchConfig) -> int:
             hits = index.of_photos(there).search(scene, config.top, config.object)
         say(f"{there.count(False)} of the index's {len(there)} photos are missing" + ", and are left out" * any(there))
     matches = [
-        {"rank": rank, "cost": hit.cost, "file": hit.file, "object": hit.object} for rank, hit in enumerate(hits, 1)
+        {"rank": rank, "cost": hit.cost, "file": hit.file, "object": hit.object, "pairs": hit.pairs}
+        for rank, hit in enumerate(hits, 1)
     ]
     write_output(listing, json_bytes({"query": file, "matches": matches}))
     if not hits:
@@ -48,12 +49,9 @@ def run(arguments: list[str], config: SearchConfig) -> int:
         say(f"{file}: no parts to search for" if not scene.parts else f"{path} holds no objects")
         return 0
     number = chosen_object(scene, config.object)
-    entries = [
-        ("query", scene.file or file, replace(scene, parts=[part for part in scene.parts if part.object == number]))
-    ]
     for rank, hit in enumerate(hits, 1):
         volumes = ", ".join(part.volume for part in hit.scene.parts)
         say(f"{rank:3}  {hit.cost:6.2f}  {hit.file}  object {hit.object}: {volumes}")
-        entries.append((f"{rank}. {Path(hit.file).name} ({hit.cost:.1f})", hit.path, hit.scene))
-    say(f"The contact sheet is {write_by_product(sheet, picture_bytes(draw_sheet(entries)))}")
+    query = replace(scene, parts=[part for part in scene.conformed().parts if part.object == number])
+    say(f"The contact sheet is {write_by_product(sheet, picture_bytes(draw_sheet(query, scene.file or file, hits)))}")
     return 0

@@ -1,6 +1,6 @@
 """`volparts surfaces`: photos in, a label map and an overlay for each out."""
 
-from volparts.cli.batch.pool import Job
+from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, own_share, say_if_diverted
 from volparts.config.commands import SurfacesConfig
 from volparts.data.inputs import list_inputs

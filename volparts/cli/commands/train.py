@@ -4,7 +4,8 @@ from volparts.config.training import TrainConfig
 
 
 def run(_: list[str], config: TrainConfig) -> int:
+    from volparts.experiments.training.recipe import train_all
     from volparts.experiments.training.tasks import train
 
-    print("The model is in", train(config))
+    print("The model is in", (train_all if config.task == "all" else train)(config))
     return 0

@@ -48,6 +48,15 @@ class RenderedScene:
     height: float | None = None  # of the camera over the ground; None for a cut-out
 
 
+def scene_generator(stream: str, index: int, seed: int = 0) -> np.random.Generator:
+    return np.random.default_rng([STREAMS.index(stream), seed, index])
+
+
+def draw_layout(rng: np.random.Generator) -> str:
+    """A scene's first draw."""
+    return str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
+
+
 def render_scene(
     vocabulary: Vocabulary,
     stream: str,
@@ -64,8 +73,8 @@ def render_scene(
     What is not given is drawn at random: the `layout` (one of LAYOUTS), the picture's `size`, the `count` of objects,
     and the share of the frame that they `fill`.
     """
-    rng = np.random.default_rng([STREAMS.index(stream), seed, index])
-    layout = layout or str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
+    rng = scene_generator(stream, index, seed)
+    layout = layout or draw_layout(rng)
     framed = arrange(rng, layout, vocabulary, exact, count)
     fills = {"single": (0.25, 1.03), "crowd": (0.55, 1.6), "empty": (0.5, 2.2)}.get(
         layout, (0.55, 1.05 if len(framed) == 1 else 1.4)

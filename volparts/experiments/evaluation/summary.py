@@ -1,7 +1,7 @@
 """From the photos' scores to a set's metrics, with bootstrap intervals."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,8 @@ def summarise(photos: Sequence[Score], intervals: bool = True) -> dict[str, Any]
     outcomes = [outcome for score in photos for outcome in score.outcomes]
     summary: dict[str, Any] = {"images": len(photos), "parts": len(outcomes), **_headline(photos)}
     if intervals:
-        draws = np.random.default_rng(0).integers(len(photos), size=(RESAMPLES, len(photos)))
-        resampled = [_headline([photos[index] for index in draw]) for draw in draws]
-        summary["intervals"] = {
-            key: np.quantile([sample[key] for sample in resampled if key in sample], [0.025, 0.975]).tolist()
-            for key in _headline(photos)
-        }
+        summary["intervals"] = bootstrap(_headline, photos)
+
     summary["by_volume"] = {}
     for volume in sorted({outcome.volume for outcome in outcomes}):
         of_volume = [outcome for outcome in outcomes if outcome.volume == volume]
@@ -42,6 +38,16 @@ def summarise(photos: Sequence[Score], intervals: bool = True) -> dict[str, Any]
     pairs += [(NOTHING, name) for score in photos for name in score.invented]
     summary["confusion"] = {true: dict(Counter(b for a, b in pairs if a == true)) for true, _ in sorted(set(pairs))}
     return summary | _calibration(photos) | {"curves": _curves(photos)}
+
+
+def bootstrap(metrics: Callable[[Sequence[Any]], dict[str, float]], photos: Sequence[Any]) -> dict[str, list[float]]:
+    """The 95% interval of each metric, over resamplings of the photos."""
+    draws = np.random.default_rng(0).integers(len(photos), size=(RESAMPLES, len(photos)))
+    resampled = [metrics([photos[index] for index in draw]) for draw in draws]
+    return {
+        key: np.quantile([sample[key] for sample in resampled if key in sample], [0.025, 0.975]).tolist()
+        for key in metrics(photos)
+    }
 
 
 def _headline(photos: Sequence[Score]) -> dict[str, float]:

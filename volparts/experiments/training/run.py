@@ -11,6 +11,7 @@ from lightning import Trainer
 from volparts.common.devices import choose_device
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
+from volparts.common.memory import keep_freed_memory
 from volparts.common.ranks import Rank, launched_rank, usable_cores
 from volparts.config import CIRCUMSTANCES
 from volparts.config.training import TrainConfig
@@ -30,6 +31,7 @@ class Run:
     def of(cls, config: TrainConfig) -> "Run":
         if unknown := set(config.trainer) - set(inspect.signature(Trainer).parameters):
             raise VolpartsError(f"trainer.{min(unknown)} is not an argument of Lightning's Trainer")
+        keep_freed_memory()
         rank = launched_rank()
         workers = min(usable_cores(), 8) if config.workers is None else config.workers
         output, cache = (Path(str(folder)).expanduser() for folder in (config.output, config.cache))
@@ -43,7 +45,7 @@ class Run:
     @property
     def recipe(self) -> dict[str, Any]:
         """The settings that shape the model. Of a file only the name is kept, because checkpoints are passed on."""
-        unused = () if self.config.task == "surfaces" else ("surfaces", "curvature_network")
+        unused = {"all": (), "surfaces": ("recipe",)}.get(self.config.task, ("recipe", "surfaces", "curvature_network"))
         recipe = {
             key: value
             for key, value in asdict(self.config).items()
@@ -52,6 +54,11 @@ class Run:
         recipe["cue_network"] = recipe["cue_network"] | {"vocabulary": Path(recipe["cue_network"]["vocabulary"]).name}
         names = {key: [set_name(path) for path in recipe[key]] for key in ("data", "test")}
         return recipe | names | {"vocabulary": Path(recipe["vocabulary"]).name}
+
+    def wait_for_ranks(self) -> None:
+        """The first rank writes what the others are about to read."""
+        if self.rank.total > 1 and torch.distributed.is_initialized():
+            torch.distributed.barrier()
 
     def claim_output(self, inputs: dict[str, Any]) -> None:
         """A folder belongs to one run. Starting the same run there again resumes it; any other is refused."""

@@ -16,6 +16,8 @@ from volparts.cues.backbone import locate_backbone
 from volparts.data.manifests import Record, read_manifest
 from volparts.experiments.evaluation import Rendered, annotated_photo, score_photos, summarise
 from volparts.experiments.evaluation.labels import check_volumes
+from volparts.experiments.evaluation.measured import Measured
+from volparts.experiments.evaluation.surfaces import score_surfaces, summarise_surfaces
 from volparts.experiments.training.crf.aspects import prepare_aspects
 from volparts.experiments.training.crf.calibration import calibrate
 from volparts.experiments.training.crf.train import teaches_parts, train_parts
@@ -107,13 +109,19 @@ def _surfaces(run: Run) -> None:
 
     if config.curvature_network.train and base.cue_network:
         network = train_curvature(run, vocabulary, base.cue_network)
-    labeller, metrics = train_surfaces(run, vocabulary, Front.of(run, base.cue_network), photos, network)
+    front = Front.of(run, base.cue_network)
+    labeller, validation = train_surfaces(run, vocabulary, front, photos, network)
     if run.rank.number == 0:
-        checkpoints.save_checkpoint(replace(base, surfaces=labeller), run.output / "model")
-        write_output(run.output / METRICS, json_bytes(metrics))
-        print(
-            *(f"{key}: {value:.3f}" for key, value in metrics["surfaces"].items() if isinstance(value, float)), sep="\n"
+        model = Model(replace(base, surfaces=labeller), front.direct).to(run.device)
+        checkpoints.save_checkpoint(model.checkpoint, run.output / "model")
+        # Where there are photos to validate on, rendered scenes would only dilute the figures.
+        pictures = (
+            Measured.rendered(vocabulary, "validation", item) if isinstance(item, int) else Measured.read(item)
+            for item in progress(photos[1] or range(config.surfaces.validation_scenes), "Scoring the labels")
         )
+        summary = summarise_surfaces([score for picture in pictures for score in score_surfaces(model, [picture])])
+        write_output(run.output / METRICS, json_bytes({"validation": validation, "surfaces": summary}))
+        print(*(f"{key}: {summary[key]:.3f}" for key in summary["intervals"]), sep="\n")
 
 
 def _curvature_network(base: Checkpoint) -> CurvatureNetwork | None:

@@ -1,12 +1,13 @@
 """Training the part CRF."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import lightning
 import torch
-from torch.utils.data import ConcatDataset
+from torch.utils.data import ConcatDataset, Subset
 
 from volparts.common.errors import VolpartsError
 from volparts.components import AspectDatabase
@@ -15,6 +16,7 @@ from volparts.crf import Potentials
 from volparts.cues import LearnedCues
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
+from volparts.data.synthetic.generator import draw_layout, scene_generator
 from volparts.experiments.training.crf.end_to_end import EndToEndModule
 from volparts.experiments.training.crf.graphs import Graphs, collate, usable
 from volparts.experiments.training.crf.module import PartModule
@@ -62,13 +64,15 @@ def train_parts(
         ("parts", "validation"), (config.scenes, config.validation_scenes), photos, strict=True
     ):
         folder = cache_folder(run.cache, "scenes", stream=stream, **seen_with)
-        rendered = Samples(folder, count * mixed, RenderedScenes(vocabulary, stream, front.direct))
+        numbers = _scene_numbers(stream, count * mixed, config.compounds)
+        rendered = Samples(folder, max(numbers, default=-1) + 1, RenderedScenes(vocabulary, stream, front.direct))
         paths = graphs(rendered, folder, f"Finding faces in rendered scenes ({stream})")
+        paths = [paths[number] for number in numbers]
         folder = cache_folder(run.cache, "photos", photos=records_digest(records), side=settings.side, **seen_with)
         scenes = Samples(folder, len(records), AnnotatedScenes(vocabulary, records, front.direct, settings.side))
         repeats = config.photo_repeats if mixed and stream == "parts" else 1
         splits.append(usable(paths + repeats * graphs(scenes, folder, f"Finding faces in photos ({stream})")))
-        pictures.append(ConcatDataset([rendered, *[scenes] * repeats]))
+        pictures.append(ConcatDataset([Subset(rendered, numbers), *[scenes] * repeats]))
         if not splits[-1][0]:
             raise VolpartsError(f"no face was found in any picture ({stream}): use more, or a higher tolerance")
     (training, survival), (validation, validation_survival) = splits
@@ -90,3 +94,8 @@ def train_parts(
         metrics = fit(run, "end_to_end", together, batches, 1)
         together.decoder.half().float()  # as it will be stored
     return module.potentials.eval(), metrics | validation_survival
+
+
+def _scene_numbers(stream: str, count: int, compounds: bool) -> list[int]:
+    wanted = (n for n in itertools.count() if compounds or draw_layout(scene_generator(stream, n)) != "compound")
+    return list(itertools.islice(wanted, count))

@@ -3,7 +3,6 @@
 from functools import partial
 
 import lightning
-import torch
 
 from volparts.common.paths import INDEX
 from volparts.components import CueNetwork
@@ -62,8 +61,7 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
             CueNetwork(module.decoder, description | {"earlier": earlier, "config": made_by, "metrics": metrics}),
             folder,
         )
-    if run.rank.total > 1:
-        torch.distributed.barrier()
+    run.wait_for_ranks()
     return checkpoints.load_cue_network(folder)
 
 

@@ -14,12 +14,12 @@ from volparts.cues import FrontEnd, working_view
 from volparts.cues.backbone import quantised
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder
+from volparts.experiments.evaluation.measured import Measured
 from volparts.experiments.training.cues.front import Front
 from volparts.experiments.training.cues.map_task import MapTask
 from volparts.experiments.training.loop import Batches, fit
 from volparts.experiments.training.run import Run
 from volparts.experiments.training.sources import RENDERED, records_digest
-from volparts.experiments.training.surfaces.measured import Measured
 from volparts.surfaces import UNLABELLED, CurvatureNetwork, Patches, true_labels
 from volparts.surfaces.describer import viewing_side
 from volparts.surfaces.network import STRIDE
@@ -44,7 +44,7 @@ class Crops:
         corner = (rng.choice(readings) if len(readings) else 0) - side * rng.uniform(0.25, 0.75, 2)
         slack = np.array(size) - side
         left, top = corner.clip(slack.clip(max=0), slack.clip(0)).astype(int).tolist()
-        image, camera, depth = photo.square(left, top, side)
+        image, camera, depth, _ = photo.square(left, top, side)
 
         view = working_view(image, camera, SIDE)
         (cues,) = self.front_end([view])

@@ -1,11 +1,11 @@
-"""Training the surface labeller by conditional likelihood, and measuring it."""
+"""Training the surface labeller by conditional likelihood."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import lightning
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -14,18 +14,19 @@ from volparts.common.errors import VolpartsError
 from volparts.crf.labelings import IMPOSSIBLE
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
+from volparts.experiments.evaluation.measured import Measured
 from volparts.experiments.training.cues.front import Front, weights_digest
 from volparts.experiments.training.loop import Batches, Task, fit
 from volparts.experiments.training.run import Run
 from volparts.experiments.training.sources import RENDERED, records_digest
 from volparts.experiments.training.surfaces.adaptation import adapt
-from volparts.experiments.training.surfaces.data import Graph, MeasuredSurfaces, RenderedSurfaces
+from volparts.experiments.training.surfaces.data import Graph, LabelledPatches, read_record
 from volparts.surfaces import NAMES, UNLABELLED, CurvatureNetwork, Describer, Labeller
 from volparts.vocabulary import Vocabulary, definitions_of
 
 GRIDS = 3  # of patches on each training photo, since a measured label depends much on where its patch lies
 TOKEN_RIDGE = 0.25  # beside that on the other features
-COMMON = 0.02  # the share of the patches from which a label counts in the mean recall
+SIDE = 448  # at most, of the networks' picture. A label depends on scale, so they see a photo nearly as its patches do
 
 
 class SurfaceModule(Task):
@@ -66,9 +67,11 @@ def train_surfaces(
     photos: Sequence[list[manifests.Record]],
     network: CurvatureNetwork | None,
 ) -> tuple[Labeller, dict[str, Any]]:
-    # The cue network should see photos at about the size of those that the labeller learns from.
     config, splits = run.config.surfaces, []
-    description = asdict(config) | {"side": 224 if RENDERED in run.config.data else 448}
+    description = asdict(config) | {"side": SIDE}
+    if config.features == "paper":
+        description["part_weights"] = {}
+    description["network_share"] *= bool(network)
     if network and photos[0] and config.crops:
         network = adapt(run, network, front, photos, description)
     describer = Describer(description, network and network.to(run.device))
@@ -79,14 +82,14 @@ def train_surfaces(
         ("parts", "validation"), (config.scenes, config.validation_scenes), photos, strict=True
     ):
         folder = cache_folder(run.cache, "surfaces", stream=stream, volumes=definitions_of(vocabulary), **seen_with)
-        # Where there are photos to validate on, rendered scenes would only dilute the figures.
-        count = scenes * (RENDERED in run.config.data and not (stream == "validation" and records))
-        rendered = Samples(folder, count, RenderedSurfaces(vocabulary, stream, front.cached, describer))
+        count = scenes * (RENDERED in run.config.data)
+        still_lifes = partial(Measured.rendered, vocabulary, stream)
+        rendered = Samples(folder, count, LabelledPatches(still_lifes, count, front.direct, describer))
         folder = cache_folder(run.cache, "surfaces", photos=records_digest(records), **seen_with)
         measured = Samples(
             folder,
             len(records) * (copies if stream == "parts" else 1),
-            MeasuredSurfaces(records, front.cached, describer),
+            LabelledPatches(partial(read_record, records), len(records), front.direct, describer),
         )
         splits.append(
             [
@@ -110,20 +113,4 @@ def train_surfaces(
     labeller.balance, labeller.bias.data = -config.balance * shares.log(), shares.log()
     batches = [Batches([paths], config.batch, run.config.seed) for paths in splits]
     metrics = fit(run, "surfaces", SurfaceModule(labeller, int(labelled.sum()), len(splits[0])), batches, config.epochs)
-    labeller = labeller.cpu().eval()
-    return labeller, {"validation": metrics, "surfaces": measure(labeller, validation)}
-
-
-def measure(labeller: Labeller, graph: Graph) -> dict[str, Any]:
-    labelled, count = graph.labels != UNLABELLED, len(NAMES)
-    found = labeller.probabilities(graph.features, graph.edges).argmax(1)[labelled]
-    confusion = (graph.labels[labelled] * count + found).bincount(minlength=count**2).view(count, count).numpy()
-    shares, recalls = confusion.sum(1) / confusion.sum(), confusion.diagonal() / confusion.sum(1).clip(1)
-    return {
-        "patches": int(confusion.sum()),
-        "accuracy": float(np.trace(confusion) / confusion.sum()),
-        "majority_baseline": shares.max(),
-        "mean_recall": recalls[shares >= COMMON].mean(),
-        "shares": dict(zip(NAMES, shares, strict=True)),
-        "recalls": dict(zip(NAMES, recalls, strict=True)),
-    }
+    return labeller.cpu().eval(), metrics

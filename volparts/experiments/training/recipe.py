@@ -1,0 +1,68 @@
+"""`task=all`: every shipped weight. Each stage is a run of its own under `output/stages`, and resumes as one."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from volparts.common.files import file_digest
+from volparts.common.outputs import write_output
+from volparts.common.paths import INDEX, checkpoint_folder
+from volparts.config.training import TrainConfig
+from volparts.cues.backbone import locate_backbone
+from volparts.experiments.training.cues.train import train_cues
+from volparts.experiments.training.run import Run
+from volparts.experiments.training.tasks import METRICS, train
+from volparts.io.formats import json_bytes, read_json
+from volparts.vocabulary import definitions_of, load_vocabulary
+
+
+def train_all(config: TrainConfig) -> Path:
+    """Writes `model` and `classic`. The cue and curvature networks are those of `checkpoint`, if one is given."""
+    run, given = Run.of(config), config.checkpoint and checkpoint_folder(config.checkpoint, "learned")
+    locate_backbone(config.backbone)  # fail before anything is written
+    volumes = definitions_of(load_vocabulary(config.vocabulary))
+    run.claim_output({"volumes": volumes, "checkpoint": given and file_digest(given / INDEX)})
+
+    def stage(name: str, start: Path | None, **changes: Any) -> Path:
+        print(f"Stage {name}", flush=True)
+        folder = train(
+            replace(config, output=str(run.output / "stages" / name), checkpoint=start and str(start), **changes)
+        )
+        run.wait_for_ranks()
+        return folder
+
+    parts = stage("parts", given or _cue_rounds(run), task="parts")
+    curvature = replace(config.curvature_network, train=not given)
+    learned = stage("surfaces", parts, task="surfaces", curvature_network=curvature)
+
+    # Classic cues find so little that more scenes, or a calibration, would gain nothing.
+    most, threshold = config.recipe.classic_scenes, config.recipe.classic_threshold
+    paper = replace(config.surfaces, features="paper", superpixels="colour", scenes=min(config.surfaces.scenes, most))
+    changes = {
+        "cues": "classic",
+        "crf": replace(config.crf, objective="joint", scenes=min(config.crf.scenes, most), calibration_scenes=0),
+        "inference": replace(config.inference, threshold=threshold),
+        "surfaces": paper,
+    }
+    classic_parts = stage("classic_parts", None, task="parts", **changes)
+    classic = stage("classic_surfaces", classic_parts, task="surfaces", **changes)
+
+    if run.rank.number == 0:
+        for name, folder in (("model", learned), ("classic", classic)):
+            for file in (*(f"{stem}.safetensors" for stem in read_json(folder / INDEX)["files"]), INDEX):
+                write_output(run.output / name / file, (folder / file).read_bytes())
+        metrics = read_json(learned.parent / METRICS) | read_json(parts.parent / METRICS)
+        write_output(run.output / METRICS, json_bytes(metrics))
+    return run.output / "model"
+
+
+def _cue_rounds(run: Run) -> Path:
+    """Returns the folder of the last round's network."""
+    config, network = run.config, None
+    for number in range(1, config.recipe.cue_rounds + 1):
+        print(f"Stage cues_{number}", flush=True)
+        rate = config.cue_network.learning_rate * (config.recipe.later_rate if network else 1)
+        schedule = replace(config.cue_network, further=bool(network), learning_rate=rate)
+        output = run.output / "stages" / f"cues_{number}"
+        network = train_cues(replace(run, config=replace(config, cue_network=schedule), output=output), network)
+    return output / "cues"

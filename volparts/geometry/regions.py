@@ -1,0 +1,36 @@
+"""Pictures whose pixels hold the number of a region."""
+
+import numpy as np
+from jaxtyping import Int
+
+from volparts.common.host import compiled
+
+
+def region_table(picture: Int[np.ndarray, "h w"], count: int) -> Int[np.ndarray, "count 5"]:
+    """Each region's first column and row, its last column and row, and its area."""
+    table = np.zeros((count, 5), np.int64)
+    table[:, :2] = picture.size
+    _tabulate(np.ascontiguousarray(picture, np.int32), table)
+    return table
+
+
+@compiled
+def _tabulate(picture: np.ndarray, table: np.ndarray) -> None:
+    height, width = picture.shape
+    for y in range(height):
+        start = 0
+        for end in range(1, width + 1):
+            if end == width or picture[y, end] != picture[y, start]:
+                row = table[picture[y, start]]
+                row[0], row[1], row[2], row[3] = min(row[0], start), min(row[1], y), max(row[2], end - 1), y
+                row[4], start = row[4] + end - start, end
+
+
+def renamed(picture: Int[np.ndarray, "h w"], numbers: Int[np.ndarray, " count"]) -> Int[np.ndarray, "h w"]:
+    """`numbers[picture]`, without NumPy's copy of the picture in 64 bits."""
+    return _look_up(np.ascontiguousarray(picture, np.int32).ravel(), numbers.astype(np.int32)).reshape(picture.shape)
+
+
+@compiled
+def _look_up(pixels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    return numbers[pixels]
