@@ -5,6 +5,7 @@ import itertools
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 
 import cv2
 import torch
@@ -35,9 +36,17 @@ class Functions(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), options=None):
         counts["reads"] += getattr(function, "__name__", "") in ("numpy", "tolist", "__array__")
         start, result = time.process_time(), function(*arguments, **options or {})
-        if getattr(result, "dtype", None) != torch.uint8:  # photos are resized on the host, whatever the device
+        # Photos are resized on the host, whatever the device.
+        if function is not torch.nn.functional.interpolate or result.dtype != torch.uint8:
             counts["seconds"] += time.process_time() - start
         return result
+
+
+def as_tensor_work(function, *arguments):
+    """For the networks' pass. On a CPU, freeing its huge tensors would otherwise count as the host's work."""
+    before, start, result = counts["seconds"], time.process_time(), function(*arguments)
+    counts["seconds"] = before + time.process_time() - start
+    return result
 
 
 def main():
@@ -45,13 +54,13 @@ def main():
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
     parser.add_argument("--batch", type=int, default=256)
     options = parser.parse_args()
-    sources, row = list_inputs(options.inputs), table(f"For a photo, at batch={options.batch}", "")
+    sources, row = list_inputs(options.inputs), table("For a photo", "")
     files = [source.record.path for source in itertools.islice(itertools.cycle(sources), options.batch)]
     model = volparts.load(device="cpu", batch=options.batch)
     model(files[:16])
     with Functions(), Operators():
         model(files)
-    row("Tensor operators", f"{counts['operators'] / len(files):.1f}")
+    row(f"Tensor operators, at batch={options.batch}", f"{counts['operators'] / len(files):.1f}")
     row("Reads", f"{counts['reads'] / len(files):.2f}")
 
     # On one thread, so that the time is the sum over all the threads that there might be.
@@ -64,6 +73,7 @@ def main():
         )
         task, (first, *rest) = build(Job(".parts:FindParts", config), 0), sources
         task([first])
+        task.model.front_end.predict = partial(as_tensor_work, task.model.front_end.predict)
         counts["seconds"], start = 0, time.process_time()
         with Functions():
             task(rest)

@@ -111,6 +111,7 @@ recipe:
   later_rate: 0.67 # the learning rate of the rounds after the first, as a share of its own
   classic_scenes: 800 # at most, for the CRF and for the surface labeller of cues=classic
   classic_threshold: 0.4
+  classic_tolerance: 0.12
 
 # Passed to Lightning's Trainer. Any other of its arguments can be set too.
 trainer:

@@ -96,6 +96,17 @@ def test_the_search_is_exact_in_every_space(k, spread):
         torch.testing.assert_close((neighbours - query[:, None]).norm(dim=2) ** 2, expected**2, atol=1e-5, rtol=1e-5)
 
 
+def test_of_several_queries_the_search_finds_the_one_that_comes_nearest():
+    sheets, owner = [(torch.rand(count, 3) @ torch.randn(3, 9)).sin() for count in (3000, 70)], torch.arange(400) // 8
+    queries, offsets = torch.randn(2, 400, 9) / 2, torch.rand(2, 400)
+    rows, entries = Tree.of(sheets).nearest_to_any(queries, offsets, owner, 50)
+    for sheet, query, offset, row, entry in zip(sheets, queries, offsets, rows, entries, strict=True):
+        expected = (torch.cdist(query, sheet).amin(1) ** 2 + offset).view(50, 8).amin(1)
+        assert owner[row].tolist() == list(range(50))
+        found = (torch.cat(sheets)[entry] - query[row]).square().sum(1) + offset[row]
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
 def test_a_space_of_too_few_entries_repeats_its_own():
     found = Tree.of([torch.randn(200, 4), torch.randn(2, 4)]).nearest(torch.randn(2, 5, 4), 4)
     assert set(found[1].flatten().tolist()) == {200, 201}

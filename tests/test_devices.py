@@ -11,6 +11,7 @@ from staging import PAPER, as_tensor, cues_of_a_ball, from_true_faces, posed, st
 
 import volparts
 from volparts.asv import build_spaces
+from volparts.common.tensors import moved, to_numpy
 from volparts.cues import ClassicCues
 from volparts.experiments.evaluation import volume_iou
 from volparts.geometry.rendering import choose_renderer, rasterizer
@@ -87,3 +88,15 @@ def test_the_curvature_network_gives_the_same_surface_labels(shipped, device, mo
     assert moved.surfaces.describer.network.head.weight.device.type == device.type
     found, expected = (with_surfaces(view, cues, own.surfaces).surfaces for own in (moved, shipped))
     assert (found - expected).abs().mean() < 0.01
+
+
+def test_tensors_of_any_type_and_layout_come_to_the_host_together(device):
+    tensors = (
+        torch.rand(3) > 0.5,
+        torch.rand(4, 5).T,
+        torch.arange(6)[::2],
+        torch.rand(2, 0),
+        torch.randn((), dtype=torch.cfloat),
+    )
+    for array, tensor in zip(to_numpy(moved(tensors, device)), tensors, strict=True):
+        assert array.dtype == tensor.numpy().dtype and array.shape == tensor.shape and (array == tensor.numpy()).all()

@@ -21,6 +21,7 @@ from staging import posed, stage
 import volparts
 from volparts.cli import main
 from volparts.cli.arguments import compose_config
+from volparts.cli.batch import worker
 from volparts.cli.batch.failures import Failure
 from volparts.cli.batch.pool import work_through
 from volparts.cli.batch.worker import Job
@@ -121,14 +122,53 @@ class Fragile:
         return [1 / item for item in items]
 
 
-def test_a_dead_worker_or_a_bad_item_costs_only_that_item():
-    items = [1, 2, "dies", 4, 5, 0, 8, 10]
+def serve_in_lanes(*arguments):
+    """As a worker on a GPU does."""
+    worker.capacity = lambda *_: worker.Capacity(workers=1, batch=4, lanes=3)
+    worker.serve(*arguments)
+
+
+@pytest.mark.parametrize("serve", [worker.serve, serve_in_lanes])
+def test_a_dead_worker_or_a_bad_item_costs_only_that_item(serve, monkeypatch):
+    monkeypatch.setattr("volparts.cli.batch.pool.serve", serve)
+    items = [1, 2, "dies", 4, 5, 0, *range(8, 30)]
     results = dict(
         work_through(Job("test_faults:Fragile", compose_config("infer", ["workers=2", "device=cpu"])), items, "")
     )
     assert "worker process died" in results.pop(2).cause and results.pop(5) == Failure("division by zero")
-    assert results == {index: 1 / items[index] for index in (0, 1, 3, 4, 6, 7)}
+    assert results == {index: 1 / item for index, item in enumerate(items) if index not in (2, 5)}
     assert not multiprocessing.active_children()
+
+
+def test_batches_that_share_a_worker_give_the_results_of_one_alone(photos, monkeypatch):
+    Path("many").mkdir()
+    for number in range(14):
+        photos.rotate(25 * number).save(f"many/{number}.png")
+    monkeypatch.setattr("volparts.cli.batch.pool.serve", serve_in_lanes)
+    for workers in (0, 1):
+        assert main(["infer", "many", "cues=classic", "threshold=0.05", f"workers={workers}", f"output={workers}"]) == 0
+    alone, shared = ([volparts.Scene.load(f"{folder}/{n}.png.json").parts for n in range(14)] for folder in (0, 1))
+    assert any(alone)
+    for first, second in zip(alone, shared, strict=True):
+        assert [part.presence for part in second] == pytest.approx([part.presence for part in first], abs=0.02)
+
+
+def test_an_unreadable_photo_does_not_break_up_its_batch(photos, monkeypatch):
+    Path("in/0.jpg").write_text("no picture")
+    batches, analyse = [], volparts.Model.analyse
+    monkeypatch.setattr(
+        volparts.Model, "analyse", lambda *call, **prompt: batches.append(call[1]) or analyse(*call, **prompt)
+    )
+    assert main(CALL) == 1
+    assert len(batches) == 1 and len(batches[0]) == len(stamps()) > 1
+
+
+@pytest.mark.parametrize(("device", "per_node", "workers"), [("auto", "1", 4), ("cuda:2", "1", 1), ("auto", "4", 1)])
+def test_each_gpu_gets_one_worker(monkeypatch, device, per_node, workers):
+    monkeypatch.setattr("volparts.common.devices.choose_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    monkeypatch.setattr(worker, "launched_rank", lambda: Rank(per_node=int(per_node)))
+    assert worker.capacity(compose_config("infer", [f"device={device}"]), 10_000) == (workers, 256, 3)
 
 
 def test_running_out_of_gpu_memory_shrinks_the_batch(photos):

@@ -9,6 +9,7 @@ from volparts import Camera, VolpartsError
 from volparts.faces.tracing import trace_mask
 from volparts.geometry import Primitives, look_at
 from volparts.geometry.contours import area, outward_normals, resample
+from volparts.geometry.regions import region_table
 from volparts.geometry.tracing import trace_all
 
 
@@ -108,3 +109,10 @@ def test_any_crop_and_resize_keeps_each_ray_on_its_pixel(seed):
     np.testing.assert_allclose(
         camera.cropped(*box).resized(tuple(size)).project(camera.rays(pixels)), expected, atol=1e-6
     )
+
+
+def test_a_region_table_holds_each_regions_box_and_area():
+    picture = np.random.default_rng(0).integers(5, size=(4, 6)).repeat(3, 0).repeat(2, 1)
+    for region, row in enumerate(region_table(picture, 5).tolist()):
+        y, x = (picture == region).nonzero()
+        assert row == [x.min(), y.min(), x.max(), y.max(), len(x)]

@@ -1,18 +1,21 @@
 """Qualitative surface labels: their truth, belief propagation, and the command."""
 
 import itertools
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from staging import posed, stage
+from staging import PAPER, on_the_ground, posed, stage
 
 from volparts import Camera, VolpartsError
 from volparts.cli import main
 from volparts.io.depth import read_depth
 from volparts.surfaces import NAMES, UNLABELLED, Labeller, Patches, true_labels
 from volparts.surfaces.features import paper_features
+from volparts.surfaces.fitted import label_of_surface
 from volparts.surfaces.propagation import PairwiseField
 
 CAMERA = Camera.from_focal(500, (25, 25))
@@ -147,3 +150,44 @@ def test_a_bad_depth_image_is_refused_with_its_name_and_the_cause(tmp_path, dept
     Image.fromarray(depth).save(tmp_path / "far.png")
     with pytest.raises(VolpartsError, match=f"far.png.*{cause}"):
         read_depth(tmp_path / "far.png", (5, 4), None)
+
+
+@pytest.mark.parametrize(
+    ("volume", "labels"),
+    [
+        ("cuboid", ["flat"] * 6),
+        ("cylinder", ["ridge", None, None]),
+        ("tapered_cylinder", ["ridge", None, None]),
+        ("ellipsoid", ["peak"]),
+        ("bent_ellipsoid", [None]),
+    ],
+)
+def test_a_fitted_volume_knows_the_labels_of_its_surfaces(volume, labels):
+    assert [label_of_surface(PAPER[volume], surface) for surface in PAPER[volume].surfaces] == labels
+
+
+def test_a_ball_too_large_to_curve_within_a_patch_is_a_peak_by_its_fit(model, monkeypatch):
+    scene = stage(posed("ellipsoid", at=(0, 0, 0.9)), camera=Camera.from_focal(600, (640, 640)))
+
+    def peak():
+        return (model.surfaces(scene.image, scene.camera)[scene.parts[0].visible] == NAMES.index("peak")).mean()
+
+    with_parts = peak()
+    monkeypatch.setitem(model.labeller().description, "part_weights", {})
+    assert with_parts > peak() + 0.2
+
+
+def test_evaluate_scores_the_shipped_labels_and_the_ground(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    scene = on_the_ground(("cylinder", (0.4, 0.4, 0.6), (0, 0, 0.3)))
+    Image.fromarray(scene.image).save("a.png")
+    np.save("a.npy", scene.depth)
+    ground = {"normal": scene.up.tolist(), "height": scene.height}
+    record = {"file": "a.png", "K": scene.camera.K.tolist(), "depth": "a.npy", "ground": ground}
+    Path("all.json").write_text(json.dumps([record, {"file": "a.png"}]))
+    assert main(["evaluate", "all.json", "task=surfaces", "output=out"]) == 0
+    scores = json.loads(Path("out/metrics.json").read_text())
+    assert scores["images"] == 1 and scores["flat_ground"] > 0.9 and scores["recalls"]["ridge"] > 0.7
+    assert scores["patches"] == sum(sum(row.values()) for row in scores["confusion"].values())
+    assert main(["evaluate", "all.json", "task=surfaces", "split=test", "output=out"]) == 2
+    assert "no record of the test split" in capsys.readouterr().err

@@ -10,6 +10,7 @@ import sys
 import time
 
 import hydra
+import numpy as np
 import pytest
 import torch
 from staging import BOX_AND_BALL, crf_of, faces_from, from_cues, labelled_photos, perfect_cues, posed, stage
@@ -17,18 +18,18 @@ from staging import BOX_AND_BALL, crf_of, faces_from, from_cues, labelled_photos
 import volparts
 import volparts.cli.arguments
 from volparts.cli import main
-from volparts.common.paths import CONFIGS
+from volparts.common.paths import CHECKPOINTS, CONFIGS
+from volparts.crf import Labelings
 from volparts.crf.layout import LABEL_LAYOUT, columns
 from volparts.cues import CueBatch, View
 from volparts.data.cache import VERSIONS, Samples, cache_folder, read_sample
-from volparts.data.manifests import read_manifest
+from volparts.data.synthetic import render_scene
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.training.crf.graphs import find_cycles
 from volparts.experiments.training.crf.scenes import Seen
+from volparts.experiments.training.crf.train import _scene_numbers
 from volparts.experiments.training.cues.data import augment
 from volparts.experiments.training.loop import StaggeredBatches
-from volparts.experiments.training.surfaces.data import Graph, MeasuredSurfaces
-from volparts.experiments.training.surfaces.train import measure
 from volparts.io.checkpoints import load_cue_network, load_curvature_network
 from volparts.io.photos import open_photo
 from volparts.vocabulary import load_vocabulary
@@ -192,6 +193,7 @@ def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
         "curvature_network.train=true",
         "crf.objective=end_to_end",
         "T=many",
+        "task=all",
     ],
 )
 def test_a_wrong_call_starts_nothing(home, argument):
@@ -280,6 +282,58 @@ def test_without_pairs_a_part_is_one_face(home, first):
     assert checkpoints[0].potentials.parts[1].readout.any() and not checkpoints[1].potentials.parts[1].readout.any()
 
 
+def test_without_the_crf_no_hypothesis_excludes_another(home, first):
+    assert train(home, "alone", "inference.crf=false") == 0
+    for run, exclusive in [("first", True), ("alone", False)]:
+        model = volparts.load(home / run / "model")
+        graph = model.analyse([open_photo(stage(posed("cuboid")).image)])[0].crops()[0].graph
+        labelings = Labelings(graph.circuit, torch.zeros(len(graph.orders()), 1))
+        assert np.triu(graph.conflicts, 1).any()
+        assert labelings.marginals().allclose(torch.tensor(0.5)) != exclusive
+
+
+def test_compound_objects_can_be_left_out_of_the_scenes():
+    vocabulary, kept = load_vocabulary("minimal"), _scene_numbers("parts", 8, compounds=False)
+
+    def has_compound(number):
+        objects = [part.object for part in render_scene(vocabulary, "parts", number, size=(96, 96)).parts]
+        return len(set(objects)) < len(objects)
+
+    assert len(kept) == 8 and [number for number in range(kept[-1] + 1) if not has_compound(number)] == kept
+
+
+def test_the_recipe_makes_every_weight_from_nothing_and_resumes(home, first, tiny_backbone, monkeypatch):
+    recipe = [
+        "task=all",
+        "cues=learned",
+        f"backbone={tiny_backbone}",
+        "cue_network.epochs=3",
+        "surfaces.validation_scenes=2",
+    ]
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("volparts.experiments.training.tasks.train_surfaces", stop)
+        assert train(home, "all", *recipe) == 130
+    done = {path: path.stat().st_mtime_ns for path in home.glob("all/stages/**/*.safetensors")}
+    assert done and train(home, "all", *recipe) == 0
+    assert done == {path: path.stat().st_mtime_ns for path in done}
+
+    for made, shipped in [("model", "learned"), ("classic", "classic")]:
+        names = {path.name for path in (CHECKPOINTS / shipped).glob("[!.]*")}
+        assert {path.name for path in (home / "all" / made).glob("[!.]*")} == names
+        assert all(
+            (home / "all" / made / name).read_bytes() != (CHECKPOINTS / shipped / name).read_bytes() for name in names
+        )
+        model = volparts.load(home / "all" / made, backbone=tiny_backbone)
+        assert model.surfaces(stage(posed("cuboid")).image).shape == (256, 256)
+    assert len(load_cue_network(home / "all/model").description["earlier"]) == 1
+    assert {"rendered", "surfaces"} <= set(metrics(home / "all"))
+    assert train(home, "all", *recipe, "seed=1") == 2
+
+
 def test_trained_separately_the_likelihood_moves_only_the_selection_penalty(home, first, monkeypatch):
     monkeypatch.setattr("volparts.experiments.training.crf.module.PartModule._classifier_loss", lambda *_: 0)
     untaught = switched(home, "crf.objective=separate").potentials
@@ -345,13 +399,18 @@ def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned
     assert 0 < (after.head.weight - before.head.weight).abs().max() < 0.01
 
     # The stored model gives the figure that training reported.
-    model, photo = (
-        volparts.load(home / "adapted/model", backbone=tiny_backbone),
-        read_manifest(manifest, labels=True)[7:],
+    scoring = [f"checkpoint={home / 'adapted/model'}", f"backbone={tiny_backbone}", f"output={home / 'scores'}"]
+    manifest.write_text(
+        json.dumps(
+            [
+                record | {"split": "train" if n < 7 else "test"}
+                for n, record in enumerate(json.loads(manifest.read_text()))
+            ]
+        )
     )
-    graph = Graph(**MeasuredSurfaces(photo, model.front_end, model.labeller().describer)(0))
-    reported = metrics(home / "adapted")["surfaces"]
-    assert measure(model.labeller(), graph)["accuracy"] == pytest.approx(reported["accuracy"], abs=0.05)
+    assert main(["evaluate", str(manifest), "task=surfaces", *scoring]) == 0
+    reported, scored = metrics(home / "adapted")["surfaces"], metrics(home / "scores")
+    assert scored["images"] == 1 and scored["accuracy"] == pytest.approx(reported["accuracy"], abs=0.05)
     assert reported["accuracy"] > reported["majority_baseline"]
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from volparts.parts import Part
     from volparts.scene import Scene
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Camera", "Model", "Part", "Scene", "VolpartsError", "load"]
 _HOMES = {"Camera": "geometry", "Model": "model", "load": "model", "Part": "parts", "Scene": "scene"}
 

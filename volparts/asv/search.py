@@ -57,8 +57,8 @@ class Tree(NamedTuple):
         self, queries: Float[Tensor, "spaces q d"], offsets: Float[Tensor, "spaces q"], owner: Int[Tensor, " q"], n: int
     ) -> tuple[Int[Tensor, "spaces n"], Int[Tensor, "spaces n"]]:
         """Of each of n owners' queries, that with the least squared distance plus offset; and its nearest entry."""
-        (spaces, count, _), offsets = queries.shape, offsets.flatten()
-        lifted, margins, at_home = self._start(queries, 1)
+        (spaces, count, _), offsets = queries.shape, offsets.float().flatten()
+        lifted, margins, at_home = self._start(queries.float(), 1)
         owner = (owner + n * torch.arange(spaces, device=owner.device)[:, None]).flatten()
         # One query's find rules out most leaves for the others too.
         bounds = at_home.new_empty(spaces * n).scatter_reduce_(0, owner, at_home + offsets, "amin", include_self=False)

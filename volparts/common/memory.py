@@ -1,7 +1,10 @@
-"""The allocator of a process that is volparts's own."""
+"""The memory of a process that is volparts's own."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 
@@ -12,3 +15,13 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 2**25)
         mallopt(_TRIM_THRESHOLD, 2**28)
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """For imports, which make very many objects and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -85,6 +85,7 @@ class RecipeConfig:
     later_rate: float = between(1e-3, 1)
     classic_scenes: int = between(1)
     classic_threshold: float = between(0, 1)
+    classic_tolerance: float = between(0, 1)
 
 
 @dataclass(kw_only=True)

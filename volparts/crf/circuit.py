@@ -6,11 +6,11 @@ most one group's weight by the values of two earlier nodes. Node 0 holds the emp
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse.csgraph import connected_components
 
 from volparts.common.host import compiled, first_component, owners, starts
 
@@ -70,15 +70,16 @@ def compile_circuit(
     uses[owners(groups), [face for group in groups for face in group]] = True
     ranked = np.argsort(np.zeros(len(groups)) if promise is None else -np.asarray(promise), stable=True)
     blocked, kept = uses.astype(float) @ conflicts > 0, np.zeros(len(groups), bool)
-    keys = np.random.default_rng(0).integers(2**63, size=(len(conflicts), 2))
+    keys = _random_keys(len(conflicts))
 
     def linked(chosen: Int[np.ndarray, " m"]) -> Bool[np.ndarray, "n n"]:
         return conflicts | (uses[chosen].T.astype(float) @ uses[chosen] > 0)
 
-    count, component = connected_components(linked(ranked), directed=False)
+    left, links = np.ones(len(conflicts), bool), linked(ranked)
     terms, depths, root = [np.zeros((0, 4), int)], [0], 0
-    for number in range(count):
-        chosen = ranked[uses[ranked][:, component == number].any(1)]
+    while left.any():
+        component = first_component(left, links)
+        chosen, left = ranked[uses[ranked][:, component].any(1)], left & ~component
         while (found := _expand(uses[chosen], blocked[chosen], linked(chosen), keys, float(budget))) is None:
             chosen = chosen[: len(chosen) * 2 // 3]
         if len(chosen):
@@ -91,6 +92,11 @@ def compile_circuit(
                 depths.append(1 + max(depths[root], depths[-1]))
             root = len(depths) - 1
     return Circuit(np.concatenate(terms), np.array(depths), np.array([root]), kept)
+
+
+@cache
+def _random_keys(faces: int) -> Int[np.ndarray, "faces 2"]:
+    return np.random.default_rng(0).integers(2**63, size=(faces, 2))
 
 
 @compiled

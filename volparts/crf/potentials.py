@@ -94,7 +94,7 @@ class Potentials(nn.Module):
         f, r, rr, *wholes = terms
         # Index -1 picks the extra row, for a pair of faces that do not touch in the photo, or the extra column,
         # for a pair that need not touch under the label.
-        r = nn.functional.pad(nn.functional.pad(r, (0, 0, 0, 1), value=IMPOSSIBLE), (0, 1))
+        r = nn.functional.pad(torch.cat([r, r.new_full((1, r.shape[1]), IMPOSSIBLE)]), (0, 1))
         scores = f.new_full((sum(len(cliques.slots) for cliques in features), self.most_labels), IMPOSSIBLE)
         for index, cliques in enumerate(features):
             score = wholes[index] + (rr if index == 2 else 0)

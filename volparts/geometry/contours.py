@@ -67,7 +67,7 @@ def encloses(contours: Complex[Tensor, "*b n"], points: Complex[Tensor, "*#b m"]
 
 def lift(points: Complex[Tensor, "*n"]) -> Float[Tensor, "*n 3"]:
     """From the plane at depth 1 to the camera's frame."""
-    return torch.nn.functional.pad(torch.view_as_real(points), (0, 1), value=1)
+    return torch.stack([points.real, points.imag, torch.ones_like(points.real)], -1)
 
 
 def flatten(points: Float[Tensor, "*n 3"]) -> Complex[Tensor, "*n"]:

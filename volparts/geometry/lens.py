@@ -21,7 +21,8 @@ def undistort(points: Points, lens: str, coefficients: tuple[float, ...]) -> Poi
         return _remap_radius(points, *reversed(_fisheye_radii(coefficients)))
     # The default of five steps leaves a wide lens's corners many pixels out.
     criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-6)
-    return cv2.undistortPoints(points[:, None], np.eye(3), np.array(coefficients), criteria=criteria).reshape(-1, 2)
+    solve = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)  # OpenCV 4 has a name of its own for this form
+    return solve(points[:, None], np.eye(3), np.array(coefficients), R=None, P=None, criteria=criteria).reshape(-1, 2)
 
 
 def _fisheye_radii(coefficients: tuple[float, ...]) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:

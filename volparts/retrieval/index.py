@@ -21,7 +21,7 @@ MOST_PARTS = 6  # of an object that count, the most probable first
 NEIGHBOURS = 100  # proposed for each part, or pair of parts, of a query
 # Costs, beside those of differences, which grow as log(1 + errors squared).
 OTHER_VOLUME = 2.0
-INVENTED, HIDDEN = 8.0, 1.5  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
+INVENTED, HIDDEN = 8.0, 0.8  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
 LIKELY = 0.05  # the probability from which a runner-up's volume is searched too
 
 

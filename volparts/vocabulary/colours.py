@@ -1,8 +1,7 @@
 """The colour in which a volume is drawn and exported."""
 
+import colorsys
 import zlib
-
-from matplotlib import colormaps
 
 HUES = 16  # keeps the colours of the paper's five volumes far apart
 Colour = tuple[int, int, int]
@@ -11,5 +10,5 @@ GROUND_COLOUR: Colour = (170, 170, 170)
 
 def colour_of(name: str) -> Colour:
     """Bright, and the same for a name in every picture."""
-    red, green, blue, _ = colormaps["hsv"](zlib.crc32(name.encode()) % HUES / HUES)
+    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode()) % HUES / HUES, 1, 1)
     return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)

@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 
 from volparts.cli.batch.failures import Failure, attempt
 from volparts.cli.batch.worker import SMALLEST_BATCH, Capacity, Job, build, capacity, serve
+from volparts.common.memory import no_collection
 from volparts.common.ranks import launched_rank
 
 FEW = 16  # photos, for which starting workers would take longer than the work
@@ -31,7 +32,8 @@ def work_through(job: Job, items: Sequence[Any], description: str) -> Iterator[t
 
 
 def _here(job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    task, size = build(job, launched_rank().on_node), capacity(job.config, len(items)).batch
+    with no_collection():
+        task, size = build(job, launched_rank().on_node), capacity(job.config, len(items)).batch
     for first in range(0, len(items), size):
         yield from enumerate(attempt(task, list(items[first : first + size])), first)
 

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from volparts.cli.batch.failures import Task, attempt
-from volparts.common.memory import keep_freed_memory
+from volparts.common.memory import keep_freed_memory, no_collection
 from volparts.common.ranks import end_with_parent, launched_rank, usable_cores
 from volparts.config.commands import PhotoConfig
 
@@ -74,16 +74,15 @@ def serve(parent: Connection, job: Job, items: int, process: int) -> None:
         except Exception as error:
             send(error)
 
-    gc.disable()  # imports make many objects and no garbage
     try:
-        send(plan := capacity(job.config, items))
-        task = build(job, process)
+        with no_collection():
+            send(plan := capacity(job.config, items))
+            task = build(job, process)
+            gc.freeze()
         _use_threads(max(usable_cores() // plan.workers, 1))
         send(([], []))
     except Exception as error:
         return send(error)
-    gc.freeze()
-    gc.enable()
     with ThreadPoolExecutor(plan.lanes) as lanes:
         while True:
             if plan.lanes > 1:

@@ -36,7 +36,8 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
     for earlier in (metrics, *output.glob("worst/[0-9][0-9][0-9] *.overlay*.jpg")):
         remove_output(earlier)
     if scores:
-        summary = _summary(output, config, items, scores) | {"failed_images": len(batch.failures)}
+        summary = _summary(output, config, items, scores)
+        summary["failed_images"] = len(batch.failures)
         write_output(metrics, json_bytes(summary))
         for key, (low, high) in summary["intervals"].items():
             say(f"{key:30} {summary[key]:7.3f}   95% interval {low:.3f} to {high:.3f}")

@@ -52,7 +52,7 @@ def summarise_surfaces(scores: Sequence[SurfaceScore]) -> dict[str, Any]:
             "majority_baseline": counts.sum(1).max() / max(counts.sum(), 1),
         }
         known = [share for share in flat if share is not None]
-        return metrics | ({"flat_ground": np.mean(known)} if known else {})
+        return metrics | ({"flat_ground": float(np.mean(known))} if known else {})
 
     return {
         "images": len(scores),

@@ -26,7 +26,9 @@ def train_all(config: TrainConfig) -> Path:
     def stage(name: str, start: Path | None, **changes: Any) -> Path:
         print(f"Stage {name}", flush=True)
         folder = train(
-            replace(config, output=str(run.output / "stages" / name), checkpoint=start and str(start), **changes)
+            replace(
+                config, output=str(run.output / "stages" / name), checkpoint=str(start) if start else None, **changes
+            )
         )
         run.wait_for_ranks()
         return folder
@@ -35,13 +37,15 @@ def train_all(config: TrainConfig) -> Path:
     curvature = replace(config.curvature_network, train=not given)
     learned = stage("surfaces", parts, task="surfaces", curvature_network=curvature)
 
-    # Classic cues find so little that more scenes, or a calibration, would gain nothing.
-    most, threshold = config.recipe.classic_scenes, config.recipe.classic_threshold
+    # Classic cues know no objects, and serve only for plain photos.
+    recipe, most = config.recipe, config.recipe.classic_scenes
     paper = replace(config.surfaces, features="paper", superpixels="colour", scenes=min(config.surfaces.scenes, most))
     changes = {
         "cues": "classic",
-        "crf": replace(config.crf, objective="joint", scenes=min(config.crf.scenes, most), calibration_scenes=0),
-        "inference": replace(config.inference, threshold=threshold),
+        "crf": replace(
+            config.crf, objective="joint", scenes=min(config.crf.scenes, most), calibration_scenes=0, compounds=False
+        ),
+        "inference": replace(config.inference, threshold=recipe.classic_threshold, tolerance=recipe.classic_tolerance),
         "surfaces": paper,
     }
     classic_parts = stage("classic_parts", None, task="parts", **changes)

@@ -67,7 +67,11 @@ class Run:
             theirs = read_json(path)
             if changed := [key for key in mine if not isinstance(theirs, dict) or theirs.get(key) != mine[key]]:
                 raise VolpartsError(f"{self.output} holds a run that differs in `{changed[0]}`: choose another output")
-        elif taken := [name for name in ("model", "cues", "training", "metrics.json") if (self.output / name).exists()]:
+        elif taken := [
+            name
+            for name in ("model", "classic", "cues", "training", "stages", "metrics.json")
+            if (self.output / name).exists()
+        ]:
             raise VolpartsError(f"{self.output / taken[0]} exists and would be overwritten: choose another output")
         else:
             write_atomically(path, json_bytes(mine))
