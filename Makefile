@@ -8,7 +8,7 @@ demo: $(INSTALLED) out/coffee.png
 	$(BIN)/python infer.py out/coffee.png data output=out/demo stages=true
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

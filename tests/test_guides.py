@@ -42,6 +42,17 @@ def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
     assert all(Path(name).stat().st_size > 200 for name in GUIDES[guide])
 
 
+def test_the_walk_through_leads_from_a_vocabulary_to_a_table(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/vocabulary.md").read_text("utf-8")
+    Path("mine.yaml").write_text(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])
+    Image.fromarray(stage(posed("cylinder")).image).save("cup.jpg")
+    for line in re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[0].splitlines():
+        assert main([*shlex.split(line, comments=True)[1:], f"cache={tmp_path / 'cache'}"]) == 0
+    table = Path("runs/pairs/summary.md").read_text("utf-8")
+    assert "| inference.pairs=true | 2 |" in table and "| inference.pairs=false | 2 |" in table
+
+
 def test_every_link_in_the_docs_leads_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from staging import BOX_AND_BALL, CAMERA, as_tensor, posed, stage, two_touching_boxes
 from transformers import Dinov2Model
 
@@ -167,3 +168,14 @@ def test_the_choices_of_other_images_and_weights_of_another_precision_are_refuse
         model.predict(images, None, model.predict(images[:1]).choices)
     with pytest.raises(VolpartsError, match="must stay float32"):
         copy.deepcopy(model).half().predict(images)
+
+
+def test_threads_change_nothing(model, tmp_path, monkeypatch):
+    paths = [tmp_path / f"{name}.png" for name in ("cuboid", "cylinder", "ellipsoid")]
+    for path in paths:
+        Image.fromarray(stage(posed(path.stem)).image).save(path)
+    found = []
+    for threads in (1, 3):
+        monkeypatch.setattr("torch.get_num_threads", lambda threads=threads: threads)
+        found.append([[part.size.tolist() for part in scene.parts] for scene in model(paths)])
+    assert all(found[0]) and found[0] == found[1]
