@@ -102,6 +102,7 @@ surfaces:
   learning_rate: 0.004
   ridge: 200.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
+  # These two apply to a labeller with a curvature network that learns from rendered scenes alone.
   network_share: 0.7 # of the curvature network's own opinion in the result, beside the CRF's
   part_weights: {flat: 0.5, ridge: 2.0, peak: 3.0} # added to a label's log probability on a fitted face that has it
 

@@ -34,7 +34,9 @@ def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
     Image.fromarray((1000 * table.depth).astype(np.uint16)).save("table.depth.png")
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{guide}.md").read_text("utf-8"), re.DOTALL):
         if language == "python":
-            exec(code, {})
+            exec(code, names := {})
+            if "state" in names:  # of a simulation, in which nothing should move
+                assert len(names["before"]) == 3 and abs(names["state"].xpos - names["before"]).max() < 0.01
         elif guide != "usage":  # whose commands are for a cluster, or for files of the reader's
             assert {
                 main(shlex.split(line, comments=True)[1:]) for line in code.splitlines() if " train " not in line

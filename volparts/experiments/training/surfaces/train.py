@@ -69,9 +69,8 @@ def train_surfaces(
 ) -> tuple[Labeller, dict[str, Any]]:
     config, splits = run.config.surfaces, []
     description = asdict(config) | {"side": SIDE}
-    if config.features == "paper":
-        description["part_weights"] = {}
-    description["network_share"] *= bool(network)
+    if not network or photos[0]:  # these make up for the gap between rendered and real, which photos close better
+        description |= {"network_share": 0.0, "part_weights": {}}
     if network and photos[0] and config.crops:
         network = adapt(run, network, front, photos, description)
     describer = Describer(description, network and network.to(run.device))
