@@ -15,6 +15,7 @@ from timing import command, describe, seconds, table
 from transformers import Dinov2Model
 
 import volparts
+from volparts.common.memory import keep_freed_memory
 from volparts.cues.backbone import CELL, locate_backbone
 from volparts.cues.crops import multiscale_crops
 from volparts.data.inputs import list_inputs
@@ -68,6 +69,8 @@ def main():
 
     model = volparts.load(device=options.device)
     describe(model.device)
+    alone = np.median([seconds(partial(model, record.path), 1) for record in records[::4]])
+    keep_freed_memory()  # as the command does, so that it has no edge over its floor
     network = Dinov2Model.from_pretrained(locate_backbone()).to(model.device)
     with torch.no_grad():
         plain = seconds(partial(network, torch.rand(1, 3, 336, 336, device=model.device)), 10)
@@ -94,8 +97,7 @@ def main():
     if options.cluttered:
         scenes = [source.record for source in list_inputs(options.cluttered)]
         speed("Cluttered scenes", run(scenes, max(count, 2 * len(scenes)), device, "overlay=false")[0])
-    model(records[0].path)
-    speed("`model(photo)`", np.median([seconds(partial(model, record.path), 1) for record in records[::4]]))
+    speed("`model(photo)`, the median", alone)
     bare = min(command(program=("-c", "import torch")).seconds for _ in range(3))
     row = table("First result", "s", "Imports of torch")
     for name, first in [("Of one photo", min(run(records, 1, device)[1] for _ in range(3))), ("Of many", min(firsts))]:

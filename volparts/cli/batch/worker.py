@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from volparts.cli.batch.failures import Task, attempt
-from volparts.common.memory import keep_freed_memory, no_collection
+from volparts.common.memory import keep_few_kernels, keep_freed_memory, no_collection
 from volparts.common.ranks import end_with_parent, launched_rank, usable_cores
 from volparts.config.commands import PhotoConfig
 
@@ -50,6 +50,7 @@ def build(job: Job, process: int) -> Task:
     from volparts.common.devices import choose_device
 
     keep_freed_memory()
+    keep_few_kernels()
     module, name = job.task.split(":")
     config = replace(job.config, device=str(choose_device(job.config.device, process)))
     return getattr(import_module(module, __package__), name)(config, *job.arguments)
