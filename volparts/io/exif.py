@@ -33,7 +33,9 @@ def exif_camera(exif: Image.Exif, size: tuple[int, int]) -> Camera | None:
     """None if the tags give no focal length that can be believed."""
     tags = exif.get_ifd(ExifTags.IFD.Exif)
     # Editors write all sorts, and 0 means unknown, as does 0/0.
-    reals = {tag: value for tag, value in tags.items() if isinstance(value, Real) and getattr(value, "denominator", 1)}
+    reals = {
+        tag: value for tag, value in tags.items() if isinstance(value, Real) and getattr(value, "denominator", 1) != 0
+    }
     numbers = {tag: float(value) for tag, value in reals.items() if float(value) > 0}
     recorded = numbers.get(Tag.ExifImageWidth, size[0]), numbers.get(Tag.ExifImageHeight, size[1])
     shape, recorded_shape = (max(sides) / min(sides) for sides in (size, recorded))
