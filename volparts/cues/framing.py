@@ -11,7 +11,7 @@ from skimage.segmentation import expand_labels
 
 from volparts.cues.maps import COMPOUND, JOINT, HostCues, Picture, View, working_view
 from volparts.geometry import Camera
-from volparts.geometry.regions import region_table, renamed
+from volparts.geometry.regions import AREA, region_table, renamed
 
 PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
 LONGEST = 300.0  # pixels: a longer object than it has learned from is cut into too many parts
@@ -37,6 +37,14 @@ class Window(NamedTuple):
         return working_view(photo, camera.cropped(*self.box), self.side)
 
 
+class Frame(NamedTuple):
+    """The zoom for some objects, and the corners of a box round them."""
+
+    zoom: float
+    low: Float[np.ndarray, " 2"]
+    high: Float[np.ndarray, " 2"]
+
+
 class Plan(NamedTuple):
     window: Window | None  # None where the first crop will do
     territory: Bool[np.ndarray, "h w"] | None  # over the whole photo. Windows overlap, so each keeps only its own parts
@@ -49,7 +57,7 @@ def object_regions(cues: HostCues, least: float = 0.25) -> Int[np.ndarray, "h w"
         inside |= np.minimum(cues.trait(COMPOUND), cues.trait(JOINT)) > 0.5
     inside &= cues.foreground > least
     count, numbers = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
-    return renamed(numbers, np.arange(count) * (region_table(numbers, count)[:, 4] >= SPECK))
+    return renamed(numbers, np.arange(count) * (region_table(numbers, count)[:, AREA] >= SPECK))
 
 
 def faint_objects(cues: HostCues) -> Int[np.ndarray, "h w"]:
@@ -67,56 +75,51 @@ def plan_crops(
     No window makes an object longer than `longest`.
     """
     table = region_table(objects, objects.max() + 1)
-    if not len(numbers := np.flatnonzero(table[1:, 4]) + 1):
+    if not len(numbers := np.flatnonzero(table[1:, AREA]) + 1):
         return [Plan(None, None)]
 
-    def window(chosen: Int[np.ndarray, " m"]) -> Window | None:
-        return _closer_window(*_frame(table[chosen], view, largest_side, longest), view, camera, side, largest_side)
+    def frame(chosen: Int[np.ndarray, " m"]) -> Frame:
+        return _frame(table[chosen], view, largest_side, longest)
 
-    common_zoom = max(_frame(table[numbers], view, largest_side, longest)[0], 1)
-    if table[numbers, 4].min() ** 0.5 * common_zoom >= TINY_SIDE:
-        return [Plan(window(numbers), None)]
+    def window(framed: Frame) -> Window | None:
+        return _closer_window(framed, view, camera, side, largest_side)
+
+    common = frame(numbers)
+    common_zoom = max(common.zoom, 1)
+    if table[numbers, AREA].min() ** 0.5 * common_zoom >= TINY_SIDE:
+        return [Plan(window(common), None)]
     _, clusters = cv2.connectedComponents(cv2.dilate((objects > 0).view(np.uint8), np.ones((9, 9))), connectivity=4)
     cluster_of = np.zeros(len(table), int)
     cluster_of[objects[objects > 0]] = clusters[objects > 0]
     sizes = {cluster: _typical_side(table[cluster_of == cluster]) for cluster in np.unique(cluster_of[numbers])}
     tiny = [cluster for cluster in sorted(sizes, key=lambda c: -sizes[c]) if sizes[cluster] * common_zoom < TINY_SIDE]
     if not tiny:
-        return [Plan(window(numbers), None)]
+        return [Plan(window(common), None)]
     nearest = ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True)
     groups = [np.setdiff1d([*sizes], tiny[:MOST_WINDOWS]), *np.c_[tiny[:MOST_WINDOWS]]]
     return [
-        Plan(window(np.flatnonzero(np.isin(cluster_of, group))), np.isin(clusters[tuple(nearest)], group))
+        Plan(window(frame(np.flatnonzero(np.isin(cluster_of, group)))), np.isin(clusters[tuple(nearest)], group))
         for group in groups
         if len(group)
     ]
 
 
 def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:
-    sides = np.sort(np.sqrt(objects[:, 4]))
+    sides = np.sort(np.sqrt(objects[:, AREA]))
     return float(sides[np.searchsorted(sides.cumsum(), 0.4 * sides.sum())])
 
 
-def _frame(
-    objects: Int[np.ndarray, "n 5"], view: View, largest_side: int, longest: float
-) -> tuple[float, Float[np.ndarray, " 2"], Float[np.ndarray, " 2"]]:
-    """The zoom for some rows of a region table, and the corners of a box round them."""
+def _frame(objects: Int[np.ndarray, "n 5"], view: View, largest_side: int, longest: float) -> Frame:
+    """Of some rows of a region table."""
     typical, firsts, ends = _typical_side(objects), objects[:, :2], objects[:, 2:4] + 1
     margin = 4 + 0.3 * typical
     low, high = np.maximum(firsts.min(0) - margin, 0), np.minimum(ends.max(0) + margin, view.camera.size)
     zooms = PART_SIDE / typical, longest / (ends - firsts).max(), largest_side / np.sqrt((high - low).prod())
-    return min(zooms), low, high
+    return Frame(min(zooms), low, high)
 
 
-def _closer_window(
-    zoom: float,
-    low: Float[np.ndarray, " 2"],
-    high: Float[np.ndarray, " 2"],
-    view: View,
-    camera: Camera,
-    side: int,
-    largest_side: int,
-) -> Window | None:
+def _closer_window(frame: Frame, view: View, camera: Camera, side: int, largest_side: int) -> Window | None:
+    zoom, low, high = frame
     if zoom < WORTHWHILE:
         return None
     # Spend any room that is left on context.

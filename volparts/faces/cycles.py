@@ -12,7 +12,7 @@ from volparts.config.settings import FaceSearch
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import Regions
 from volparts.faces.tracing import trace_mask, trace_unions
-from volparts.geometry.regions import region_table
+from volparts.geometry.regions import AREA, region_table
 from volparts.vocabulary import POINTS
 
 SMALLEST_FACE = 30  # pixels
@@ -66,7 +66,7 @@ class Cycles(NamedTuple):
 
     def overlaps(self) -> Float[np.ndarray, "n n"]:
         """Pixels in common."""
-        return (self.unions * region_table(self.picture, self.unions.shape[1])[:, 4].astype(float)) @ self.unions.T
+        return (self.unions * region_table(self.picture, self.unions.shape[1])[:, AREA].astype(float)) @ self.unions.T
 
 
 def search_cycles(pictures: Sequence[Regions], detector: FaceDetector, budget: int, search: FaceSearch) -> list[Cycles]:

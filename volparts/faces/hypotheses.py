@@ -15,7 +15,7 @@ from volparts.cues.prompts import CropPrompt
 from volparts.faces.cycles import Cycles, distinct, search_cycles
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import oversegment
-from volparts.geometry.regions import region_table
+from volparts.geometry.regions import AREA, region_table
 from volparts.vocabulary.views import QUANTILES
 
 
@@ -89,7 +89,7 @@ def abstract(pictures: Sequence[Cycles], detector: FaceDetector, tolerance: floa
 def _measure(cycles: Cycles) -> tuple[Complex[np.ndarray, "n samples"], Float[np.ndarray, " n"], list[np.ndarray]]:
     """Each face's interior samples, area and core."""
     table = region_table(cycles.picture, cycles.unions.shape[1])
-    areas = cycles.unions @ table[:, 4].astype(float)
+    areas = cycles.unions @ table[:, AREA].astype(float)
     interiors, cores = np.zeros((len(areas), np.size(QUANTILES)), np.complex64), []
     for union, area, interior in zip(np.ascontiguousarray(cycles.unions), areas, interiors, strict=True):
         box = (*table[union, :2].min(0), *table[union, 2:4].max(0))

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from volparts.common.host import compiled
 from volparts.config.settings import FaceSearch
 from volparts.cues import HostCues
-from volparts.geometry.regions import region_table, renamed
+from volparts.geometry.regions import AREA, region_table, renamed
 
 
 class Regions(NamedTuple):
@@ -22,7 +22,7 @@ class Regions(NamedTuple):
 
 def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
     """The superpixels, merged across their weakest borders until few enough are left."""
-    numbers = (region_table(cues.superpixels, cues.superpixels.max() + 1)[:, 4] > 0).cumsum(dtype=np.int32) - 1
+    numbers = (region_table(cues.superpixels, cues.superpixels.max() + 1)[:, AREA] > 0).cumsum(dtype=np.int32) - 1
     picture, count = renamed(cues.superpixels, numbers), int(numbers[-1]) + 1
     pairs, lengths, strengths = _borders(picture, cues.boundary + cues.crease)
     order = _merge_order(count, pairs.copy(), lengths.astype(float), strengths.astype(float))

@@ -5,6 +5,8 @@ from jaxtyping import Int
 
 from volparts.common.host import compiled
 
+AREA = 4  # its column in a region table
+
 
 def region_table(picture: Int[np.ndarray, "h w"], count: int) -> Int[np.ndarray, "count 5"]:
     """Each region's first column and row, its last column and row, and its area."""
@@ -23,7 +25,7 @@ def _tabulate(picture: np.ndarray, table: np.ndarray) -> None:
             if end == width or picture[y, end] != picture[y, start]:
                 row = table[picture[y, start]]
                 row[0], row[1], row[2], row[3] = min(row[0], start), min(row[1], y), max(row[2], end - 1), y
-                row[4], start = row[4] + end - start, end
+                row[AREA], start = row[AREA] + end - start, end
 
 
 def renamed(picture: Int[np.ndarray, "h w"], numbers: Int[np.ndarray, " count"]) -> Int[np.ndarray, "h w"]:

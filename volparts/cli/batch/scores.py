@@ -24,11 +24,7 @@ class ScoreSurfaces(PhotoTask[EvaluateConfig]):
 
     def __call__(self, items: list[Record | int]) -> list[SurfaceScore]:
         vocabulary = self.model.checkpoint.aspects.labels.vocabulary
-        pictures = [
-            Measured.rendered(vocabulary, "test", item) if isinstance(item, int) else Measured.read(item)
-            for item in items
-        ]
-        return score_surfaces(self.model, pictures)
+        return score_surfaces(self.model, [Measured.of(vocabulary, "test", item) for item in items])
 
 
 def annotated(item: Record | int, vocabulary: Vocabulary, config: EvaluateConfig) -> Annotated:

@@ -44,8 +44,11 @@ class Measured(NamedTuple):
         return cls(image, camera, masked, ground)
 
     @classmethod
-    def rendered(cls, vocabulary: Vocabulary, stream: str, index: int) -> "Measured":
-        picture, camera = render_still_life(vocabulary, stream, index, SIZES[index % len(SIZES)])
+    def of(cls, vocabulary: Vocabulary, stream: str, item: Record | int) -> "Measured":
+        """A manifest's record, or the stream's still life with this number."""
+        if isinstance(item, Record):
+            return cls.read(item)
+        picture, camera = render_still_life(vocabulary, stream, item, SIZES[item % len(SIZES)])
         return cls(Image.fromarray(picture.image), camera, picture.depth)
 
     def mirrored(self) -> "Measured":

@@ -116,10 +116,7 @@ def _surfaces(run: Run) -> None:
         checkpoints.save_checkpoint(model.checkpoint, run.output / "model")
         # Where there are photos to validate on, rendered scenes would only dilute the figures.
         items: Sequence[Record | int] = photos[1] or range(config.surfaces.validation_scenes)
-        pictures = (
-            Measured.rendered(vocabulary, "validation", item) if isinstance(item, int) else Measured.read(item)
-            for item in progress(items, "Scoring the labels")
-        )
+        pictures = (Measured.of(vocabulary, "validation", item) for item in progress(items, "Scoring the labels"))
         summary = summarise_surfaces([score for picture in pictures for score in score_surfaces(model, [picture])])
         write_output(run.output / METRICS, json_bytes({"validation": validation, "surfaces": summary}))
         print(*(f"{key}: {summary[key]:.3f}" for key in summary["intervals"]), sep="\n")

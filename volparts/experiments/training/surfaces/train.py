@@ -82,7 +82,7 @@ def train_surfaces(
     ):
         folder = cache_folder(run.cache, "surfaces", stream=stream, volumes=definitions_of(vocabulary), **seen_with)
         count = scenes * (RENDERED in run.config.data)
-        still_lifes = partial(Measured.rendered, vocabulary, stream)
+        still_lifes = partial(Measured.of, vocabulary, stream)
         rendered = Samples(folder, count, LabelledPatches(still_lifes, count, front.direct, describer))
         folder = cache_folder(run.cache, "surfaces", photos=records_digest(records), **seen_with)
         measured = Samples(
