@@ -68,6 +68,7 @@ class Part:
     object: int = 0  # shared by the parts of one physical thing
     support: str = "none"  # ground; object, if it rests on another; or attached, if its own object holds it up
     id: int = -1  # its place in the scene's list, unless it was kept from an earlier frame
+    approximate: bool = False  # it fills what the CRF's parts left unexplained, so its volume's name is no claim
 
     @property
     def presence(self) -> float:

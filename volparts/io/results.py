@@ -104,6 +104,7 @@ def _part_fields(part: Part) -> dict[str, Any]:
         "id": part.id,
         "volume": part.volume,
         "probability": part.probability,
+        "approximate": part.approximate,
         "shape": part.shape,
         **{name: getattr(part, name).tolist() for name in ARRAYS},
         "object": part.object,
@@ -131,4 +132,5 @@ def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
         int(fields["object"]),
         str(fields.get("support", "none")),
         int(fields["id"]),
+        bool(fields.get("approximate", False)),
     )
