@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,6 +86,55 @@ def test_a_result_file_can_be_read_back_and_drawn_without_its_checkpoint(shipped
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(CHECKPOINTS / "classic", tmp_path / "model")
+
+
+@pytest.fixture
+def saved_and_changed(tmp_path):
+    """Return a model that was saved to `tmp_path`, and whose weights in two files have changed since."""
+    model = volparts.load(cues="classic")
+    model.save(tmp_path)
+    with torch.no_grad():
+        model.potentials.selection_penalty += 1
+        next(model.face_detector.parameters()).zero_()
+    return model
+
+
+def test_a_refused_save_leaves_the_checkpoint_as_it_was(saved_and_changed, tmp_path):
+    index = json.loads((tmp_path / "model.json").read_text())
+    index["settings"]["threshold"] = 0.123
+    (tmp_path / "model.json").write_text(json.dumps(index))
+    before = {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+    with pytest.raises(VolpartsError, match=r"model\.json has been changed"):
+        saved_and_changed.save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*")} == before
+    assert volparts.load(tmp_path).checkpoint.settings.threshold == 0.123
+
+
+def test_a_save_that_is_killed_at_any_step_leaves_the_old_model_or_the_new(
+    saved_and_changed, tmp_path, tmp_path_factory, monkeypatch
+):
+    def weights(model):
+        return model.potentials.selection_penalty.item(), next(model.face_detector.parameters()).any().item()
+
+    old = weights(volparts.load(tmp_path))
+    snapshots = []
+
+    def copying_first(step):
+        """A copy of the folder is what a kill at that moment would leave."""
+
+        def stand_in(*arguments):
+            snapshots.append(shutil.copytree(tmp_path, tmp_path_factory.mktemp("killed") / "model"))
+            return step(*arguments)
+
+        return stand_in
+
+    with monkeypatch.context() as patch:
+        for step in ("write_bytes", "rename", "replace", "rmdir"):
+            patch.setattr(Path, step, copying_first(getattr(Path, step)))
+        saved_and_changed.save(tmp_path)
+    assert {weights(volparts.load(folder)) for folder in snapshots} == {old, weights(saved_and_changed)}
+    saved_and_changed.save(snapshots[1])
+    assert weights(volparts.load(snapshots[1])) == weights(saved_and_changed)
 
 
 def test_missing_weights_are_an_error(folder):

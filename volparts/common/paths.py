@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from volparts.common.errors import VolpartsError
+from volparts.common.outputs import finish_writing
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
@@ -18,6 +19,7 @@ def checkpoint_folder(checkpoint: str | Path | None, cues: str | None) -> Path:
     if cues not in (None, "learned", "classic"):
         raise VolpartsError(f"cues must be learned or classic, not {cues}")
     folder = CHECKPOINTS / (cues or "learned") if checkpoint is None else Path(checkpoint).expanduser()
+    finish_writing(folder / INDEX)
     if not (folder / INDEX).is_file():
         hint = f"; did you mean {folder / 'model'}?" if (folder / "model" / INDEX).is_file() else ""
         raise VolpartsError(f"{folder} is not a checkpoint: it has no {INDEX}{hint}")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from volparts.asv import Space, Spaces
 from volparts.common.errors import VolpartsError
-from volparts.common.outputs import write_output
+from volparts.common.outputs import write_together
 from volparts.common.paths import INDEX, checkpoint_folder
 from volparts.components import AspectDatabase, Checkpoint, CueNetwork
 from volparts.config import Settings
@@ -144,15 +144,14 @@ def _halved(tensors: Tensors) -> Tensors:
 
 
 def _save(folder: Path, fields: dict[str, Any], files: dict[str, Tensors]) -> None:
+    contents = {}
     checksums = {}
     for name, tensors in files.items():
         content = safetensors.torch.save({key: value.cpu().contiguous() for key, value in tensors.items()})
-        write_output(folder / f"{name}.safetensors", content)
+        contents[f"{name}.safetensors"] = content
         checksums[name] = hashlib.sha256(content).hexdigest()
-    # Written last, so that it vouches for the rest.
-    write_output(
-        folder / INDEX, json_bytes({"format": FORMAT, "files": checksums, "constants": built_in_constants(), **fields})
-    )
+    contents[INDEX] = json_bytes({"format": FORMAT, "files": checksums, "constants": built_in_constants(), **fields})
+    write_together(folder / INDEX, contents)
 
 
 def _index(folder: Path) -> dict[str, Any]:

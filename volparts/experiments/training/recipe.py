@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from volparts.common.files import file_digest
-from volparts.common.outputs import write_output
+from volparts.common.outputs import write_output, write_together
 from volparts.common.paths import INDEX, checkpoint_folder
 from volparts.config.training import TrainConfig
 from volparts.cues.backbone import locate_backbone
@@ -53,8 +53,8 @@ def train_all(config: TrainConfig) -> Path:
 
     if run.rank.number == 0:
         for name, folder in (("model", learned), ("classic", classic)):
-            for file in (*(f"{stem}.safetensors" for stem in read_json(folder / INDEX)["files"]), INDEX):
-                write_output(run.output / name / file, (folder / file).read_bytes())
+            files = [INDEX, *(f"{stem}.safetensors" for stem in read_json(folder / INDEX)["files"])]
+            write_together(run.output / name / INDEX, {file: (folder / file).read_bytes() for file in files})
         metrics = read_json(learned.parent / METRICS) | read_json(parts.parent / METRICS)
         write_output(run.output / METRICS, json_bytes(metrics))
     return run.output / "model"
