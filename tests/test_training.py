@@ -97,6 +97,12 @@ def test_the_model_names_the_users_own_volumes_and_records_no_paths_of_the_run(h
     assert str(first) not in (first / "model" / "model.json").read_text()
 
 
+def test_no_file_of_a_run_holds_an_absolute_path(home, first):
+    files = [path for path in first.rglob("*") if path.is_file()]
+    assert first / "training/parts/last.ckpt" in files
+    assert [path for path in files if str(home).encode() in path.read_bytes()] == []
+
+
 def test_the_same_seed_gives_the_same_weights_from_the_cache(home, first):
     cached = {path: path.stat().st_mtime_ns for path in (home / "cache").rglob("*.safetensors")}
     assert train(home, "sweep", "-m", "seed=0,1") == 0
@@ -357,6 +363,8 @@ def test_annotated_photos_teach_alone_and_unlisted_objects_are_no_negatives(home
     manifest = labelled_photos(home / "photos", 8, {"cuboid": "block"})
     assert train(home, "annotated", f"data={manifest}", f"test={manifest}", f"cache={home / 'own'}") == 0
     assert metrics(home / "annotated")["photos"]["parts"] == 8
+    config = volparts.load(home / "annotated/model").checkpoint.config
+    assert config["data"] == config["test"] == ["manifest"]  # and not its folder's name
     scenes = [
         Seen.unpack(read_sample(path), load_vocabulary(home / "mine.yaml")) for path in home.glob("own/photos-*/*")
     ]
@@ -395,7 +403,7 @@ def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned
     manifest, start = labelled_photos(home / "depths", 8), f"checkpoint={home / 'curvature/model'}"
     assert train(home, "adapted", *task, start, f"data={manifest}") == 0
     before, after = (load_curvature_network(home / name / "model") for name in ("curvature", "adapted"))
-    assert after.description == before.description | {"adapted_to": ["depths"]}
+    assert after.description == before.description | {"adapted_to": ["manifest"]}
     assert 0 < (after.head.weight - before.head.weight).abs().max() < 0.01
 
     # The stored model gives the figure that training reported.

@@ -106,6 +106,9 @@ class Task(lightning.LightningModule):
         examples, factor, self.batch_size = share
         return examples, factor
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["callbacks"] = {}  # ModelCheckpoint's state is absolute paths, and resuming needs none of it
+
     def record(self, name: str, value: torch.Tensor) -> None:
         self.log(name, value, prog_bar=name.endswith("loss"), batch_size=self.batch_size, sync_dist=True)
 

@@ -15,6 +15,7 @@ from volparts.common.memory import keep_freed_memory
 from volparts.common.ranks import Rank, launched_rank, usable_cores
 from volparts.config import CIRCUMSTANCES
 from volparts.config.training import TrainConfig
+from volparts.experiments.training.sources import RENDERED
 from volparts.io.formats import json_bytes, read_json
 
 
@@ -52,7 +53,8 @@ class Run:
             if key not in (*CIRCUMSTANCES, "checkpoint", *unused)
         }
         recipe["cue_network"] = recipe["cue_network"] | {"vocabulary": Path(recipe["cue_network"]["vocabulary"]).name}
-        names = {key: [set_name(path) for path in recipe[key]] for key in ("data", "test")}
+        recipe["trainer"].pop("default_root_dir", None)
+        names = {key: [Path(path).stem for path in recipe[key]] for key in ("data", "test")}
         return recipe | names | {"vocabulary": Path(recipe["vocabulary"]).name}
 
     def wait_for_ranks(self) -> None:
@@ -64,8 +66,8 @@ class Run:
         """A folder belongs to one run. Starting the same run there again resumes it; any other is refused."""
         path, mine = self.output / "config.json", self.recipe | {"inputs": inputs}
         if path.exists():
-            theirs = read_json(path)
-            if changed := [key for key in mine if not isinstance(theirs, dict) or theirs.get(key) != mine[key]]:
+            theirs = _identity(read_json(path))
+            if changed := [key for key, value in _identity(mine).items() if theirs.get(key) != value]:
                 raise VolpartsError(f"{self.output} holds a run that differs in `{changed[0]}`: choose another output")
         elif taken := [
             name
@@ -77,6 +79,15 @@ class Run:
             write_atomically(path, json_bytes(mine))
 
 
+def _identity(recipe: Any) -> dict[str, Any]:
+    """Return what tells one run from another. Manifests count by their digests in `inputs`, and not by their names."""
+    if not isinstance(recipe, dict):
+        return {}
+    kinds = {key: [name == RENDERED for name in recipe.get(key) or []] for key in ("data", "test")}
+    return recipe | kinds
+
+
 def set_name(manifest: str) -> str:
+    """Return the name under which metrics.json lists a test set."""
     path = Path(manifest).expanduser().absolute()
     return path.parent.name if path.stem == "manifest" else path.stem

@@ -55,7 +55,7 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     ]
     metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
-        made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.config.trainer}
+        made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.recipe["trainer"]}
         description = {"channels": channels, "width": width, "backbone_sha256": checksum, "sees_scenes": True}
         checkpoints.save_cue_network(
             CueNetwork(module.decoder, description | {"earlier": earlier, "config": made_by, "metrics": metrics}),
