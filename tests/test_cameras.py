@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
 from staging import overlap, posed, stage
 
+import volparts
 from volparts import Camera, Scene, VolpartsError
 from volparts.cli import main
 from volparts.io.exif import exif_camera
@@ -37,6 +38,9 @@ def matrix(fx, fy, cx, cy):
         ((525, 525, 239.5, 319.5), "about 480x640"),
         ((0.82, 1.09, 0.5, 0.5), "normalised"),
         ((4.2, 4.2, 319.5, 239.5), "must be in pixels"),
+        ((1e9, 1e9, 319.5, 239.5), "too long"),
+        ((525, 52500, 319.5, 239.5), "100 times as long"),
+        ((525, 525, 1e9, 239.5), "too far outside"),
     ],
 )
 def test_the_K_of_another_picture_is_refused_with_the_likely_cause(K, cause):
@@ -48,6 +52,20 @@ def test_a_crop_can_say_so_and_need_not_where_nothing_else_explains_its_K():
     assert Camera.from_opencv(matrix(525, 525, 639.5, 479.5), None, SIZE, cropped=True).K[0, 2] == 639.5
     assert Camera.from_opencv(matrix(525, 525, -40, 100), None, SIZE).K[0, 2] == -40
     assert Camera.from_opencv(matrix(525, 525, 345, 221), None, SIZE).K[0, 2] == 345
+
+
+def test_a_telescope_and_a_squeezed_picture_are_cameras():
+    assert Camera.from_opencv(matrix(1e5, 1e5, 319.5, 239.5), None, SIZE).K[0, 0] == 1e5
+    assert Camera.from_opencv(matrix(370, 1230, 319.5, 239.5), None, SIZE).K[1, 1] == 1230
+
+
+def test_predict_refuses_the_K_of_another_picture_unless_it_is_cropped():
+    model = volparts.load(cues="classic", side=64, refinement_steps=0)
+    images = torch.full((1, 3, 48, 64), 0.5)
+    K = torch.tensor(matrix(100, 100, 63.5, 47.5)).float()
+    with pytest.raises(VolpartsError, match="about 128x96"):
+        model.predict(images, K)
+    assert torch.equal(model.predict(images, K, cropped=True).K[0], K)
 
 
 def test_a_bare_K_is_a_camera(model):

@@ -1,5 +1,6 @@
 """`volparts infer`, as people call it."""
 
+import errno
 import json
 import os
 import shutil
@@ -7,12 +8,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
 from PIL import Image
 from staging import posed, stage
 
+from volparts import VolpartsError
 from volparts.cli import HELP, main
 from volparts.cli.arguments import split_arguments
 from volparts.cues.backbone import fingerprint, locate_backbone
@@ -195,6 +198,20 @@ def test_offline_the_error_names_classic_cues_which_then_work(ball):
     refused = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert (refused.returncode, "cues=classic" in refused.stderr, Path("out").exists()) == (2, True, False)
     assert subprocess.run([*command, "cues=classic"], env=offline).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (PermissionError(errno.EACCES, "Permission denied", "hub"), "Permission denied.*Set HF_HOME"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space left.*Set HF_HOME"),
+        (ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused"), "Connect and try again"),
+    ],
+)
+def test_a_download_that_fails_blames_the_folder_or_the_network(monkeypatch, error, advice):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
+    with pytest.raises(VolpartsError, match=advice):
+        locate_backbone()
 
 
 def python(program):

@@ -121,11 +121,17 @@ class Model(nn.Module):
         return scenes if sources is photos else scenes[0]
 
     def predict(
-        self, images: Float[Tensor, "B 3 H W"], K: Float[Tensor, "B 3 3"] | None = None, choices: Choices | None = None
+        self,
+        images: Float[Tensor, "B 3 H W"],
+        K: Float[Tensor, "B 3 3"] | None = None,
+        choices: Choices | None = None,
+        *,
+        cropped: bool = False,
     ) -> Prediction:
         """The parts of pictures in 0..1 as padded tensors, with gradients to the pixels, to K and to the weights.
 
         `choices`, from an earlier prediction, holds its faces, ASV neighbours, correspondences and parts fixed.
+        A K that seems to belong to a picture of another size is refused, unless the images are `cropped`.
         """
         if not isinstance(images, Tensor) or not images.is_floating_point():
             raise VolpartsError(f"images must be a float tensor, not {getattr(images, 'dtype', type(images))}")
@@ -149,7 +155,7 @@ class Model(nn.Module):
                     raise VolpartsError(f"K must have the shape [{len(images)}, 3, 3], not {list(K.shape)}")
                 K = K.expand(len(images), 3, 3)
                 cameras = Cameras(
-                    K, [Camera.from_opencv(matrix, None, size, cropped=True) for matrix in K.numpy(force=True)]
+                    K, [Camera.from_opencv(matrix, None, size, cropped=cropped) for matrix in K.numpy(force=True)]
                 )
             pictures = list(images.permute(0, 2, 3, 1))
             inference = self._infer(pictures, cameras, [None] * len(images), None, choices)

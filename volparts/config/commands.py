@@ -21,6 +21,7 @@ from volparts.config.settings import Settings
 
 EXPORTS = ("glb", "obj", "mjcf", "urdf")
 LAYOUTS = ("single", "group", "crowd", "stack", "compound", "empty")
+NARROWEST_FOV = 0.01  # degrees
 _DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tx", "ty")
 
 
@@ -75,7 +76,7 @@ class PhotoConfig(Config):
         if self.K is not None and min(check_numbers("K", self.K, "fx,fy,cx,cy")[:2]) <= 0:
             raise VolpartsError(f"K needs positive focal lengths, not {self.K}")
         if self.fov is not None:
-            check_number("fov", self.fov, 0.01, 359 if fisheye else 179)
+            check_number("fov", self.fov, NARROWEST_FOV, 359 if fisheye else 179)
         if self.distortion is not None:
             usual = ",".join(_DISTORTION[: len(self.distortion) if len(self.distortion) in (4, 8, 12, 14) else 5])
             check_numbers("distortion", self.distortion, "k1,k2,k3,k4" if fisheye else usual)

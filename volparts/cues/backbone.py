@@ -1,5 +1,6 @@
 """The frozen DINOv2-small under the learned cues."""
 
+import errno
 import json
 import math
 from functools import cache
@@ -37,11 +38,17 @@ def locate_backbone(folder: str | Path | None = None) -> Path:
         if missing := [name for name in FILES if not (path / name).is_file()]:
             raise VolpartsError(f"backbone={folder} lacks {missing[0]}; cues=classic needs no backbone")
         return path
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
     try:
         paths = [Path(hf_hub_download(REPOSITORY, name, revision=REVISION)) for name in FILES]
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+        # Errors of the network are OSErrors too, but name no file.
+        if isinstance(error, OSError) and (error.filename or error.errno in (errno.ENOSPC, errno.EDQUOT)):
+            raise VolpartsError(
+                f"cannot keep the backbone in {constants.HF_HUB_CACHE} ({error.strerror}). "
+                "Set HF_HOME to a folder that can be written, give backbone=DIR, or use cues=classic"
+            ) from error
         raise VolpartsError(
             f"cannot get the backbone {REPOSITORY} from Hugging Face ({type(error).__name__}). "
             "Connect and try again, give backbone=DIR, or use cues=classic, which works offline"

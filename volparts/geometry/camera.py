@@ -12,10 +12,13 @@ from torch import Tensor
 
 from volparts.common.errors import VolpartsError
 from volparts.config import check_choice
+from volparts.config.commands import NARROWEST_FOV
 from volparts.geometry.lens import COEFFICIENTS, distort, undistort
 
 DEFAULT_FOV = 45.0  # degrees across the longer side: between a phone's lens and a catalogue's
 OFF_CENTRE = 0.07  # of a side; calibration puts the principal point of a whole picture nearer the middle than this
+WIDEST_RAY = 20  # focal lengths from the principal point, which is 87 degrees from the axis
+MOST_STRETCH = 10  # of a pixel; an anamorphic lens gives 2, and a wide picture that is resized to a square about 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +43,8 @@ class Camera:
     ) -> "Camera":
         """A user's calibration. One that seems to belong to another picture is refused, unless this is `cropped`."""
         camera = cls.parse(K, distortion, size, lens)
-        (fx, _, cx), (_, fy, cy), _ = camera.K.tolist()
-        if 20 * min(fx, fy) < max(camera.size):
-            raise VolpartsError(
-                f"K's focal length of {fx:g} is too short for a photo of {camera.size}: K must be in pixels. If it is "
-                "normalised, multiply its first row by the width and its second by the height"
-            )
+        _check_plausible(camera)
+        cx, cy = camera.K[:2, 2].tolist()
         whole = 2 * cx + 1, 2 * cy + 1  # the size of the picture whose middle the principal point is
         if not cropped and _is_another_picture(whole, camera.size):
             raise VolpartsError(
@@ -81,8 +80,9 @@ class Camera:
     @classmethod
     def from_fov(cls, degrees: float, size: tuple[int, int], source: str = "given", lens: str = "standard") -> "Camera":
         """A centred camera that sees `degrees` across the picture's longer side."""
-        if not 0 < degrees < (widest := 360 if lens == "fisheye" else 180):
-            raise VolpartsError(f"fov must lie between 0 and {widest} degrees, not {degrees}")
+        widest = 360 if lens == "fisheye" else 180
+        if not NARROWEST_FOV <= degrees < widest:
+            raise VolpartsError(f"fov must lie between {NARROWEST_FOV} and {widest} degrees, not {degrees}")
         half = math.radians(degrees) / 2
         focal = max(size) / 2 / (half if lens == "fisheye" else math.tan(half))
         return replace(cls.from_focal(focal, size, source), lens=lens)
@@ -133,6 +133,31 @@ class Camera:
         flat = (points[..., :2] / points[..., 2:].clamp_min(1e-6)).reshape(-1, 2).double().numpy(force=True)
         moved = torch.from_numpy(move(flat, self.lens, self.distortion).clip(-1e6, 1e6)).to(points)
         return torch.nn.functional.pad(moved, (0, 1), value=1).view_as(points)
+
+
+def _check_plausible(camera: Camera) -> None:
+    """Refuse a K that no camera has, and name the likely slip."""
+    fx, fy = camera.K.diagonal()[:2].tolist()
+    side = max(camera.size)
+    if WIDEST_RAY * min(fx, fy) < side:
+        raise VolpartsError(
+            f"K's focal length of {min(fx, fy):g} is too short for a photo of {camera.size}: K must be in pixels. If "
+            "it is normalised, multiply its first row by the width and its second by the height"
+        )
+    if max(fx, fy) > side / math.radians(NARROWEST_FOV):
+        raise VolpartsError(
+            f"K's focal length of {max(fx, fy):g} is too long for a photo of {camera.size}, which would span less "
+            f"than {NARROWEST_FOV} degrees: K must be in pixels"
+        )
+    stretch = np.linalg.cond(camera.K[:2, :2])
+    if stretch > MOST_STRETCH:
+        raise VolpartsError(
+            f"K's fx of {fx:g}, fy of {fy:g} and skew of {camera.K[0, 1]:g} make a pixel {stretch:.0f} times as long "
+            "as it is wide: both focal lengths must be in pixels"
+        )
+    cx, cy = camera.K[:2, 2].tolist()
+    if math.hypot((cx - camera.size[0] / 2) / fx, (cy - camera.size[1] / 2) / fy) > WIDEST_RAY:
+        raise VolpartsError(f"K's principal point ({cx:g}, {cy:g}) is too far outside a photo of {camera.size}")
 
 
 def _is_another_picture(whole: tuple[float, float], size: tuple[int, int]) -> bool:
