@@ -365,6 +365,7 @@ def test_annotated_photos_teach_alone_and_unlisted_objects_are_no_negatives(home
     assert metrics(home / "annotated")["photos"]["parts"] == 8
     config = volparts.load(home / "annotated/model").checkpoint.config
     assert config["data"] == config["test"] == ["manifest"]  # and not its folder's name
+    assert json.loads((home / "annotated/config.json").read_text())["data"] == ["photos"]
     scenes = [
         Seen.unpack(read_sample(path), load_vocabulary(home / "mine.yaml")) for path in home.glob("own/photos-*/*")
     ]

@@ -15,7 +15,6 @@ from volparts.common.memory import keep_freed_memory
 from volparts.common.ranks import Rank, launched_rank, usable_cores
 from volparts.config import CIRCUMSTANCES
 from volparts.config.training import TrainConfig
-from volparts.experiments.training.sources import RENDERED
 from volparts.io.formats import json_bytes, read_json
 
 
@@ -64,10 +63,13 @@ class Run:
 
     def claim_output(self, inputs: dict[str, Any]) -> None:
         """A folder belongs to one run. Starting the same run there again resumes it; any other is refused."""
-        path, mine = self.output / "config.json", self.recipe | {"inputs": inputs}
+        path = self.output / "config.json"
+        # A sweep's table names its rows and columns after these.
+        sets = {key: [set_name(manifest) for manifest in getattr(self.config, key)] for key in ("data", "test")}
+        mine = self.recipe | sets | {"inputs": inputs}
         if path.exists():
-            theirs = _identity(read_json(path))
-            if changed := [key for key, value in _identity(mine).items() if theirs.get(key) != value]:
+            theirs = read_json(path)
+            if changed := [key for key in mine if not isinstance(theirs, dict) or theirs.get(key) != mine[key]]:
                 raise VolpartsError(f"{self.output} holds a run that differs in `{changed[0]}`: choose another output")
         elif taken := [
             name
@@ -79,15 +81,7 @@ class Run:
             write_atomically(path, json_bytes(mine))
 
 
-def _identity(recipe: Any) -> dict[str, Any]:
-    """Return what tells one run from another. Manifests count by their digests in `inputs`, and not by their names."""
-    if not isinstance(recipe, dict):
-        return {}
-    kinds = {key: [name == RENDERED for name in recipe.get(key) or []] for key in ("data", "test")}
-    return recipe | kinds
-
-
 def set_name(manifest: str) -> str:
-    """Return the name under which metrics.json lists a test set."""
+    """Return the name under which a run's config.json and metrics.json list a manifest."""
     path = Path(manifest).expanduser().absolute()
     return path.parent.name if path.stem == "manifest" else path.stem
