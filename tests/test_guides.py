@@ -33,6 +33,8 @@ def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
         Image.fromarray(pixels).save(name)
     Image.fromarray((1000 * table.depth).astype(np.uint16)).save("table.depth.png")
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{guide}.md").read_text("utf-8"), re.DOTALL):
+        if "import pybullet" in code:  # which not every platform has, so test_simulators.py runs it
+            continue
         if language == "python":
             exec(code, names := {})
             if "state" in names:  # of a simulation, in which nothing should move

@@ -31,10 +31,18 @@ class Scene(SceneData):
 
     @torch_defaults()
     def export(
-        self, path: str | Path, camera_to_world: ArrayLike | None = None, margin: float = 0.0, free: bool = False
+        self,
+        path: str | Path,
+        camera_to_world: ArrayLike | None = None,
+        margin: float = 0.0,
+        free: bool = False,
+        ground: bool = True,
     ) -> None:
-        """Write a .glb, .obj, .urdf, or MJCF (.mjcf or .xml) file. With `free`, a simulator can move each object."""
-        export(self.conformed(), Path(path).expanduser(), camera_to_world, margin, free)
+        """Write a .glb, .obj, .urdf, or MJCF (.mjcf or .xml) file.
+
+        With `free`, a simulator can move each object. With `ground=False`, the ground is left out.
+        """
+        export(self.conformed(), Path(path).expanduser(), camera_to_world, margin, free, ground)
 
     def save(self, path: str | Path) -> None:
         write_result(self.conformed(), Path(path).expanduser())

@@ -6,6 +6,7 @@ import zlib
 HUES = 16  # keeps the colours of the paper's five volumes far apart
 Colour = tuple[int, int, int]
 GROUND_COLOUR: Colour = (170, 170, 170)
+APPROXIMATE_COLOUR: Colour = (225, 215, 195)  # pale, unlike any volume's, since such a part's name is no claim
 
 
 def colour_of(name: str) -> Colour:

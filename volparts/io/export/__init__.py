@@ -1,5 +1,6 @@
 """A scene as a file for other programs: meshes for artists, and collision shapes for simulators."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -12,32 +13,44 @@ from volparts.parts import SceneData
 KINDS = {".glb": "glb", ".obj": "obj", ".mjcf": "mjcf", ".xml": "mjcf", ".urdf": "urdf"}
 
 
-def export(scene: SceneData, path: Path, camera_to_world: ArrayLike | None, margin: float, free: bool) -> None:
-    if not (kind := KINDS.get(path.suffix.lower())):
+def export(
+    scene: SceneData, path: Path, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
+) -> None:
+    """Write the scene in the format that the path's suffix names."""
+    kind = KINDS.get(path.suffix.lower())
+    if kind is None:
         raise VolpartsError(f"{path}: the suffix must be one of {', '.join(KINDS)}")
-    content, meshes = export_bytes(scene, kind, camera_to_world, margin, free)
-    for name, mesh in meshes.items():
-        write_atomically(path.parent / name, mesh)
+    content, assets = export_bytes(scene, kind, camera_to_world, margin, free, ground)
+    # The assets come first, so that the file never refers to one that is missing.
+    for name, asset in assets.items():
+        write_atomically(path.parent / name, asset)
     write_atomically(path, content)
 
 
 def export_bytes(
-    scene: SceneData, kind: str, camera_to_world: ArrayLike | None, margin: float, free: bool
+    scene: SceneData, kind: str, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
 ) -> tuple[bytes, dict[str, bytes]]:
-    """The file, and those that it refers to, by their paths from its folder."""
-    from volparts.io.export import meshes, simulators  # trimesh is slow to import
+    """Return the file, and the files that it refers to by their paths from its folder.
+
+    With `ground=False` the ground is left out, but it still gives the world its frame.
+    """
+    from volparts.io.export import meshes, mjcf, urdf  # trimesh is slow to import
 
     check_export_options(kind, scene.units == "metres", camera_to_world, margin)
     if camera_to_world is None and scene.ground:
         camera_to_world = scene.ground.camera_to_world
     to_world = read_transform(camera_to_world)
+    if not ground:
+        scene = replace(scene, ground=None)
     if free and camera_to_world is None and scene.parts and kind in ("mjcf", "urdf"):
         raise VolpartsError("free bodies must know which way is down, and no ground was found: give camera_to_world")
     if kind == "urdf":
-        return simulators.urdf_bytes(scene, to_world, margin, free)
+        return urdf.urdf_bytes(scene, to_world, margin, free)
     if kind == "mjcf":
-        return simulators.mjcf_bytes(scene, to_world, margin, free), {}
+        return mjcf.mjcf_bytes(scene, to_world, margin, free), {}
     if margin or free:
         raise VolpartsError(f"{'a margin' if margin else 'free'} is for collision shapes, in MJCF and URDF")
     to_file = meshes.CAMERA_TO_Y_UP if camera_to_world is None else meshes.Z_UP_TO_Y_UP @ to_world
-    return (meshes.glb_bytes if kind == "glb" else meshes.obj_bytes)(scene, to_file), {}
+    if kind == "glb":
+        return meshes.glb_bytes(scene, to_file), {}
+    return meshes.obj_bytes(scene, to_file), {}

@@ -12,6 +12,8 @@ from volparts.parts import Part
 from volparts.vocabulary import Volume
 
 PIECES = 6  # of a bent part
+ROUND = 0.85  # the fitted axes of a real ball differ by up to this ratio
+ROLLING_FRICTION = 0.005  # metres; without it, a free can on its side would never stop
 _BALL = trimesh.creation.icosphere(1)
 _AROUND_BALL = _BALL.vertices / (_BALL.triangles_center * _BALL.face_normals).sum(1).min()  # its faces touch the ball
 
@@ -35,6 +37,18 @@ def primitive_of(volume: Volume, part: Part, margin: float) -> Primitive | None:
     along = directions**2 @ half
     gain = (np.sqrt(along**2 + margin * (2 * reach + margin)) - along).max()
     return Primitive("sphere" if np.allclose(half, half[0]) else "ellipsoid", half + gain)
+
+
+def is_ball(part: Part) -> bool:
+    return bool(part.size.min() >= ROUND * part.size.max())
+
+
+def free_primitive_of(volume: Volume, part: Part) -> Primitive | None:
+    """Return the primitive of a part that can move. A ball is a sphere, or the fit's errors would roll it over."""
+    primitive = primitive_of(volume, part, 0)
+    if primitive and primitive.kind == "ellipsoid" and is_ball(part):
+        return Primitive("sphere", np.full(3, primitive.half.mean()))
+    return primitive
 
 
 def convex_pieces(volume: Volume, part: Part, margin: float) -> list[trimesh.Trimesh]:

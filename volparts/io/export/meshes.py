@@ -5,80 +5,126 @@ from typing import Any
 
 import numpy as np
 import trimesh
-from jaxtyping import Float
 from trimesh.exchange.gltf import export_glb
-from trimesh.visual.material import PBRMaterial
 
-from volparts.io.export.shapes import ground_patch, mesh_of, name_of, objects_of, pose_of
+from volparts.io.export.shapes import (
+    GROUND_MATERIAL,
+    Material,
+    Pose,
+    ground_patch,
+    material_of,
+    mesh_of,
+    name_of,
+    objects_of,
+    pose_of,
+)
 from volparts.parts import SceneData
-from volparts.vocabulary.colours import GROUND_COLOUR, Colour, colour_of
 
 CAMERA_TO_Y_UP = np.diag([1.0, -1, -1, 1])
 Z_UP_TO_Y_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
-SQUARE, HALVES = np.array([[1.0, -1, 0], [1, 1, 0], [-1, 1, 0], [-1, -1, 0]]), np.array([[0, 1, 2], [0, 2, 3]])
+SQUARE = np.array([[1.0, -1, 0], [1, 1, 0], [-1, 1, 0], [-1, -1, 0]])
+HALVES = np.array([[0, 1, 2], [0, 2, 3]])
+
+Tree = dict[str, Any]  # a glTF file's JSON
 
 
-def glb_bytes(scene: SceneData, camera_to_file: Float[np.ndarray, "4 4"]) -> bytes:
+def glb_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
+    """Return a GLB with a node for each object, a mesh for each of its parts, the ground and the camera."""
     nodes = trimesh.Scene()
     for name, parts in objects_of(scene).items():
-        pivot = trimesh.transformations.translation_matrix(
-            np.mean([pose_of(p, camera_to_file)[:3, 3] for p in parts], 0)
-        )
+        centre = np.mean([pose_of(part, camera_to_file)[:3, 3] for part in parts], 0)
+        pivot = trimesh.transformations.translation_matrix(centre)
         nodes.graph.update(name, matrix=pivot)
         for part in parts:
-            mesh = _painted(mesh_of(scene.volumes[part.volume], part), part.volume, colour_of(part.volume))
-            nodes.add_geometry(
-                mesh, name_of(part), name_of(part), name, pose_of(part, np.linalg.inv(pivot) @ camera_to_file)
-            )
+            mesh = trimesh.Trimesh(*mesh_of(scene.volumes[part.volume], part), process=False)
+            pose = pose_of(part, np.linalg.inv(pivot) @ camera_to_file)
+            nodes.add_geometry(mesh, name_of(part), name_of(part), parent_node_name=name, transform=pose)
     if scene.ground:
         pose, reach = ground_patch(scene)
-        mesh = _painted((reach * SQUARE, HALVES), "ground", GROUND_COLOUR)
+        mesh = trimesh.Trimesh(reach * SQUARE, HALVES, process=False)
         nodes.add_geometry(mesh, "ground", "ground", transform=camera_to_file @ pose)
 
-    def add_camera(tree: dict[str, Any]) -> None:
-        # glTF has no principal point, so an off-centre camera gets the least symmetric view that holds the photo.
-        (fx, _, cx), (_, fy, cy), _ = scene.camera.K.tolist()
-        width, height = scene.camera.size
-        across, up = max(cx + 0.5, width - 0.5 - cx) / fx, max(cy + 0.5, height - 0.5 - cy) / fy
-        depths = [float(part.translation[2]) for part in scene.parts] or [1.0]
-        lens = {
-            "yfov": 2 * np.arctan(up),
-            "aspectRatio": across / up,
-            "znear": min(depths) / 100,
-            "zfar": 100 * max(depths),
-        }
-        extras = {"K": scene.camera.K.tolist(), "width": width, "height": height, "units": scene.units}
-        tree["cameras"] = [{"name": "photo", "type": "perspective", "perspective": lens, "extras": extras}]
-        tree["nodes"].append(
-            {"name": "camera", "camera": 0, "matrix": (camera_to_file @ CAMERA_TO_Y_UP).T.ravel().tolist()}
-        )
-        tree["scenes"][0].setdefault("nodes", []).append(len(tree["nodes"]) - 1)
+    def complete(tree: Tree) -> None:
+        _add_materials(tree, scene)
+        _mark_parts(tree, scene)
+        _add_camera(tree, scene, camera_to_file)
 
-    return export_glb(nodes, include_normals=False, tree_postprocessor=add_camera)
+    return export_glb(nodes, include_normals=False, tree_postprocessor=complete)
 
 
-def _painted(shape: tuple[np.ndarray, np.ndarray], name: str, colour: Colour) -> trimesh.Trimesh:
-    paint = PBRMaterial(name, baseColorFactor=[*colour, 255], metallicFactor=0)
-    return trimesh.Trimesh(*shape, process=False, visual=trimesh.visual.TextureVisuals(material=paint))
+def _add_materials(tree: Tree, scene: SceneData) -> None:
+    """Paint the meshes. trimesh's own materials have 8 bits, which is too few for a linear colour."""
+    of_mesh = {name_of(part): material_of(part) for part in scene.parts}
+    of_mesh["ground"] = GROUND_MATERIAL
+    used: list[Material] = []
+    for mesh in tree.get("meshes", []):
+        material = of_mesh[mesh["name"]]
+        if material not in used:
+            used.append(material)
+        mesh["primitives"][0]["material"] = used.index(material)
+    for material in used:
+        colour = [_linear(value / 255) for value in material.colour]
+        paint = {"baseColorFactor": [*colour, 1.0], "metallicFactor": 0.0}
+        tree.setdefault("materials", []).append({"name": material.name, "pbrMetallicRoughness": paint})
 
 
-def obj_bytes(scene: SceneData, camera_to_file: Float[np.ndarray, "4 4"]) -> bytes:
+def _linear(srgb: float) -> float:
+    return srgb / 12.92 if srgb <= 0.04045 else ((srgb + 0.055) / 1.055) ** 2.4
+
+
+def _mark_parts(tree: Tree, scene: SceneData) -> None:
+    approximate = {name_of(part): bool(part.approximate) for part in scene.parts}
+    for node in tree["nodes"]:
+        if node["name"] in approximate:
+            node["extras"] = {"approximate": approximate[node["name"]]}
+
+
+def _add_camera(tree: Tree, scene: SceneData, camera_to_file: Pose) -> None:
+    """glTF has no principal point, so an off-centre camera gets the least symmetric view that holds the photo."""
+    K = scene.camera.K.tolist()
+    (fx, _, cx), (_, fy, cy), _ = K
+    width, height = scene.camera.size
+    across = max(cx + 0.5, width - 0.5 - cx) / fx
+    up = max(cy + 0.5, height - 0.5 - cy) / fy
+    # A long part, as in a room, may have its centre beside or behind the camera.
+    distances = [float(np.linalg.norm(part.translation)) for part in scene.parts] or [1.0]
+    lens = {
+        "yfov": 2 * np.arctan(up),
+        "aspectRatio": across / up,
+        "znear": min(distances) / 100,
+        "zfar": 100 * max(distances),
+    }
+    extras = {"K": K, "width": width, "height": height, "units": scene.units}
+    pose = camera_to_file @ CAMERA_TO_Y_UP
+    tree["cameras"] = [{"name": "photo", "type": "perspective", "perspective": lens, "extras": extras}]
+    tree["nodes"].append({"name": "camera", "camera": 0, "matrix": pose.T.ravel().tolist()})
+    tree["scenes"][0].setdefault("nodes", []).append(len(tree["nodes"]) - 1)
+
+
+def obj_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
     """OBJ has no pivots or cameras, so vertices are written where they lie. A part is a group within its object."""
-    lines, count = [f"# units: {scene.units}"], 1
+    lines = [f"# units: {scene.units}"]
+    first_vertex = 1
 
-    def add(name: str, vertices: np.ndarray, triangles: np.ndarray, pose: Float[np.ndarray, "4 4"]) -> None:
-        nonlocal count
-        lines.append("g " + re.sub(r"[\s#\\]", "_", name))
+    def add(name: str, material: Material, vertices: np.ndarray, triangles: np.ndarray, pose: Pose) -> None:
+        nonlocal first_vertex
+        lines.append(f"g {_one_word(name)}")
+        lines.append(f"usemtl {_one_word(material.name)}")
         lines.extend("v {:.7g} {:.7g} {:.7g}".format(*point) for point in trimesh.transform_points(vertices, pose))
-        lines.extend("f {} {} {}".format(*triangle) for triangle in triangles + count)
-        count += len(vertices)
+        lines.extend("f {} {} {}".format(*triangle) for triangle in triangles + first_vertex)
+        first_vertex += len(vertices)
 
     for name, parts in objects_of(scene).items():
         lines.append(f"o {name}")
         for part in parts:
-            add(name_of(part), *mesh_of(scene.volumes[part.volume], part), pose_of(part, camera_to_file))
+            vertices, triangles = mesh_of(scene.volumes[part.volume], part)
+            add(name_of(part), material_of(part), vertices, triangles, pose_of(part, camera_to_file))
     if scene.ground:
         pose, reach = ground_patch(scene)
         lines.append("o ground")
-        add("ground", reach * SQUARE, HALVES, camera_to_file @ pose)
+        add("ground", GROUND_MATERIAL, reach * SQUARE, HALVES, camera_to_file @ pose)
     return "\n".join([*lines, ""]).encode()
+
+
+def _one_word(name: str) -> str:
+    return re.sub(r"[\s#\\]", "_", name)

@@ -1,13 +1,27 @@
 """Names, poses and meshes of the parts and the ground, as every format needs them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float, Int
 
 from volparts.geometry.mesh import Mesh
 from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
+from volparts.vocabulary.colours import APPROXIMATE_COLOUR, GROUND_COLOUR, Colour, colour_of
 
 AROUND, RINGS = 24, 11
+
+Pose = Float[np.ndarray, "4 4"]
+
+
+class Material(NamedTuple):
+    name: str
+    colour: Colour  # in sRGB
+
+
+GROUND_MATERIAL = Material("ground", GROUND_COLOUR)
+APPROXIMATE_MATERIAL = Material("approximate", APPROXIMATE_COLOUR)
 
 
 def objects_of(scene: SceneData) -> dict[str, list[Part]]:
@@ -16,7 +30,7 @@ def objects_of(scene: SceneData) -> dict[str, list[Part]]:
     return {f"object_{number}": [part for part in scene.parts if part.object == number] for number in numbers}
 
 
-def ground_patch(scene: SceneData) -> tuple[Float[np.ndarray, "4 4"], float]:
+def ground_patch(scene: SceneData) -> tuple[Pose, float]:
     """The pose in the camera's frame of a square of ground under the parts, with z up; and half its side."""
     assert scene.ground
     to_world = scene.ground.camera_to_world
@@ -29,10 +43,21 @@ def ground_patch(scene: SceneData) -> tuple[Float[np.ndarray, "4 4"], float]:
 
 
 def name_of(part: Part) -> str:
-    return f"{part.id}_" + "".join(letter if letter.isprintable() else "_" for letter in part.volume)
+    return f"{part.id}_{_printable(part.volume)}"
 
 
-def pose_of(part: Part, camera_to_file: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
+def material_of(part: Part) -> Material:
+    """Return the material of a part's volume, or the one that marks it as approximate."""
+    if part.approximate:
+        return APPROXIMATE_MATERIAL
+    return Material(_printable(part.volume), colour_of(part.volume))
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "_" for letter in text)
+
+
+def pose_of(part: Part, camera_to_file: Pose) -> Pose:
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = part.rotation, part.translation
     return camera_to_file @ pose
