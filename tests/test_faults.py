@@ -11,6 +11,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -56,17 +57,17 @@ def test_only_what_is_missing_or_stale_is_done_again(photos):
     photos.rotate(90).save("in/2.png")
     photos.save("in/out/not an input.png")
     assert redone() == ["2.png.json"] and Path("in/out/1.png.overlay.jpg").exists()
-    assert len(redone("fov=30", "overlay=false")) == 6 and not list(Path("in/out").glob("*.jpg"))
+    assert len(redone("fov=30", "overlay=false")) == 6 and len(list(Path("in/out").glob("*.jpg"))) == 6
     assert len(redone("fov=30", f"checkpoint={Path(__file__).parent / 'stored' / 'model'}")) == 6
 
 
-def test_a_photo_that_goes_bad_loses_its_result_and_is_listed_until_it_is_mended(photos):
+def test_a_photo_that_goes_bad_keeps_its_result_and_is_listed_until_it_is_mended(photos):
     redone()
     Path("in/3.png").write_bytes(b"")
     assert main(CALL) == 1
-    assert "3.png.json" not in stamps() and "3.png,not an image" in Path("in/out/failures.csv").read_text()
+    assert "3.png.json" in stamps() and "3.png,not an image" in Path("in/out/failures.csv").read_text()
     photos.save("in/3.png")
-    assert redone() == ["3.png.json"] and not Path("in/out/failures.csv").exists()
+    assert redone() == [] and "3.png" not in Path("in/out/failures.csv").read_text()
 
 
 def test_no_input_and_no_foreign_file_is_overwritten(photos):
@@ -79,7 +80,7 @@ def test_no_input_and_no_foreign_file_is_overwritten(photos):
 
 
 def test_a_full_disk_stops_the_run_leaves_no_half_file_and_is_got_over(photos, monkeypatch, capsys):
-    write, room = Path.write_bytes, [7]  # a photo takes three
+    write, room = Path.write_bytes, [6]  # a photo takes two
 
     def filling(path, content):
         room[0] -= 1
@@ -102,7 +103,8 @@ def test_a_stopped_run_leaves_no_worker_and_the_same_command_finishes_it(photos,
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     command = [sys.executable, "-m", "volparts", *CALL, "workers=1"]
     process = psutil.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed)
-    while len(stamps()) < 3 and process.poll() is None:
+    deadline = time.monotonic() + 300
+    while len(stamps()) < 3 and process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.01)
     workers = process.children()
     process.send_signal(stop)
@@ -113,38 +115,85 @@ def test_a_stopped_run_leaves_no_worker_and_the_same_command_finishes_it(photos,
 
 
 class Fragile:
+    """A task that one item kills. After another, the process's device fails every call, as CUDA does."""
+
     def __init__(self, config):
         pass
 
     def __call__(self, items):
         if "dies" in items:
             os.kill(os.getpid(), signal.SIGKILL)
-        return [1 / item for item in items]
+        if "faults" in items:
+            torch.ones = Mock(side_effect=RuntimeError("CUDA error: an illegal memory access"))
+        return [torch.ones(1).item() / item for item in items]
 
 
-def serve_in_lanes(*arguments):
-    """As a worker on a GPU does."""
-    worker.capacity = lambda *_: worker.Capacity(workers=1, batch=4, lanes=3)
-    worker.serve(*arguments)
+class Stillborn:
+    def __init__(self, config):
+        os._exit(3)
 
 
-@pytest.mark.parametrize("serve", [worker.serve, serve_in_lanes])
-def test_a_dead_worker_or_a_bad_item_costs_only_that_item(serve, monkeypatch):
-    monkeypatch.setattr("volparts.cli.batch.pool.serve", serve)
+def in_lanes(*_):
+    """Return the capacity of a worker on a GPU."""
+    return worker.Capacity(workers=1, batch=4, lanes=3)
+
+
+def job(task, workers):
+    return Job(f"test_faults:{task}", compose_config("infer", [f"workers={workers}", "device=cpu"]))
+
+
+@pytest.mark.parametrize("capacity", [worker.capacity, in_lanes])
+def test_a_dead_worker_or_a_bad_item_costs_only_that_item(capacity, monkeypatch):
+    monkeypatch.setattr("volparts.cli.batch.pool.capacity", capacity)
     items = [1, 2, "dies", 4, 5, 0, *range(8, 30)]
-    results = dict(
-        work_through(Job("test_faults:Fragile", compose_config("infer", ["workers=2", "device=cpu"])), items, "")
-    )
-    assert "worker process died" in results.pop(2).cause and results.pop(5) == Failure("division by zero")
+    results = dict(work_through(job("Fragile", 2), items, ""))
+    assert "worker process died" in results.pop(2).cause and "division by zero" in results.pop(5).cause
     assert results == {index: 1 / item for index, item in enumerate(items) if index not in (2, 5)}
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_process_that_loses_its_device_is_replaced_and_does_not_drain_the_queue(workers, monkeypatch):
+    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_lanes)
+    monkeypatch.setattr(torch, "ones", torch.ones)  # so that this process gets it back
+    items = [*range(1, 6), "faults", *range(7, 30)]
+    results = dict(work_through(job("Fragile", workers), items, ""))
+    assert results.pop(5) == Failure("its worker process lost its device: CUDA error: an illegal memory access")
+    assert results == {index: 1 / item for index, item in enumerate(items) if index != 5}
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_that_cannot_start_stops_the_run_with_its_exit_code():
+    with pytest.raises(OSError, match="loaded the model, a worker process died with exit code 3"):
+        list(work_through(job("Stillborn", 1), [1], ""))
+
+
+@pytest.mark.parametrize(
+    "launcher", [["joblib", "hydra.launcher.n_jobs=2"], ["submitit_local"]], ids=lambda own: own[0]
+)
+def test_a_launchers_job_can_start_workers_and_leaves_no_absolute_path(photos, tmp_path, launcher):
+    sweep = [*CALL, "-m", "workers=1", f"hydra/launcher={launcher[0]}", *launcher[1:]]
+    subprocess.run([sys.executable, "-m", "volparts", *sweep], check=True, timeout=300)
+    assert len(list(Path("in/out").glob("*/*.png.json"))) == 6
+    files = filter(Path.is_file, Path("in/out").rglob("*"))
+    assert [file for file in files if tmp_path.name.encode() in file.read_bytes()] == []
+
+
+def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
+    # A file in the place of each folder stops root too.
+    for name in ("__pycache__", "home"):
+        (tmp_path / name).touch()
+    (tmp_path / "loop.py").write_text("from volparts.common.host import compiled\nprint(compiled(lambda n: n + 1)(1))")
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    command = [sys.executable, tmp_path / "loop.py"]
+    assert subprocess.check_output(command, env=os.environ | homes, text=True, timeout=300) == "2\n"
 
 
 def test_batches_that_share_a_worker_give_the_results_of_one_alone(photos, monkeypatch):
     Path("many").mkdir()
     for number in range(14):
         photos.rotate(25 * number).save(f"many/{number}.png")
-    monkeypatch.setattr("volparts.cli.batch.pool.serve", serve_in_lanes)
+    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_lanes)
     for workers in (0, 1):
         assert main(["infer", "many", "cues=classic", "threshold=0.05", f"workers={workers}", f"output={workers}"]) == 0
     alone, shared = ([volparts.Scene.load(f"{folder}/{n}.png.json").parts for n in range(14)] for folder in (0, 1))

@@ -1,5 +1,6 @@
-"""Commands replace and delete only their own, unchanged files, and give nothing away."""
+"""Commands replace only their own, unchanged files, delete none, and give nothing away."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -13,7 +14,7 @@ from staging import labelled_photos, posed, scene_of, stage
 
 from volparts import Scene, VolpartsError
 from volparts.cli import main
-from volparts.common.files import remove_partials, write_atomically
+from volparts.common.files import digest_of, remove_partials, write_atomically
 from volparts.retrieval import read_index
 
 QUICK = ["cues=classic", "refinement_steps=0", "side=64", "threshold=0.05"]
@@ -44,6 +45,153 @@ def results(folder="out"):
     return {path.relative_to(folder).as_posix(): Scene.load(path).file for path in found}
 
 
+def contents(folder="out"):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*") if path.is_file()}
+
+
+def indexed(path="a.index"):
+    return [photo["file"] for photo in read_index(Path(path)).photos]
+
+
+def test_exports_that_are_not_asked_for_again_stay_and_are_named_until_they_are_replaced(capsys):
+    assert run("infer", "in/a.jpg", "known_length=0.2", "export=urdf,glb") == 0
+    before = contents()
+    assert run("infer", "in/a.jpg", "known_length=0.2") == 0
+    assert "out of date" not in capsys.readouterr().err
+    for _ in range(2):
+        assert run("infer", "in/a.jpg") == 0
+        said = capsys.readouterr().err
+        assert "a.jpg.urdf is out of date" in said and "a.jpg.glb is out of date" in said
+    assert {name for name, content in contents().items() if content == before[name]} >= {"a.jpg.urdf", "a.jpg.glb"}
+
+    assert run("infer", "in/a.jpg", "export=glb") == 0
+    assert contents()["a.jpg.glb"] != before["a.jpg.glb"]
+    assert "a.jpg.glb" not in capsys.readouterr().err
+
+
+def test_a_report_links_no_overlay_that_is_out_of_date_and_is_named_when_it_is_not_renewed(capsys):
+    assert run("infer", "in") == run("infer", "in", "fov=30", "overlay=false") == 0
+    assert Path("out/a.jpg.overlay.jpg").exists()
+    assert "a.jpg.overlay.jpg" not in Path("out/report.html").read_text("utf-8")
+    assert run("infer", "in/a.jpg") == 0
+    assert "report.html is from an earlier run" in capsys.readouterr().err
+
+
+def test_a_photo_that_has_gone_bad_keeps_its_files_but_leaves_reports_and_indexes(capsys):
+    assert run("infer", "in") == run("index", "in", "output=a.index") == run("index", "out", "output=b.index") == 0
+    before = contents()
+    Path("in/a.jpg").write_bytes(b"")
+    assert run("infer", "in") == 1
+    assert "a.jpg.json is from an earlier run" in capsys.readouterr().err
+    assert all(contents()[name] == before[name] for name in ("a.jpg.json", "a.jpg.overlay.jpg"))
+    assert "a.jpg" not in Path("out/parts.csv").read_text()
+
+    assert run("index", "in", "output=a.index") == 1
+    assert run("index", "out", "output=b.index") == 0
+    assert "a.jpg.json is out of date" in capsys.readouterr().out
+    assert indexed("a.index") == indexed("b.index") == ["in/b.jpg"]
+
+
+def test_a_failure_stays_listed_until_its_photo_is_done():
+    def listed():
+        return [line.split(",")[0] for line in Path("out/failures.csv").read_text("utf-8-sig").splitlines()[1:]]
+
+    mine("=x.jpg", "y.jpg")
+    assert run("infer", "=x.jpg") == 1
+    assert run("infer", "in") == 0
+    assert listed() == ["'=x.jpg"]
+    assert run("infer", "y.jpg") == run("infer", "y.jpg") == 1
+    assert listed() == ["'=x.jpg", "y.jpg"]
+    shutil.copy("in/a.jpg", "=x.jpg")
+    assert run("infer", "=x.jpg") == 0
+    assert listed() == ["y.jpg"]
+
+
+def test_an_evaluation_or_a_search_that_finds_nothing_deletes_nothing(capsys):
+    manifest = labelled_photos(Path("set"), 1)
+    scoring = ["evaluate", str(manifest), "threshold=1"]
+    assert run(*scoring) == run("index", "in", "output=a.index") == run("search", "in/a.jpg", "index=a.index") == 0
+    (worst,) = Path("out/worst").glob("*.jpg")
+    before = contents()
+    Path("set/0.png").write_bytes(b"")
+    assert run(*scoring) == 1
+    assert run("search", "in/a.jpg", "index=a.index", "threshold=1") == 0
+    said = capsys.readouterr().err
+    for name in ("metrics.json", "summary.png", "a.jpg.matches.jpg"):
+        assert contents()[name] == before[name] and f"{name} is from an earlier run" in said
+    assert worst.exists() and f"{worst} is from an earlier run" in said
+
+
+def test_a_photos_files_are_all_old_or_all_new_after_a_stop(monkeypatch):
+    call = ["infer", "in/a.jpg", "export=obj"]
+    assert run(*call, "fov=30") == 0
+    old = contents()
+
+    def stopping_at_the_result(step):
+        def stand_in(path, *arguments):
+            if path.name == "a.jpg.json":
+                raise KeyboardInterrupt
+            return step(path, *arguments)
+
+        return stand_in
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", stopping_at_the_result(Path.write_bytes))
+        assert run(*call, "fov=60") == 130
+    assert contents() == old
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stopping_at_the_result(Path.replace))
+        assert run(*call, "fov=60") == 130
+    monkeypatch.setattr("volparts.Model.analyse", None)  # the files were committed, so they need no model
+    assert run(*call, "fov=60") == 0
+    assert [name for name, content in contents().items() if content == old[name]] == []
+
+
+@pytest.mark.parametrize("damage", [b"", b"\xff\x00{"])
+def test_damaged_hidden_records_block_no_photo(damage, capsys):
+    assert run("infer", "in") == 0
+    for record in Path("out/.volparts").iterdir():
+        record.write_bytes(damage)
+    assert run("infer", "in") == 0
+    assert sorted(results()) == ["a.jpg.json", "b.jpg.json"]
+
+    # Nothing now shows that its files are unchanged, so they are not replaced.
+    assert run("infer", "in/a.jpg", "fov=30") == 1
+    assert "so it is not replaced: move it" in capsys.readouterr().err
+    for file in Path("out").glob("a.jpg.*"):
+        file.unlink()
+    assert run("infer", "in/a.jpg", "fov=30") == 0
+
+
+def test_a_folder_whose_ledger_holds_only_digests_goes_on(capsys):
+    """Version 0.4.0 wrote such ledgers, and a `made_from` of one digest."""
+    assert run("infer", "in/a.jpg", "export=obj") == 0
+    result = Path("out/a.jpg.json")
+    result.write_text(json.dumps(json.loads(result.read_text()) | {"made_from": "0" * 24}))
+    for name, content in contents().items():
+        Path("out/.volparts", digest_of(name)).write_text(hashlib.sha256(content).hexdigest() + "\n")
+    assert run("index", "out", "output=a.index") == 0 and indexed() == ["in/a.jpg"]
+    assert run("infer", "in/a.jpg") == 0 and list(results()) == ["a.jpg.json"]
+    assert Scene.load(result).made_from != "0" * 24
+    assert "a.jpg.obj is out of date" in capsys.readouterr().err
+
+
+def test_a_users_photo_that_is_named_like_an_output_is_a_photo():
+    assert run("infer", "in", "output=in", "overlay=false") == 0
+    names = ["a.jpg.overlay.jpg", "holiday.matches.jpg", "holiday.overlay.jpg"]
+    for name in names:
+        shutil.copy("in/b.jpg", f"in/{name}")
+    assert run("infer", "in") == 0
+    assert sorted(results().values()) == sorted(f"in/{name}" for name in ("a.jpg", "b.jpg", *names))
+
+
+def test_a_folder_copied_without_its_ledger_is_done_and_holds_no_photos():
+    assert run("infer", "in") == 0
+    shutil.rmtree("out/.volparts")
+    shutil.copytree("out", "in/copy")
+    assert run("infer", "in") == 0 and sorted(results()) == ["a.jpg.json", "b.jpg.json"]
+
+
 def test_users_own_files_stay_and_every_output_is_still_written():
     kept = mine(*(f"out/{name}" for name in ("parts.csv", "report.html", "failures.csv", "a.jpg.obj", "b.jpg.glb")))
     for setting in ("fov=30", "fov=40"):
@@ -61,8 +209,9 @@ def test_an_edited_export_outlives_every_later_run(capsys):
     assert run("infer", *export) == run("infer", *export, "export=urdf,glb") == 0 and kept()
     assert run("infer", *export, "margin=0.01") == 1 and kept() and Path("out/a.jpg.glb").exists()
     assert "a.jpg.urdf has been changed" in capsys.readouterr().err
-    assert run("infer", "in/a.jpg") == 0 and kept() and not Path("out/a.jpg.glb").exists()
-    assert run("infer", *export) == 1 and kept()
+    assert run("infer", "in/a.jpg") == 0 and kept() and Path("out/a.jpg.glb").exists()
+    assert run("infer", *export, "margin=0.01") == 1 and kept()
+    assert run("infer", *export) == 0 and kept()  # these are the settings that it was made with
 
 
 def test_an_edited_result_is_not_replaced():
@@ -101,16 +250,18 @@ def test_two_runs_at_once_keep_the_results_of_both():
     assert len({Scene.load(Path("out", name)).path_digest for name in results()}) == 24
 
 
-def test_the_files_of_a_moved_photo_go_and_those_of_a_deleted_one_stay():
+def test_the_files_of_a_renamed_or_deleted_photo_stay_and_a_moved_folder_goes_on_in_place():
     assert run("infer", "in") == run("surfaces", "in") == 0
     os.rename("in/a.jpg", "in/c.jpg")
     os.remove("in/b.jpg")
     assert run("infer", "in") == run("surfaces", "in") == 0
-    assert results() == {"b.jpg.json": "in/b.jpg", "c.jpg.json": "in/c.jpg"} and not list(Path("out").glob("a.*"))
+    kept = {"a.jpg.json": "in/a.jpg", "b.jpg.json": "in/b.jpg"}
+    assert results() == kept | {"c.jpg.json": "in/c.jpg"} and Path("out/a.jpg.surfaces.png").exists()
+    assert run("index", "out", "output=a.index") == 0 and indexed() == ["in/b.jpg", "in/c.jpg"]
     shutil.copytree("in", "another disk")
     shutil.rmtree("in")
-    assert run("infer", "another disk") == 0
-    assert results() == {"b.jpg.json": "in/b.jpg", "c.jpg.json": "another disk/c.jpg"}
+    assert run("infer", "another disk") == run("surfaces", "another disk") == 0
+    assert results() == kept | {"c.jpg.json": "another disk/c.jpg"} and not list(Path("out").glob("*/c.jpg.*"))
 
 
 def test_a_run_that_fails_leaves_the_earlier_results():
@@ -190,3 +341,17 @@ def test_reports_and_tables_hold_no_absolute_path_even_if_it_was_typed(tmp_path)
     assert run("infer", str(tmp_path / "in")) == 0
     for name in ("out/parts.csv", "out/report.html", "failed/failures.csv", "failed/report.html"):
         assert "a.jpg" in Path(name).read_text("utf-8") and tmp_path.name not in Path(name).read_text("utf-8")
+
+
+def test_only_results_and_indexes_hold_an_absolute_path_that_was_typed(tmp_path):
+    photos, output = str(tmp_path / "in"), f"output={tmp_path / 'out'}"
+    index = str(tmp_path / "a.index")
+    assert run("infer", photos, output) == run("surfaces", photos, output) == 0
+    assert run("index", photos, f"output={index}") == run("search", f"{photos}/a.jpg", f"index={index}", output) == 0
+    assert run("evaluate", str(labelled_photos(tmp_path / "set", 1)), output) == 0
+    assert run("infer", photos, "-m", f"checkpoint={tmp_path / 'none'}", output) == 1
+    files = filter(Path.is_file, Path("out").rglob("*"))
+    leaks = [file.name for file in files if tmp_path.name.encode() in file.read_bytes()]
+    assert sorted(leaks) == ["a.jpg.json", "b.jpg.json"]
+    best = json.loads(Path("out/a.jpg.matches.json").read_text())["matches"][0]
+    assert (best["file"], best["path_digest"]) == ("a.jpg", Scene.load("out/a.jpg.json").path_digest)

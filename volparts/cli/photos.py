@@ -1,6 +1,7 @@
 """What the commands that read photos share: sharing them out and listing the failures."""
 
-import os
+import csv
+import io
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from volparts.cli.batch.failures import Failure
+from volparts.cli.batch.folder import OutputFolder, Stored
 from volparts.cli.batch.pool import work_through
 from volparts.cli.batch.worker import Job
 from volparts.common.errors import VolpartsError
-from volparts.common.files import remove_partials
-from volparts.common.outputs import LEDGER, remove_by_product, write_by_product
+from volparts.common.files import remove_partials, without_folders
+from volparts.common.outputs import LEDGER, by_products, printable, say_left_over, write_by_product
 from volparts.common.ranks import launched_rank
 from volparts.config.commands import PhotoConfig
 from volparts.data.inputs import Input
@@ -45,51 +47,67 @@ def own_share(inputs: list[Input], shard: Any) -> tuple[list[Input], str]:
 class Batch:
     """Iterating does the work, and gives the index and the result of each item that succeeds."""
 
-    def __init__(self, job: Job, sources: Sequence[Input], doing: str, items: Sequence[Any] = ()) -> None:
-        """The job is given the `sources`, or else one of the `items` for each."""
-        self.results, self.sources = work_through(job, items or sources, doing), sources
-        self.config, self.causes = job.config, dict[int, str]()
+    def __init__(
+        self,
+        job: Job,
+        sources: Sequence[Input],
+        doing: str,
+        items: Sequence[Any] = (),
+        folder: OutputFolder | None = None,
+    ) -> None:
+        """The job is given the `sources`, or else one of the `items` for each. It may write their files to `folder`."""
+        self.results = work_through(job, items or sources, doing)
+        self.sources = sources
+        self.config = job.config
+        self.folder = folder
+        self.causes: dict[int, str] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         for index, result in self.results:
             if isinstance(result, Failure):
-                self.causes[index] = result.cause.removeprefix(f"{self.sources[index].record.path}: ")
-                say(f"{self.sources[index].file}: {self.causes[index]}", sys.stderr)
+                source = self.sources[index]
+                self.causes[index] = result.cause.removeprefix(f"{source.record.path}: ")
+                say(f"{source.file}: {self.causes[index]}", sys.stderr)
+                if self.folder:
+                    say_left_over(self.folder.files_of(source))
             else:
                 yield index, result
 
     @property
     def failures(self) -> list[tuple[str, str]]:
-        """Each failed photo and its cause, without the folders of absolute paths, since these lists are passed on."""
+        """List each failed photo and its cause without the folders of absolute paths, since people pass these on."""
+        settings = [getattr(self.config, key, None) for key in ("depth", "mask", "output")]
         rows = []
         for index, cause in sorted(self.causes.items()):
-            record = self.sources[index].record
-            paths = [
-                record.path,
-                record.depth,
-                *(getattr(self.config, key, None) for key in ("depth", "mask", "output")),
-            ]
-            for folder in sorted((Path(path).expanduser().parent for path in paths if path), reverse=True):
-                cause = cause.replace(f"{folder}{os.sep}", "") if folder.is_absolute() else cause
-            rows.append((self.sources[index].label, cause))
+            source = self.sources[index]
+            rows.append((source.label, without_folders(cause, [source.record.path, source.record.depth, *settings])))
         return rows
 
     def finish(self, list_of_failures: Path, place: str | Path) -> int:
-        """Returns the exit status."""
+        """Bring the list of failures up to date for this run's photos, and return the exit status."""
         say(f"{len(self.sources) - len(self.causes)} of {len(self.sources)} done; see {place}")
-        if self.causes:
-            table = write_by_product(list_of_failures, csv_bytes([("file", "cause"), *self.failures]))
-            say(f"The failures are listed in {table}")
-        else:
-            remove_by_product(list_of_failures)
+        tables = by_products(list_of_failures)
+        earlier = _rows(tables[0].read_bytes())[1:] if tables else []
+        tried = {label for (label,) in _rows(csv_bytes([source.label] for source in self.sources))}  # as a table has it
+        others = [row for row in earlier if row[0] not in tried]
+        if self.causes or others != earlier:
+            table = write_by_product(list_of_failures, csv_bytes([("file", "cause"), *others, *self.failures]))
+            if self.causes:
+                say(f"The failures are listed in {table}")
         return int(bool(self.causes))
 
 
-def say_if_diverted(source: Input, name: Path, output: Path) -> None:
-    if name != source.name and not source.namesake:
-        say(f"{source.file}: other files have its name, so its own are in {output / name.parent}")
+def say_where(source: Input, stored: Stored, output: Path) -> None:
+    """Tell the user of a photo's files that are not where they would look, or not what they would expect."""
+    if stored.name != source.name and not source.namesake:
+        say(f"{source.file}: other files have its name, so its own are in {output / stored.name.parent}")
+    for file in stored.out_of_date:
+        say(f"{file} is out of date: it was made from another photo, model or settings", sys.stderr)
 
 
 def say(text: str, stream: Any = None) -> None:
-    """A file's name may hold bytes that are no text, or codes that would drive the terminal."""
-    tqdm.write("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text), stream or sys.stdout)
+    tqdm.write(printable(text), stream or sys.stdout)
+
+
+def _rows(table: bytes) -> list[list[str]]:
+    return list(csv.reader(io.StringIO(table.decode("utf-8-sig"), newline="")))

@@ -4,7 +4,9 @@ Jobs may run on other machines, so their states are files: each that has not suc
 """
 
 import hashlib
+import multiprocessing
 import re
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -22,7 +24,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from volparts.cli.arguments import PATH_KEYS, compose_config, quoted
 from volparts.common.errors import VolpartsError
-from volparts.common.files import write_atomically
+from volparts.common.files import without_folders, write_atomically
 from volparts.common.outputs import LEDGER
 from volparts.common.paths import CONFIGS, JOBS
 from volparts.config import CIRCUMSTANCES
@@ -48,8 +50,9 @@ def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> 
     def launch(config: DictConfig) -> None:
         _attempt(job, OmegaConf.to_object(config), output, job_name(HydraConfig.get().overrides.task))
 
-    # Hydra writes multirun.yaml, with this machine's paths in it, over whatever has that name in its folder.
-    scratch = output / LEDGER / "hydra"
+    # Hydra writes multirun.yaml over whatever has that name in its folder, and launchers keep their logs there.
+    # Both hold this machine's paths. Sweeps may share an output, so each has a folder of its own.
+    scratch = output / LEDGER / f"hydra-{_digest(str(overrides))}"
     # Hydra looks for its arguments here.
     sys.argv[1:] = ["--multirun", *overrides, "hydra.job.chdir=false", f"hydra.sweep.dir={quoted(str(scratch))}"]
     try:
@@ -59,10 +62,16 @@ def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> 
     failed = [state for state in states if state.exists()]
     for state in failed:
         print(f"{state.name}: {state.read_text('utf-8')}", file=sys.stderr)
-    return 1 if failed else 0
+    if failed:
+        return 1
+    shutil.rmtree(scratch, ignore_errors=True)
+    return 0
 
 
 def _attempt(job: Callable[[Any], int], config: Any, output: Path, name: str) -> None:
+    # joblib's workers make "loky" the start method, which a process that they spawn is told to use and does not know.
+    if multiprocessing.get_start_method(allow_none=True) == "loky":
+        multiprocessing.set_start_method("spawn", force=True)
     state = output / JOBS / name
     write_atomically(state, b"was stopped, or is still running")
     try:
@@ -72,9 +81,17 @@ def _attempt(job: Callable[[Any], int], config: Any, output: Path, name: str) ->
     except Exception as error:  # whatever one job does, the rest go on
         if not isinstance(error, VolpartsError):
             traceback.print_exc()
-        write_atomically(
-            state, f"failed: {' '.join(str(error).split()) or type(error).__name__}".encode(errors="replace")
-        )
+        cause = " ".join(str(error).split()) or type(error).__name__
+        # `summarize` copies the cause into its tables.
+        write_atomically(state, f"failed: {without_folders(cause, _paths_in(config))}".encode(errors="replace"))
+
+
+def _paths_in(config: Any) -> list[str]:
+    paths: list[Any] = []
+    for key in PATH_KEYS:
+        value = getattr(config, key, None)
+        paths += value if isinstance(value, list) else [value]
+    return [path for path in paths if isinstance(path, str)]
 
 
 def job_name(overrides: Sequence[str]) -> str:

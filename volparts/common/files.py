@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,23 @@ def path_digest(path: str | Path) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def picture_digest(path: Path) -> str:
+    """Return a short digest of a photo's bytes, which is empty if they cannot be read."""
+    try:
+        return file_digest(path)[:16] if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def without_folders(text: str, paths: Iterable[str | Path | None]) -> str:
+    """Remove from a message the folders that hold these paths, where they are absolute, so that it can be passed on."""
+    folders = {Path(path).expanduser().parent for path in paths if path}
+    for folder in sorted(folders, reverse=True):
+        if folder.is_absolute() and folder != folder.parent:
+            text = text.replace(f"{folder}{os.sep}", "")
+    return text
 
 
 def write_atomically(path: Path, content: bytes) -> None:

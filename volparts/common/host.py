@@ -12,7 +12,14 @@ from jaxtyping import Int
 from torch import Tensor
 
 Result = TypeVar("Result")
-compiled = numba.njit(cache=True, nogil=True)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile a function at its first call. The machine code is kept for later runs, if some folder can be written."""
+    try:
+        return numba.njit(function, cache=True, nogil=True)
+    except RuntimeError:  # numba can write neither beside the source nor in the home folder
+        return numba.njit(function, nogil=True)
 
 
 def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:

@@ -1,12 +1,15 @@
 """The one rule of every command: replace only what volparts wrote and nobody has changed since, and delete nothing.
 
-Beside its outputs, a folder has a hidden ledger. It holds an entry for each of them, with digests of what was written.
+Beside its outputs, a folder has a hidden ledger with an entry for each of them. An entry gains a line whenever its
+file is written: a digest of the content, and the writer's note.
 """
 
 import hashlib
 import os
+import re
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,16 +18,17 @@ from volparts.common.errors import VolpartsError
 from volparts.common.files import digest_of, file_digest, write_atomically
 
 LEDGER = ".volparts"
+_LINE = re.compile(r"^([0-9a-f]{64}) ?(.*)$", re.MULTILINE)  # of an entry; anything else in one is damage
 
 
 def was_written(path: Path) -> bool:
-    """By volparts, though it may have been changed since."""
+    """Tell whether volparts wrote a file, though it may have been changed since."""
     return _entry(path).exists()
 
 
 def is_ours(path: Path) -> bool:
     plain = was_written(path) and path.is_file() and not path.is_symlink()
-    return plain and file_digest(path).encode() in _entry(path).read_bytes()
+    return plain and file_digest(path) in _notes_by_digest(path)
 
 
 def is_free(path: Path) -> bool:
@@ -37,35 +41,44 @@ def check_free(path: Path) -> None:
         raise VolpartsError(f"{path} {why}, so it is not replaced: move it, or choose another output")
 
 
+def note_on(path: Path) -> str | None:
+    """Return the note with which a file was written, or None if the ledger has none. An edited file has the latest."""
+    notes = _notes_by_digest(path)
+    if not notes or not path.is_file():
+        return None
+    return notes.get(file_digest(path), list(notes.values())[-1])
+
+
 def write_output(path: Path, content: bytes) -> None:
     """Write one file. A file that is in the way is an error, unless it already holds this content."""
     if _is_users_copy(path, content):
         return
     check_free(path)
-    _record(path, content)
+    _record(path, content, "")
     write_atomically(path, content)
 
 
-def write_together(main: Path, contents: dict[str, bytes]) -> None:
-    """Write files that belong together, all or none. `contents` holds those of `main`'s folder by name.
+def write_together(main: Path, contents: dict[str, bytes], note: str = "") -> None:
+    """Write files that belong together, all or none. `contents` holds them by their paths from `main`'s folder.
 
     They are first written to a hidden folder, and one rename of that folder commits them. If the process is killed
     while it moves them into place, `finish_writing(main)` moves the rest.
     """
     finish_writing(main)
-    files = {main.with_name(name): content for name, content in contents.items()}
-    files = {path: content for path, content in files.items() if not _is_users_copy(path, content)}
-    for path in files:
-        check_free(path)
+    folder = main.parent
+    contents = {name: content for name, content in contents.items() if not _is_users_copy(folder / name, content)}
+    for name in contents:
+        check_free(folder / name)
     committed = _committed_folder(main)
     draft = committed.with_suffix(".draft")
     with _lock(main):
         shutil.rmtree(draft, ignore_errors=True)  # a killed process may have left one
         draft.mkdir()
         try:
-            for path, content in files.items():
-                (draft / path.name).write_bytes(content)
-                _record(path, content)
+            for name, content in contents.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(content)
+                _record(folder / name, content, note)
             draft.rename(committed)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(main)) from error
@@ -76,38 +89,46 @@ def write_together(main: Path, contents: dict[str, bytes]) -> None:
 
 def finish_writing(main: Path) -> None:
     """Complete a `write_together` that was stopped after it had committed its files. Readers call this first."""
-    committed = _committed_folder(main)
-    if not os.path.isdir(committed):
+    if not os.path.isdir(_committed_folder(main)):
         return
     with _lock(main):
-        if not committed.is_dir():  # its writer was alive, and has finished
+        if not _committed_folder(main).is_dir():  # its writer was alive, and has finished
             return
-        for file in committed.iterdir():
-            check_free(main.with_name(file.name))
+        for name in _committed_names(main):
+            check_free(main.parent / name)
         _move_into_place(main)
 
 
-def remove_output(path: Path) -> None:
-    """A file that has been changed stays, and is the user's from then on."""
-    if is_ours(path):
-        path.unlink(missing_ok=True)
-    _entry(path).unlink(missing_ok=True)
-
-
 def write_by_product(path: Path, content: bytes) -> Path:
-    """A report, table or figure is no reason to fail: if a file is in the way, it goes beside it. Returns where."""
-    place = next(filter(is_free, _places(path)), path)
+    """Write a report, table or figure at its `by_product_place`, and return that."""
+    place = by_product_place(path)
     write_output(place, content)
-    for earlier in set(_places(path)) - {place}:
-        remove_output(earlier)
-    if place != path:
-        print(f"{path} is yours, so the new one is {place.name}", file=sys.stderr)
     return place
 
 
-def remove_by_product(path: Path) -> None:
-    for place in _places(path):
-        remove_output(place)
+def by_product_place(path: Path) -> Path:
+    """Return where a report, table or figure goes. A file in its way is no reason to fail, so it goes beside that."""
+    place = next(filter(is_free, _places(path)), path)
+    if place != path:
+        print(f"{path} is yours, so the new one is {place.name}", file=sys.stderr)
+    say_left_over(earlier for earlier in by_products(path) if earlier != place)
+    return place
+
+
+def by_products(path: Path) -> list[Path]:
+    """List the unchanged files that earlier runs wrote at or beside this path."""
+    return [place for place in _places(path) if is_ours(place)]
+
+
+def say_left_over(paths: Iterable[Path]) -> None:
+    """Name outputs that this run has neither replaced nor checked."""
+    for path in paths:
+        print(printable(f"{path} is from an earlier run, and may be out of date"), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Escape what a file's name may hold: bytes that are no text, and codes that would drive the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _places(path: Path) -> list[Path]:
@@ -118,11 +139,22 @@ def _entry(path: Path) -> Path:
     return path.parent / LEDGER / digest_of(path.name)
 
 
-def _record(path: Path, content: bytes) -> None:
+def _notes_by_digest(path: Path) -> dict[str, str]:
+    """Read a file's entry, with the latest content last."""
+    notes: dict[str, str] = {}
+    if was_written(path):
+        for digest, note in _LINE.findall(_entry(path).read_text("ascii", "replace")):
+            notes.pop(digest, None)
+            notes[digest] = note
+    return notes
+
+
+def _record(path: Path, content: bytes, note: str) -> None:
     """Add to a file's entry before the file is written, so that a stop leaves the old content or the new one ours."""
     _entry(path).parent.mkdir(parents=True, exist_ok=True)
     with _entry(path).open("a") as entry:
-        entry.write(hashlib.sha256(content).hexdigest() + "\n")
+        # The line break comes first, because a full disk may have cut the last line short.
+        entry.write(f"\n{hashlib.sha256(content).hexdigest()} {note}")
 
 
 def _is_users_copy(path: Path, content: bytes) -> bool:
@@ -133,12 +165,19 @@ def _committed_folder(main: Path) -> Path:
     return _entry(main).with_suffix(".committed")
 
 
-def _move_into_place(main: Path) -> None:
-    """Move `main` last, because readers take it as the sign that the rest is there."""
+def _committed_names(main: Path) -> list[Path]:
+    """List `main` last, because readers take it as the sign that the rest is there."""
     committed = _committed_folder(main)
-    for file in sorted(committed.iterdir(), key=lambda file: file.name == main.name):
-        file.replace(main.with_name(file.name))
-    committed.rmdir()
+    names = [file.relative_to(committed) for file in committed.rglob("*") if file.is_file()]
+    return sorted(names, key=lambda name: name == Path(main.name))
+
+
+def _move_into_place(main: Path) -> None:
+    committed = _committed_folder(main)
+    for name in _committed_names(main):
+        (main.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (committed / name).replace(main.parent / name)
+    shutil.rmtree(committed)
 
 
 def _lock(main: Path) -> FileLock:

@@ -42,8 +42,12 @@ class Input(NamedTuple):
     @property
     def label(self) -> str:
         """For reports and tables, which people pass on, and so never an absolute path."""
-        is_absolute = os.path.isabs(self.file) or any(part.endswith(":") for part in Path(self.file).parts)  # or C:
-        return self.names[self.namesake].as_posix() if is_absolute else self.file
+        return self.names[self.namesake].as_posix() if is_absolute(self.file) else self.file
+
+
+def is_absolute(file: str) -> bool:
+    """Tell whether a path is absolute here, or names a drive of Windows."""
+    return os.path.isabs(file) or any(part.endswith(":") for part in Path(file).parts)
 
 
 def list_inputs(arguments: Sequence[str], output: Path | None = None, results: bool = False) -> list[Input]:
@@ -69,17 +73,17 @@ def list_inputs(arguments: Sequence[str], output: Path | None = None, results: b
 
 
 def notes_of(path: Path) -> dict[str, str | None]:
-    """The `path_digest` and `made_from` that an output records. They are None in a file that volparts did not write."""
-    if not os.path.exists(path):
-        return {}
+    """Read the `file`, `path_digest` and `made_from` that an output records. Any other file records none."""
     try:
         if path.suffix == RESULT:
             document = read_json(path)
-            return {"path_digest": document["image"]["path_digest"], "made_from": document["made_from"]}
-        with Image.open(path) as picture:
-            return {key: picture.info[key] for key in ("path_digest", "made_from")}
+            notes = document["image"] | {"made_from": document["made_from"]}
+        else:
+            with Image.open(path) as picture:
+                notes = picture.info
     except (VolpartsError, OSError, KeyError, TypeError):
-        return {"path_digest": None, "made_from": None}
+        return {}
+    return {key: notes.get(key) for key in ("file", "path_digest", "made_from")}
 
 
 def _as_typed(path: Path, argument: str) -> str:
@@ -89,12 +93,15 @@ def _as_typed(path: Path, argument: str) -> str:
 
 
 def _is_output(path: Path) -> bool:
-    """A manifest that volparts wrote is meant to be read, and a picture copied without its ledger is known by name."""
+    """Tell whether volparts wrote a file that is not meant to be read. A manifest that it wrote is meant to be."""
     if path.suffix == RESULT:
         return was_written(path) and path.is_file() and isinstance(read_json(path), dict)
-    name = next((str(path).removesuffix(suffix) for suffix in PICTURES if path.name.endswith(suffix)), None)
-    marked = name is not None and any(notes_of(Path(name + mark)).get("path_digest") for mark in (RESULT, SURFACES))
-    return marked or is_ours(path)
+    suffix = next((suffix for suffix in PICTURES if path.name.endswith(suffix)), None)
+    if suffix is None:
+        return is_ours(path)
+    # In a folder that was copied without its ledger, a picture is known by the result beside it.
+    results = [Path(str(path).removesuffix(suffix) + main) for main in (RESULT, SURFACES)]
+    return was_written(path) or any(notes_of(file).get("path_digest") and not was_written(file) for file in results)
 
 
 def _expand(path: Path, output: Path | None, results: bool) -> Iterator[tuple[Record, Path]]:
@@ -122,7 +129,7 @@ def walk(root: Path, output: Path | None = None) -> Iterator[Path]:
 
 def _is_input(file: Path, results: bool) -> bool:
     if file.suffix.lower() in PHOTO_SUFFIXES:
-        return file.is_file() and not file.name.endswith(PICTURES) and not is_ours(file)
+        return file.is_file() and not _is_output(file)
     return results and file.suffix == RESULT and file.is_file() and _is_result(file)
 
 

@@ -11,6 +11,10 @@ class Failure(NamedTuple):
     cause: str
 
 
+class DeviceFault(Exception):
+    """The process has lost its device. After a fault such as a bad memory access, CUDA fails every later call."""
+
+
 def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
     """Its result, or its Failure."""
     try:

@@ -1,13 +1,12 @@
 """The work of `volparts infer`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from volparts.cli.batch.folder import OutputFolder
+from volparts.cli.batch.folder import OutputFolder, Stored
 from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.common.errors import VolpartsError
-from volparts.config.commands import EXPORTS, InferConfig
+from volparts.config.commands import InferConfig
 from volparts.data.inputs import OVERLAY, RESULT, STAGES, Input
 from volparts.data.manifests import Record
 from volparts.draw import draw_overlay, draw_stages, stacked
@@ -20,7 +19,7 @@ from volparts.report.preview import preview
 from volparts.results import Analysis
 from volparts.scene import Scene
 
-Done = tuple[Path, dict[str, Any]]  # the name of a photo's files, and what the report shows of it
+Done = tuple[Stored, dict[str, Any]]  # a photo's files, and what the report shows of it
 
 
 class FindParts(PhotoTask[InferConfig]):
@@ -28,18 +27,12 @@ class FindParts(PhotoTask[InferConfig]):
         super().__init__(config)
         self.prompt = {"box": config.box, "point": config.point, "mask": config.mask and read_values(config.mask)}
         self.model.check_volume(config.volume)  # a wrong name is a wrong call, not many failures
-        wanted = [
-            RESULT,
-            *[OVERLAY] * config.overlay,
-            *[STAGES] * config.stages,
-            *(f".{kind}" for kind in config.export or []),
-        ]
-        possible = [RESULT, OVERLAY, STAGES, *(f".{kind}" for kind in EXPORTS)]
-        self.folder = OutputFolder(Path(config.output).expanduser(), wanted, possible)
+        self.folder = OutputFolder.for_parts(config)
 
     def read(self, source: Input) -> Pending | Done:
-        if name := self.folder.finished(source, origin := self.origin(source.record)):
-            return name, preview(Scene.load(self.folder.file(name, RESULT)))
+        origin = self.origin(source.record)
+        if stored := self.folder.finished(source, origin):
+            return stored, preview(Scene.load(self.folder.file(stored.name, RESULT)))
         return Pending(self._open(source.record), origin)
 
     def compute(self, photos: list[Photo]) -> list[Analysis]:
@@ -47,7 +40,7 @@ class FindParts(PhotoTask[InferConfig]):
 
     def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Done:
         config, (photo, origin) = self.config, opened
-        scene = replace(self._scaled(analysis.scene), file=source.file, made_from=origin.made_from)
+        scene = replace(self._scaled(analysis.scene), file=source.file, made_from=str(origin))
         contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
         for kind in config.export or []:
             margin, free = (config.margin, config.free) if kind in ("mjcf", "urdf") else (0, False)

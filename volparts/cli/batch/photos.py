@@ -11,7 +11,7 @@ import torch
 from volparts import __version__
 from volparts.cli.batch.failures import guarded
 from volparts.cli.batch.folder import Origin
-from volparts.common.files import digest_of, file_digest, path_digest
+from volparts.common.files import digest_of, file_digest, path_digest, picture_digest
 from volparts.common.host import ahead, in_threads
 from volparts.common.paths import INDEX, checkpoint_folder
 from volparts.config import CIRCUMSTANCES
@@ -82,10 +82,9 @@ class PhotoTask(Generic[AnyConfig]):
         raise NotImplementedError
 
     def origin(self, record: Record) -> Origin:
-        files = [record.path, *([record.depth] if record.depth and self.uses_depth else [])]
-        contents = [file_digest(file) if file.is_file() else None for file in files]
+        depth = picture_digest(record.depth) if record.depth and self.uses_depth else None
         fields = path_digest(record.path), record.K, record.size, record.depth_scale
-        return Origin(contents[0], digest_of(self.recipe, fields, contents))
+        return Origin(picture_digest(record.path), digest_of(self.recipe, fields, depth))
 
 
 def open_with_camera(record: Record, config: PhotoConfig) -> Photo:

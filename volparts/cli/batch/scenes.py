@@ -20,7 +20,7 @@ class FindScenes(PhotoTask[PhotoConfig]):
     def read(self, source: Input) -> Pending | Scene | None:
         if source.is_result:
             return Scene.load(source.record.path)
-        made_from = self.origin(source.record).made_from
+        made_from = str(self.origin(source.record))
         return None if made_from in self.known else Pending(open_with_camera(source.record, self.config), made_from)
 
     def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Scene:

@@ -2,14 +2,12 @@
 
 import gc
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from importlib import import_module
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from volparts.cli.batch.failures import Task, attempt
+from volparts.cli.batch.failures import DeviceFault, Failure, Task, attempt, guarded
 from volparts.common.memory import keep_few_kernels, keep_freed_memory, no_collection
 from volparts.common.ranks import end_with_parent, launched_rank, usable_cores
 from volparts.config.commands import PhotoConfig
@@ -17,6 +15,9 @@ from volparts.config.commands import PhotoConfig
 SMALLEST_BATCH = 4
 CPU_WORKERS = 2  # each holds its own torch and model; further cores become their threads
 GPU_LANES = 3  # so that one batch is decoded and one written while a third has the device
+
+Items = dict[int, Any]  # by their indices
+Results = dict[int, Any]  # a result or a Failure for each of those indices
 
 
 class Job(NamedTuple):
@@ -33,6 +34,7 @@ class Capacity(NamedTuple):
     lanes: int  # batches that one worker has in hand at once
 
 
+@no_collection()
 def capacity(config: PhotoConfig, items: int) -> Capacity:
     import torch
 
@@ -46,6 +48,7 @@ def capacity(config: PhotoConfig, items: int) -> Capacity:
     return Capacity(workers, config.batch or usual_batch(device), GPU_LANES if device.type == "cuda" else 1)
 
 
+@no_collection()
 def build(job: Job, process: int) -> Task:
     from volparts.common.devices import choose_device
 
@@ -56,40 +59,58 @@ def build(job: Job, process: int) -> Task:
     return getattr(import_module(module, __package__), name)(config, *job.arguments)
 
 
-def serve(parent: Connection, job: Job, items: int, process: int) -> None:
-    """Sends its Capacity, an empty result when it is ready, and then each batch's indices and results.
+class Worker:
+    """A job's task on one device."""
 
-    It sends any error that should stop the whole run.
-    """
+    def __init__(self, job: Job, process: int, lanes: int = 1) -> None:
+        from volparts.common.devices import choose_device
+
+        self.task = build(job, process)
+        self.device = choose_device(job.config.device, process)
+        self.lanes = ThreadPoolExecutor(lanes) if lanes > 1 else None
+        self.running: set[Future[Results]] = set()
+
+    def work(self, batch: Items) -> Results:
+        """Do one batch. If the device no longer works afterwards, its failures were not the photos' own."""
+        results = attempt(self.task, list(batch.values()))
+        if any(isinstance(result, Failure) for result in results):
+            answer = guarded(self._use_device)
+            if isinstance(answer, Failure):
+                raise DeviceFault(answer.cause)
+        return dict(zip(batch, results, strict=True))
+
+    def exchange(self, batches: list[Items]) -> list[Results]:
+        """Take on more batches, and return those that are done as soon as one is. The rest go on meanwhile."""
+        if self.lanes is None:
+            return [self.work(batch) for batch in batches]
+        self.running |= {self.lanes.submit(self.work, batch) for batch in batches}
+        done, self.running = wait(self.running, return_when=FIRST_COMPLETED)
+        return [future.result() for future in done]
+
+    def _use_device(self) -> float:
+        import torch
+
+        return torch.ones(1, device=self.device).item()
+
+
+# The pool calls the three functions below in a worker's own process, which keeps its Worker here between calls.
+_worker: Worker
+
+
+def start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is left to the parent
     end_with_parent()
-    sending = threading.Lock()
 
-    def send(message: Any) -> None:
-        with sending:
-            parent.send(message)
 
-    def work(indices: list[int], batch: list[Any]) -> None:
-        try:
-            send((indices, attempt(task, batch)))
-        except Exception as error:
-            send(error)
+def load(job: Job, process: int, plan: Capacity) -> None:
+    global _worker
+    _worker = Worker(job, process, plan.lanes)
+    gc.freeze()
+    _use_threads(max(usable_cores() // plan.workers, 1))
 
-    try:
-        with no_collection():
-            send(plan := capacity(job.config, items))
-            task = build(job, process)
-            gc.freeze()
-        _use_threads(max(usable_cores() // plan.workers, 1))
-        send(([], []))
-    except Exception as error:
-        return send(error)
-    with ThreadPoolExecutor(plan.lanes) as lanes:
-        while True:
-            if plan.lanes > 1:
-                lanes.submit(work, *parent.recv())
-            else:
-                work(*parent.recv())
+
+def exchange(batches: list[Items]) -> list[Results]:
+    return _worker.exchange(batches)
 
 
 def _use_threads(count: int) -> None:

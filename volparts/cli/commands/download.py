@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from volparts.common.outputs import write_output
+from volparts.common.outputs import write_together
 from volparts.config.commands import DownloadConfig
 
 
@@ -12,7 +12,6 @@ def run(_: list[str], config: DownloadConfig) -> int:
     source = locate_backbone(config.backbone)
     # Hugging Face's own folder holds symbolic links, which a copy would leave dangling.
     folder = Path(config.output or Path(config.cache or "~/.cache/volparts", "dinov2-small")).expanduser()
-    for name in FILES:
-        write_output(folder / name, (source / name).read_bytes())
+    write_together(folder / FILES[0], {name: (source / name).read_bytes() for name in FILES})
     print("The backbone is in", folder)
     return 0

@@ -8,7 +8,7 @@ from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, say
 from volparts.common.errors import VolpartsError
 from volparts.common.files import path_digest
-from volparts.common.outputs import check_free, remove_by_product, remove_output, write_by_product, write_output
+from volparts.common.outputs import by_product_place, by_products, check_free, is_ours, say_left_over, write_together
 from volparts.common.paths import INDEX, checkpoint_folder
 from volparts.config.commands import EvaluateConfig
 from volparts.data.inputs import Input
@@ -32,17 +32,20 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
     task = ".scores:ScoreSurfaces" if config.task == "surfaces" else ".scores:ScorePhotos"
     batch = Batch(Job(task, config), sources, "Evaluating", items)
     scores = dict(sorted(batch, key=lambda pair: pair[0]))
-    remove_by_product(output / "summary.png")
-    for earlier in (metrics, *output.glob("worst/[0-9][0-9][0-9] *.overlay*.jpg")):
-        remove_output(earlier)
+    earlier = [metrics, *by_products(output / "summary.png"), *sorted(output.glob("worst/*.jpg"))]
+    files = {}
     if scores:
-        summary = _summary(output, config, items, scores)
+        summary, pictures = _summary(config, items, scores)
         summary["failed_images"] = len(batch.failures)
-        write_output(metrics, json_bytes(summary))
+        for name, picture in pictures.items():
+            files[by_product_place(output / name).relative_to(output).as_posix()] = picture
+        files[metrics.name] = json_bytes(summary)
+        write_together(metrics, files)
         for key, (low, high) in summary["intervals"].items():
             say(f"{key:30} {summary[key]:7.3f}   95% interval {low:.3f} to {high:.3f}")
         title, shares = ("recall of", "recalls") if config.task == "surfaces" else ("recall lost at", "recall_lost_at")
         say(f"{title} " + ", ".join(f"{name} {share:.3f}" for name, share in summary[shares].items()))
+    say_left_over(file for file in earlier if file.relative_to(output).as_posix() not in files and is_ours(file))
     return batch.finish(output / "failures.csv", output)
 
 
@@ -60,9 +63,9 @@ def _records(manifest: Path, config: EvaluateConfig) -> list[Record]:
 
 
 def _summary(
-    output: Path, config: EvaluateConfig, items: Sequence[Record | int], scores: dict[int, Any]
-) -> dict[str, Any]:
-    """For parts, it also draws the figure and the worst cases."""
+    config: EvaluateConfig, items: Sequence[Record | int], scores: dict[int, Any]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Return the metrics, and for parts the figure and the worst cases, by their paths in the output folder."""
     from volparts.cli.batch.scores import annotated
     from volparts.experiments.evaluation import summarise
     from volparts.experiments.evaluation.figures import draw_case, draw_summary
@@ -70,13 +73,13 @@ def _summary(
     from volparts.vocabulary import parse_vocabulary
 
     if config.task == "surfaces":
-        return summarise_surfaces(list(scores.values()))
+        return summarise_surfaces(list(scores.values())), {}
     summary = summarise(list(scores.values()))
-    write_by_product(output / "summary.png", figure_bytes(draw_summary(summary)))
+    pictures = {"summary.png": figure_bytes(draw_summary(summary))}
     vocabulary = parse_vocabulary(read_json(checkpoint_folder(config.checkpoint, config.cues) / INDEX)["vocabulary"])
     faulty = sorted((index for index in scores if scores[index].faults), key=lambda index: -scores[index].faults)
     for rank, index in enumerate(faulty[: config.worst], 1):
         name = f"scene {item}" if isinstance(item := items[index], int) else item.path.name
         picture = draw_case(annotated(item, vocabulary, config), scores[index])
-        write_by_product(output / "worst" / f"{rank:03} {name}.overlay.jpg", picture_bytes(picture))
-    return summary
+        pictures[f"worst/{rank:03} {name}.overlay.jpg"] = picture_bytes(picture)
+    return summary, pictures

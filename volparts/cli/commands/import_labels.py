@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from volparts.common.errors import VolpartsError
-from volparts.common.outputs import write_output
+from volparts.common.outputs import write_together
 from volparts.config import check_choice
 from volparts.config.commands import ImportConfig
 from volparts.data.importers import read_bop, read_labelme
@@ -29,16 +29,14 @@ def run(arguments: list[str], config: ImportConfig) -> int:
     pictures = {}
     for record in records:
         if isinstance(content := record["file"], bytes):
-            name = f"{hashlib.sha256(content).hexdigest()[:16]}.png"
-            record["file"] = output.resolve().with_name(f"{output.stem}_images") / name
-            pictures[record["file"]] = content
+            name = f"{output.stem}_images/{hashlib.sha256(content).hexdigest()[:16]}.png"
+            record["file"] = output.resolve().parent / name
+            pictures[name] = content
         record |= {
             key: Path(os.path.relpath(record[key], output.resolve().parent)).as_posix()
             for key in ("file", "depth")
             if key in record
         }
-    write_output(output, json_bytes(records))
-    for path, content in pictures.items():
-        write_output(path, content)
+    write_together(output, pictures | {output.name: json_bytes(records)})
     print(f"{output} lists {sum(len(record['parts']) for record in records)} parts in {len(records)} photos")
     return 0

@@ -7,9 +7,10 @@ from pathlib import Path
 from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, say
 from volparts.common.errors import VolpartsError
-from volparts.common.outputs import check_free, remove_by_product, write_by_product, write_output
+from volparts.common.files import path_digest
+from volparts.common.outputs import by_product_place, by_products, check_free, say_left_over, write_together
 from volparts.config.commands import SearchConfig
-from volparts.data.inputs import MATCHES, list_inputs
+from volparts.data.inputs import MATCHES, is_absolute, list_inputs
 from volparts.io.formats import json_bytes, picture_bytes
 
 
@@ -32,6 +33,7 @@ def run(arguments: list[str], config: SearchConfig) -> int:
     check_free(listing)
     task = ".scenes:ReadScenes" if source.is_result else ".scenes:FindScenes"
     if not (scene := dict(Batch(Job(task, config), inputs, "Finding objects")).get(0)):
+        say_left_over([*by_products(listing), *by_products(sheet)])
         return 1
     hits = index.search(scene, config.top, config.object)
     if not all(os.path.exists(hit.path) for hit in hits):
@@ -40,12 +42,20 @@ def run(arguments: list[str], config: SearchConfig) -> int:
             hits = index.of_photos(there).search(scene, config.top, config.object)
         say(f"{there.count(False)} of the index's {len(there)} photos are missing" + ", and are left out" * any(there))
     matches = [
-        {"rank": rank, "cost": hit.cost, "file": hit.file, "object": hit.object, "pairs": hit.pairs}
+        {
+            "rank": rank,
+            "cost": hit.cost,
+            "file": Path(hit.file).name if is_absolute(hit.file) else hit.file,  # people pass this listing on
+            "path_digest": path_digest(hit.path),
+            "object": hit.object,
+            "pairs": hit.pairs,
+        }
         for rank, hit in enumerate(hits, 1)
     ]
-    write_output(listing, json_bytes({"query": file, "matches": matches}))
+    files = {listing.name: json_bytes({"query": source.label, "matches": matches})}
     if not hits:
-        remove_by_product(sheet)
+        write_together(listing, files)
+        say_left_over(by_products(sheet))
         say(f"{file}: no parts to search for" if not scene.parts else f"{path} holds no objects")
         return 0
     number = chosen_object(scene, config.object)
@@ -53,5 +63,8 @@ def run(arguments: list[str], config: SearchConfig) -> int:
         volumes = ", ".join(part.volume for part in hit.scene.parts)
         say(f"{rank:3}  {hit.cost:6.2f}  {hit.file}  object {hit.object}: {volumes}")
     query = replace(scene, parts=[part for part in scene.conformed().parts if part.object == number])
-    say(f"The contact sheet is {write_by_product(sheet, picture_bytes(draw_sheet(query, scene.file or file, hits)))}")
+    sheet = by_product_place(sheet)
+    files[sheet.name] = picture_bytes(draw_sheet(query, scene.file or file, hits))
+    write_together(listing, files)
+    say(f"The contact sheet is {sheet}")
     return 0
