@@ -28,3 +28,4 @@ export: [] # any of glb, obj, mjcf and urdf
 camera_to_world: null # the 12 or 16 numbers of a rigid transform, row by row; null stands the scene on its ground
 margin: 0.0 # metres added round the shapes of mjcf and urdf
 free: false # in mjcf and urdf, each object is a free body with mass
+export_ground: true # false leaves the ground out of every export

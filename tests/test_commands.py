@@ -7,18 +7,21 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from staging import posed, stage
+from staging import posed, scene_of, stage
 
 from volparts import VolpartsError
 from volparts.cli import HELP, main
 from volparts.cli.arguments import split_arguments
 from volparts.cues.backbone import fingerprint, locate_backbone
+from volparts.parts import Ground
 
 ROOT = Path(__file__).parents[1]
 
@@ -112,6 +115,15 @@ def test_a_box_or_point_outside_the_photo_fails_that_photo(ball, capsys):
     assert len(results()[0]["parts"]) == 1
     assert infer("ball.png", "point=900,10") == 1
     assert "holds no pixel" in capsys.readouterr().err
+
+
+def test_the_ground_can_be_left_out_of_an_export(ball, monkeypatch):
+    scene = replace(scene_of(posed("cuboid")), ground=Ground(np.array([0, -1.0, 0]), 1.0))
+    monkeypatch.setattr("volparts.Model.analyse", lambda *_, **prompt: [Mock(scene=scene)])
+    for wanted in (True, False):
+        assert infer("ball.png", "export=obj", "overlay=false", f"export_ground={wanted}", f"output={wanted}") == 0
+        exported = Path(f"{wanted}/ball.png.obj").read_text()
+        assert "cuboid" in exported and ("o ground" in exported) == wanted
 
 
 def test_a_sweep_gives_each_job_its_own_folder(ball):

@@ -107,6 +107,7 @@ class InferConfig(PhotoConfig):
     camera_to_world: list[float] | None
     margin: float
     free: bool
+    export_ground: bool
 
     @property
     def scales(self) -> list[str]:

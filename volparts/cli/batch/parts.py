@@ -44,7 +44,9 @@ class FindParts(PhotoTask[InferConfig]):
         contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
         for kind in config.export or []:
             margin, free = (config.margin, config.free) if kind in ("mjcf", "urdf") else (0, False)
-            contents[f".{kind}"], own_meshes = export_bytes(scene, kind, config.camera_to_world, margin, free)
+            contents[f".{kind}"], own_meshes = export_bytes(
+                scene, kind, config.camera_to_world, margin, free, config.export_ground
+            )
             meshes |= own_meshes
         if config.overlay or config.stages:
             overlay = draw_overlay(photo.image, scene)
