@@ -105,6 +105,9 @@ def test_a_failure_stays_listed_until_its_photo_is_done():
     shutil.copy("in/a.jpg", "=x.jpg")
     assert run("infer", "=x.jpg") == 0
     assert listed() == ["y.jpg"]
+    shutil.copy("in/a.jpg", "y.jpg")
+    assert run("infer", "in/../y.jpg") == 0
+    assert listed() == []
 
 
 def test_an_evaluation_or_a_search_that_finds_nothing_deletes_nothing(capsys):

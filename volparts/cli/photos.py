@@ -5,8 +5,9 @@ import io
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
@@ -15,8 +16,16 @@ from volparts.cli.batch.folder import OutputFolder, Stored
 from volparts.cli.batch.pool import work_through
 from volparts.cli.batch.worker import Job
 from volparts.common.errors import VolpartsError
-from volparts.common.files import remove_partials, without_folders
-from volparts.common.outputs import LEDGER, by_products, printable, say_left_over, write_by_product
+from volparts.common.files import path_digest, remove_partials, without_folders
+from volparts.common.outputs import (
+    LEDGER,
+    by_product_place,
+    by_products,
+    note_on,
+    printable,
+    say_left_over,
+    write_together,
+)
 from volparts.common.ranks import launched_rank
 from volparts.config.commands import PhotoConfig
 from volparts.data.inputs import Input
@@ -42,6 +51,14 @@ def own_share(inputs: list[Input], shard: Any) -> tuple[list[Input], str]:
     if total > 1:
         print(f"Share {number}/{total}: {len(inputs[number::total])} of {len(inputs)} photos")
     return inputs[number::total], f".{number}of{total}" if total > 1 else ""
+
+
+class _Listed(NamedTuple):
+    """A photo in a list of failures."""
+
+    file: str
+    cause: str
+    path_digest: str  # which the ledger keeps, and not the table
 
 
 class Batch:
@@ -86,15 +103,25 @@ class Batch:
     def finish(self, list_of_failures: Path, place: str | Path) -> int:
         """Bring the list of failures up to date for this run's photos, and return the exit status."""
         say(f"{len(self.sources) - len(self.causes)} of {len(self.sources)} done; see {place}")
-        tables = by_products(list_of_failures)
-        earlier = _rows(tables[0].read_bytes())[1:] if tables else []
-        tried = {label for (label,) in _rows(csv_bytes([source.label] for source in self.sources))}  # as a table has it
-        others = [row for row in earlier if row[0] not in tried]
-        if self.causes or others != earlier:
-            table = write_by_product(list_of_failures, csv_bytes([("file", "cause"), *others, *self.failures]))
+        earlier = _listed_failures(list_of_failures)
+        listed = self._not_tried(earlier)
+        for index, (file, cause) in zip(sorted(self.causes), self.failures, strict=True):
+            listed.append(_Listed(file, cause, path_digest(self.sources[index].record.path)))
+        if self.causes or listed != earlier:
+            table = by_product_place(list_of_failures)
+            content = csv_bytes([("file", "cause"), *((entry.file, entry.cause) for entry in listed)])
+            write_together(table, {table.name: content}, note=",".join(entry.path_digest for entry in listed))
             if self.causes:
                 say(f"The failures are listed in {table}")
         return int(bool(self.causes))
+
+    def _not_tried(self, earlier: list[_Listed]) -> list[_Listed]:
+        """Pick the photos that are not this run's. A path may have been typed otherwise, or the project moved."""
+        if not earlier:
+            return []
+        digests = {path_digest(source.record.path) for source in self.sources}
+        files = {file for (file,) in _rows(csv_bytes([source.label] for source in self.sources))}  # as a table has them
+        return [entry for entry in earlier if entry.path_digest not in digests and entry.file not in files]
 
 
 def say_where(source: Input, stored: Stored, output: Path) -> None:
@@ -107,6 +134,15 @@ def say_where(source: Input, stored: Stored, output: Path) -> None:
 
 def say(text: str, stream: Any = None) -> None:
     tqdm.write(printable(text), stream or sys.stdout)
+
+
+def _listed_failures(path: Path) -> list[_Listed]:
+    tables = by_products(path)
+    if not tables:
+        return []
+    rows = _rows(tables[0].read_bytes())[1:]
+    digests = chain((note_on(tables[0]) or "").split(","), repeat(""))
+    return [_Listed(file, cause, next(digests)) for file, cause in rows]
 
 
 def _rows(table: bytes) -> list[list[str]]:
