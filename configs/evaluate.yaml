@@ -14,7 +14,7 @@ worst: 12 # cases to draw
 # For `volparts evaluate rendered`.
 scenes: 200
 rendered:
-  layout: null # single, group, crowd, stack, compound or empty; null mixes them as training does
+  layout: null # one of those in docs/training.md, such as crowd or room; null mixes them as training does
   exact: false # ideal volumes, wholly in view
   width: 512
   height: 384

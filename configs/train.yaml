@@ -4,7 +4,9 @@ defaults:
   - hydra: quiet
   - experiment: null
 
-task: parts # cues trains a new cue network first; surfaces trains the surface labeller; all makes every shipped weight
+# cues trains a new cue network first; solids trains only that network's branch for masks, depth and thickness;
+# surfaces trains the surface labeller; all makes every shipped weight.
+task: parts
 output: outputs/train
 seed: 0 # of the initial weights and the order of the data; the scenes are the same for every seed
 
@@ -41,6 +43,7 @@ inference:
   threshold: 0.75 # the least probability of a reported part, summed over its names
   refinement_steps: 8 # 0 keeps the ASV look-up's answer
   scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
+  approximate: true # fill what the named parts leave unexplained; false reports the named parts alone
 
 # The groups of features that the potentials see.
 features:
@@ -79,6 +82,7 @@ cue_network:
   epochs: 6
   batch: 12
   width: 160 # of a new network
+  solids_width: 256 # of its branch for masks, depth and thickness
   learning_rate: 0.003
 
 curvature_network:

@@ -6,4 +6,4 @@ defaults:
 
 output: outputs/vocabulary.png
 scenes: 0 # draw so many of its training scenes instead
-layout: null # of those: single, group, crowd, stack, compound or empty; null mixes them
+layout: null # of those: one of those in docs/training.md, such as compound or room; null mixes them

@@ -13,10 +13,10 @@ from volparts.common.tensors import select
 from volparts.cues import CueBatch, Cues, View
 from volparts.cues.crops import Crop
 from volparts.cues.framing import Window
-from volparts.cues.maps import JOINT
+from volparts.cues.maps import GROUND, JOINT
 from volparts.cues.perspective import Perspective
+from volparts.cues.solids import SolidMaps
 from volparts.data.synthetic import RenderedScene
-from volparts.data.synthetic.generator import abstraction
 from volparts.data.synthetic.materials import Finish, Material
 from volparts.data.synthetic.objects import (
     AbstractPart,
@@ -28,8 +28,9 @@ from volparts.data.synthetic.objects import (
     vector,
 )
 from volparts.data.synthetic.shading import photograph
+from volparts.data.synthetic.truth import trace_truth
 from volparts.experiments.evaluation import true_faces, volume_iou
-from volparts.experiments.training.cues.data import true_maps, true_traits
+from volparts.experiments.training.cues.data import true_maps, true_solids, true_traits
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Camera, Cameras
 from volparts.inference import Choices, build_graphs, infer, read_features
@@ -125,8 +126,8 @@ def stage(*objects, camera=CAMERA, extras=()):
         scene_objects.append(SceneObject([Body(mesh, volume.mesh.vertices, painted(colour))], solid, [part]))
     scene_objects[0].bodies += [simple_body(*extra, scene_objects[0].bodies[0].material) for extra in extras]
     picture = photograph(np.random.default_rng(1), scene_objects, camera, THREE_QUARTER[:, 2], studio=True)
-    parts, normals = abstraction(scene_objects, camera)
-    return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals)
+    parts, normals, solids = trace_truth(scene_objects, camera)
+    return RenderedScene(picture.image, camera, parts, picture.depth, picture.normals, normals, solids)
 
 
 def on_the_ground(*pieces, objects=None, pitch=0.55, roll=0.0, camera=CAMERA, distance=3.6):
@@ -147,15 +148,24 @@ def on_the_ground(*pieces, objects=None, pitch=0.55, roll=0.0, camera=CAMERA, di
     for scene_object in (*grouped.values(), floor):
         scene_object.move(view, shift)
     picture, up = photograph(np.random.default_rng(1), [*grouped.values(), floor], camera, view[:, 2], True), view[:, 2]
-    parts, normals = abstraction([*grouped.values()], camera)
+    parts, normals, solids = trace_truth([*grouped.values()], camera)
     return RenderedScene(
-        picture.image, camera, parts, picture.depth, picture.normals, normals, up.numpy(), -float(up @ shift)
+        picture.image,
+        camera,
+        parts,
+        picture.depth,
+        picture.normals,
+        normals,
+        solids,
+        up.numpy(),
+        -float(up @ shift),
+        [*grouped.values(), floor],
     )
 
 
-def placed(staged, checkpoint, depth=None, tilt=0.0):
+def placed(staged, checkpoint, depth=None, tilt=0.0, solids=False):
     """From true faces, with the cues' up direction off by `tilt`. Also pairs each true part with the nearest found."""
-    cues, faces = perfect_cues(staged), faces_from(checkpoint, true_faces(staged.parts).masks)
+    cues, faces = perfect_cues(staged, solids=solids), faces_from(checkpoint, true_faces(staged.parts).masks)
     cues = cues._replace(perspective=cues.perspective._replace(up=turn(tilt, 0, tilt).double().numpy() @ staged.up))
     doubting = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05))
     scene = from_cues(staged, cues, doubting, faces, depth).scene
@@ -164,7 +174,7 @@ def placed(staged, checkpoint, depth=None, tilt=0.0):
     return scene, [*zip(found, staged.parts, strict=True)]
 
 
-def perfect_cues(scene, traits=True):
+def perfect_cues(scene, traits=True, solids=False):
     normals = torch.from_numpy(scene.volume_normals).permute(2, 0, 1)
     regions = sum((part.surfaces + 1 + 10 * i) * part.visible for i, part in enumerate(scene.parts))
     cues = Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
@@ -173,7 +183,17 @@ def perfect_cues(scene, traits=True):
     truth, weights = torch.nn.functional.avg_pool2d(true_traits(scene), 4)
     truth[JOINT] += 1e-6  # within a part, as the network has it
     perspective = Perspective(scene.up.astype(float), 0.1, float(scene.height is not None))
-    return cues._replace(traits=truth / (weights + 1e-6), perspective=perspective)
+    cues = cues._replace(traits=truth / (weights + 1e-6), perspective=perspective)
+    return cues._replace(solids=perfect_solids(scene)) if solids else cues
+
+
+def perfect_solids(scene):
+    truth = true_solids(scene)
+    solid, outline, wall = truth["solids"] / 255
+    ground = torch.nn.functional.avg_pool2d(true_traits(scene)[:1, GROUND], 2)[0]
+    spread = torch.full_like(solid, np.log(0.01))
+    depth, thickness = truth["depth"].float().nan_to_num(2).clamp(-2, 2), truth["thickness"].float().clamp_min(0.004)
+    return torch.stack(SolidMaps(solid, outline, ground, wall, depth, spread, spread, thickness.log(), spread))
 
 
 def cues_of_a_ball():

@@ -71,17 +71,18 @@ def test_shapes_reach_their_limits_but_are_mostly_usual():
         parse_vocabulary({"brick": OWN["brick"] | {"usual": {"z": [0.1, 1]}}})
 
 
-def joined(scene, parts, sureness=1.0, glass=()):
+def joined(scene, parts, sureness=1.0, solids=None):
     cues = perfect_cues(scene)
     host = CueBatch.of([cues._replace(traits=sureness * cues.traits)], torch.device("cpu")).host[0]
     masks = np.array([scene.parts[n].visible for n in parts])
-    return objects_of(len(parts), find_joints(masks, host, np.isin(parts, glass))).tolist()
+    return objects_of(len(parts), find_joints(masks, host, np.array(solids or [0] * len(parts)))).tolist()
 
 
-def test_a_part_that_the_sensor_sees_through_needs_a_surer_joint():
+def test_where_the_cues_show_solids_those_decide_what_is_one_object():
     scene = on_the_ground(*LAMP, objects=[0, 0, 0], pitch=0.25)
-    assert joined(scene, [0, 1, 2], 0.9) == joined(scene, [0, 1, 2], glass=[2]) == [0, 0, 0]
-    assert joined(scene, [0, 1, 2], 0.9, glass=[2]) == [0, 0, 2]
+    assert joined(scene, [0, 1, 2], sureness=0.5) == [0, 1, 2]
+    assert joined(scene, [0, 1, 2], sureness=0.5, solids=[1, 1, 1]) == [0, 0, 0]
+    assert joined(scene, [0, 1, 2], solids=[1, 1, 2]) == [0, 0, 2]
 
 
 def test_parts_are_linked_through_one_that_was_missed_but_not_to_what_only_touches_them():

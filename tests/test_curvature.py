@@ -10,11 +10,10 @@ from staging import PAPER, labelled_photos
 from test_surfaces import CAMERA, RADIUS, SURFACES, depth_of
 
 from volparts.data.manifests import read_manifest
-from volparts.data.synthetic.shading import Picture
 from volparts.data.synthetic.still_life import render_still_life
 from volparts.experiments.evaluation.measured import Measured
+from volparts.experiments.training.cues.curvatures import true_curvatures
 from volparts.experiments.training.surfaces.adaptation import Crops
-from volparts.experiments.training.surfaces.curvature_data import true_curvatures
 from volparts.surfaces import NAMES, UNLABELLED
 from volparts.surfaces.curvature import FLAT, label_of
 
@@ -22,7 +21,7 @@ from volparts.surfaces.curvature import FLAT, label_of
 def curvatures_of(depth):
     down, across = np.gradient(CAMERA.pixel_rays().numpy() * depth[..., None], axis=(0, 1))
     normals = np.cross(down, across)
-    return true_curvatures(Picture(None, depth, normals / np.linalg.norm(normals, axis=-1, keepdims=True)), CAMERA)
+    return true_curvatures(depth, normals / np.linalg.norm(normals, axis=-1, keepdims=True), CAMERA)
 
 
 @pytest.mark.parametrize(("tilt", "spin"), [(0, 0), (0.5, 0.3)])
@@ -44,7 +43,8 @@ def test_a_step_in_depth_is_no_curvature():
 def test_still_lifes_hold_every_label():
     counts = 0
     for index in range(30):
-        curvatures = true_curvatures(*render_still_life(PAPER, "test", index, (224, 224)))
+        picture, camera = render_still_life(PAPER, "test", index, (224, 224))
+        curvatures = true_curvatures(picture.depth, picture.normals, camera)
         counts += np.bincount(label_of(*curvatures[:, np.isfinite(curvatures[0])], FLAT), minlength=len(NAMES))
     assert (counts > 0.003 * counts.sum()).all()
 

@@ -11,13 +11,14 @@ import torch
 import trimesh
 import yourdfpy
 from PIL import Image
-from staging import CAMERA, as_tensor, on_the_ground, placed, posed, scene_of, turn
+from staging import CAMERA, PAPER, as_tensor, on_the_ground, placed, posed, scene_of, turn
 
 from volparts import Camera, Scene, VolpartsError
 from volparts.cli import main
 from volparts.cues.padding import Padding
 from volparts.cues.perspective import DEFAULT_SPREAD, estimate_zoom
-from volparts.placement.tracking import continued
+from volparts.placement.relations import relate
+from volparts.placement.tracking import REMEMBERED, continued
 
 CASES, WIDE = Path(__file__).parent / "cases", Camera.from_focal(525, (640, 480))
 BOX, CAN = ("cuboid", (0.7, 0.55, 0.3), (-0.3, 0, 0.15)), ("cylinder", (0.3, 0.3, 0.4), (-0.3, 0, 0.5))
@@ -112,7 +113,7 @@ def test_a_result_keeps_its_ground_supports_and_lens(table, tmp_path):
     scene = replace(table[0], camera=Camera.default(CAMERA.size).estimated(1.1, 0.2))
     scene.save(tmp_path / "a.json")
     again, document = Scene.load(tmp_path / "a.json"), json.loads((tmp_path / "a.json").read_text())
-    assert document["format"] == 2 and document["ground"] == {
+    assert document["format"] == 3 and document["ground"] == {
         "normal": scene.ground.normal.tolist(),
         "height": scene.ground.height,
     }
@@ -244,3 +245,18 @@ def test_parts_keep_their_ids_and_a_new_one_gets_a_fresh_one():
     assert [part.id for part in after.parts] == [2, 1, 0]
     np.testing.assert_allclose(after.parts[2].rotation, before.parts[0].rotation, atol=1e-5)
     np.testing.assert_allclose(after.parts[2].size, before.parts[0].size, atol=1e-5)
+
+
+def test_a_newcomer_never_gets_the_id_of_what_left_and_a_missed_part_gets_its_own_back(tmp_path):
+    box, can, ball = (posed(name, at=(x, 0, 5)) for name, x in (("cuboid", -1.5), ("cylinder", 0), ("ellipsoid", 1.5)))
+
+    def after(*frames):
+        scene = relate([scene_of(box, can)])[0]
+        for frame in frames:
+            continued(relate([replace(scene_of(*frame), volumes=PAPER)])[0], scene).save(tmp_path / "frame.json")
+            scene = Scene.load(tmp_path / "frame.json")
+        return [(part.id, part.object) for part in scene.parts]
+
+    assert after([box], [box, ball]) == [(0, 0), (2, 2)]
+    assert after([box], [], [box], [ball, can, box]) == [(2, 2), (1, 1), (0, 0)]
+    assert after(*[[box]] * (REMEMBERED + 1), [box, can]) == [(0, 0), (2, 2)]

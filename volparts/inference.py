@@ -1,7 +1,7 @@
 """The paper's stages in order, for a batch of crops with their cues.
 
-Face hypotheses, relational graphs, the CRF, detections, fits, and the scene of each photo. Every stage takes the whole
-batch, and changes nothing that it is given.
+Face hypotheses, relational graphs, the CRF, detections, fits, the scene of each photo, and approximate parts for
+what is left. Every stage takes the whole batch, and changes nothing that it is given.
 """
 
 from collections.abc import Sequence
@@ -19,20 +19,24 @@ from volparts.components import AspectDatabase, Checkpoint
 from volparts.config import Settings
 from volparts.crf import Beliefs, Circuit, Detection, FaceGraph, Features, Labelings, build_graph, compute_features
 from volparts.cues import CueBatch
-from volparts.cues.crops import Crop, cameras_of
+from volparts.cues.crops import Crop, Overviews, cameras_of
 from volparts.cues.prompts import CropPrompt
 from volparts.faces import Hypotheses, find_faces
 from volparts.faces.readings import Readings, read_cues
+from volparts.filling.completion import Completion, FillingChoices, Placed, choose_filling, complete
+from volparts.filling.fill import Solids
 from volparts.fitting.fits import Candidates, Fits, fit_candidates
 from volparts.fitting.solver import Optima
 from volparts.fitting.targets import Silhouettes, make_targets
 from volparts.fitting.truncation import truncated_axes
 from volparts.geometry import Camera, Cameras, Primitives
+from volparts.geometry.maps import Maps
 from volparts.placement.contact import contact_scales
-from volparts.placement.ground import Depth, find_horizons
+from volparts.placement.ground import find_horizons
 from volparts.placement.objects import Joint
 from volparts.placement.ranking import Ranking, rank
 from volparts.placement.scenes import Known, Reported, SceneFit, place_parts
+from volparts.placement.survey import Depth, Survey
 from volparts.surfaces import with_surfaces
 from volparts.vocabulary import symmetry_of
 from volparts.vocabulary.symmetry import canonical
@@ -54,6 +58,8 @@ class Choices(NamedTuple):
     scene_fit: SceneFit | None = None
     cameras: Sequence[Camera] = ()  # of the photos, with the cue network's estimate of a focal length that is not given
     shape: tuple[int, ...] = ()  # of the images, if they were tensors
+    overviews: Sequence[Crop] = ()  # of each photo
+    filling: FillingChoices | None = None
 
 
 class Parts(NamedTuple):
@@ -78,6 +84,7 @@ class Inference(NamedTuple):
     marginals: Float[Tensor, "groups labels"] | None = None
     fits: Fits | None = None
     parts: Parts | None = None
+    completion: Completion | None = None  # None if the cues know no solids
 
 
 def infer(
@@ -87,10 +94,50 @@ def infer(
     given: Choices,
     volume: str | None = None,
     depths: Sequence[Depth | None] = (),
+    overviews: Overviews | None = None,
 ) -> Inference:
-    """`cameras` and `depths` are the photos', and `cues` those of `given.crops`. Choices not given are made."""
+    """`cameras` and `depths` are the photos', and `cues` those of `given.crops`. Choices not given are made.
+
+    Without `overviews`, there must be one crop for each photo, which serves as its overview.
+    """
+    depths = depths or [None] * len(cameras.each)
+    overviews = overviews or Overviews(given.crops, cues)
+    horizons, crop_depths = find_horizons(given.crops, cues, overviews, depths)
+    known = Known(
+        horizons,
+        focal_spreads=np.array([camera.focal_spread for camera in cameras.each]),
+        in_metres=np.array([depth is not None for depth in depths]),
+    )
+    inference = _name_parts(checkpoint, cameras, cues, overviews, given, volume, known, crop_depths)
+    choices = inference.choices._replace(overviews=overviews.crops)
+    if overviews.cues.solids is None:
+        return inference._replace(choices=choices)
+
+    placed = _placed(inference, photos=len(depths))
+    # A prompt asks for one object's best fit, and `volume` for parts of one name.
+    prompted = {crop.photo for crop in given.crops if crop.prompt}
+    wanted = [checkpoint.settings.approximate and not volume and photo not in prompted for photo in range(len(depths))]
+    vocabulary = tuple(checkpoint.aspects.labels.vocabulary.values())
+    filling = given.filling or choose_filling(
+        overviews, placed, horizons, depths, wanted, vocabulary, checkpoint.settings.filling
+    )
+    completion, filling = complete(filling, overviews, cameras, placed)
+    return inference._replace(choices=choices._replace(filling=filling), completion=completion)
+
+
+def _name_parts(
+    checkpoint: Checkpoint,
+    photo_cameras: Cameras,
+    cues: CueBatch,
+    overviews: Overviews,
+    given: Choices,
+    volume: str | None,
+    known: Known,
+    depth: Maps | None,
+) -> Inference:
+    """The paper's stages, and the scene that their parts make."""
     aspects, settings, crops = checkpoint.aspects, checkpoint.settings, given.crops
-    originals, cameras, depths = cameras.each, cameras_of(crops, cameras), depths or [None] * len(cameras.each)
+    originals, cameras = photo_cameras.each, cameras_of(crops, photo_cameras)
     sizes = [camera.size for camera in originals]
     faces = given.faces or find_faces(cues.host, aspects.detector, settings, [crop.prompt for crop in crops])
     if not len(faces.scores):
@@ -118,12 +165,15 @@ def infer(
     candidates = choices.candidates
     assert candidates is not None
     silhouettes = given.silhouettes or Silhouettes.of(candidates.groups()[0], faces, cues)
-    horizons, depth = find_horizons(crops, cues, depths)
+    targets = make_targets(silhouettes, faces, readings, cues, cameras, depth)
+    if overviews.cues.solids is not None:
+        photo = to_device([crop.photo for crop in crops], cues.device)[targets.picture]
+        targets = targets.with_solids(photo, overviews.cues, cameras_of(overviews.crops, photo_cameras))
     fits = fit_candidates(
         candidates,
         candidates.probabilities(marginals, len(aspects.labels.vocabulary)),
         readings.views,
-        make_targets(silhouettes, faces, readings, cues, cameras, depth),
+        targets,
         cameras.guessed,
         aspects.labels,
         aspects.spaces,
@@ -131,11 +181,9 @@ def infer(
         settings,
         given.optima,
     )
-    spreads, in_metres = [camera.focal_spread for camera in originals], [entry is not None for entry in depths]
-    known = Known(horizons, np.array(spreads), np.array(in_metres))
-    ranking = given.ranking or rank(crops, cues, faces, candidates, fits, settings.threshold, volume, known.in_metres)
+    ranking = given.ranking or rank(crops, cues, overviews, faces, candidates, fits, settings.threshold, volume)
     choices = choices._replace(silhouettes=silhouettes, optima=fits.optima, ranking=ranking, scene_fit=given.scene_fit)
-    parts, scene_fit = _place(choices, fits, readings, known, settings)
+    parts, scene_fit = _place(choices, fits, readings, overviews, known, settings)
     return Inference(choices._replace(scene_fit=scene_fit), cues, log_partition, marginals, fits, parts)
 
 
@@ -197,11 +245,16 @@ def _detect(
 
 
 def _place(
-    choices: Choices, fits: Fits, readings: Readings, known: Known, settings: Settings
+    choices: Choices,
+    fits: Fits,
+    readings: Readings,
+    overviews: Overviews,
+    known: Known,
+    settings: Settings,
 ) -> tuple[Parts, SceneFit | None]:
     ranking, candidates, device = choices.ranking, choices.candidates, fits.probability.device
     assert ranking and candidates
-    (photo, detection, candidate, reported, joints), fit = ranking, choices.scene_fit
+    (photo, detection, candidate, reported, joints, *_), fit = ranking, choices.scene_fit
     rows, faces = to_device(candidate, device), candidates.faces[candidate]
     primitives, surfaces, volumes, targets = select((fits.primitives, fits.surfaces, fits.volumes, fits.targets), rows)
     contours = readings.views.contours[to_device(np.where(faces >= 0, faces, faces[:, :1]), device)]
@@ -212,7 +265,12 @@ def _place(
     elif reported.any():
         place, kept = reported.cumsum() - 1, to_device(np.flatnonzero(reported), device)
         joints = [Joint(place[a], place[b], touching) for a, b, touching in joints]
-        chosen = Reported(photo[reported], joints, *select((primitives, surfaces, volumes, targets, contours), kept))
+        fields = select((primitives, surfaces, volumes, targets, contours), kept)
+        chosen = Reported(photo[reported], joints, *fields, spreads=np.zeros(len(kept)))
+        if overviews.cues.solids is not None:
+            in_cue_units = to_device(~known.in_metres[chosen.photo], device)
+            targets_in_scene = chosen.targets._replace(in_cue_units=in_cue_units)
+            chosen = chosen._replace(targets=targets_in_scene, spreads=_distance_spreads(ranking, overviews))
         (placed, ground, zoom), fit = place_parts(chosen, known, settings, fit)
         by_part = zoom[to_device(photo, device)]
         # The rest keep their place in the picture, under the new focal length.
@@ -226,3 +284,24 @@ def _place(
     probability = rivals.gather(1, to_device(candidate - candidates.table[detection, 0], device)[:, None])[:, 0]
     seen = renamed.gather(1, surfaces), truncated_axes(volumes, primitives, targets)
     return Parts(primitives, probability, rivals.sum(1), fits.cost[rows], *seen, ground, zoom), fit
+
+
+def _distance_spreads(ranking: Ranking, overviews: Overviews) -> Float[np.ndarray, " reported"]:
+    """How far the depth cue may be out for each reported part, in log distance."""
+    spreads = []
+    for row in np.flatnonzero(ranking.reported):
+        photo = ranking.photo[row]
+        on_part = Survey.of(overviews.crops[photo], overviews.cues.host[photo]).distance_spread[ranking.shown[row]]
+        spreads.append(on_part.mean() if len(on_part) else np.inf)
+    return np.array(spreads)
+
+
+def _placed(inference: Inference, photos: int) -> Placed:
+    parts, fits, ranking = inference.parts, inference.fits, inference.choices.ranking
+    if not (parts and fits and ranking and ranking.reported.any()):
+        return Placed(None, [], inference.log_partition.new_zeros(photos, 4), inference.log_partition.new_ones(photos))
+    rows = np.flatnonzero(ranking.reported)
+    volumes = select(fits.volumes, to_device(ranking.candidate, parts.zoom.device))
+    every = Solids(parts.primitives, volumes, ranking.photo, ranking.solid)
+    shown = [area for row in rows if (area := ranking.shown[row]) is not None]
+    return Placed(every.take(rows), shown, parts.ground, parts.zoom)

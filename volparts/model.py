@@ -22,7 +22,7 @@ from volparts.components import Checkpoint, CueNetwork
 from volparts.config import ADJUSTABLE, check_number
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
-from volparts.cues.crops import cameras_of, cut, multiscale_crops
+from volparts.cues.crops import Crop, Overviews, cameras_of, cut, multiscale_crops
 from volparts.cues.maps import Picture
 from volparts.cues.prompts import Prompt
 from volparts.geometry import Camera, Cameras
@@ -31,8 +31,8 @@ from volparts.io.checkpoints import load_checkpoint, save_checkpoint
 from volparts.io.depth import read_depth
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.prompts import read_prompt
-from volparts.placement.ground import Depth
 from volparts.placement.scale import check_camera
+from volparts.placement.survey import Depth
 from volparts.placement.tracking import continued
 from volparts.results import Analysis, Prediction, analyses_of, prediction_of
 from volparts.scene import Scene
@@ -195,14 +195,22 @@ class Model(nn.Module):
                 f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
             )
         if choices is None:
-            crops, cues, cameras = multiscale_crops(
-                pictures, cameras, prompts, self.front_end, self.checkpoint.settings
+            looks = multiscale_crops(pictures, cameras, prompts, self.front_end, self.checkpoint.settings)
+            depths = depths if looks.cues.traits else ()
+            return infer(
+                self.checkpoint, looks.cameras, looks.cues, Choices(looks.crops), volume, depths, looks.overviews
             )
-            return infer(self.checkpoint, cameras, cues, Choices(crops), volume, depths if cues.traits else ())
-        fresh = cut(pictures, cameras, [(crop.photo, crop.window) for crop in choices.crops])
-        crops = [crop._replace(view=recut.view) for crop, recut in zip(choices.crops, fresh, strict=True)]
-        cues = self.front_end([crop.view for crop in crops], cameras_of(crops, cameras))
-        return infer(self.checkpoint, cameras, cues, choices._replace(crops=crops), volume)
+        crops, overviews = (_recut(own, pictures, cameras) for own in (choices.crops, choices.overviews))
+        # An overview is often one of the crops, and then needs no pass of its own.
+        distinct = {(crop.photo, crop.window): crop for crop in (*crops, *overviews)}
+        looked_at = list(distinct.values())
+        every = self.front_end([crop.view for crop in looked_at], cameras_of(looked_at, cameras))
+        numbers = {key: number for number, key in enumerate(distinct)}
+        cues, overview_cues = (
+            every.pick([numbers[crop.photo, crop.window] for crop in own]) for own in (crops, overviews)
+        )
+        given = choices._replace(crops=crops)
+        return infer(self.checkpoint, cameras, cues, given, volume, overviews=Overviews(overviews, overview_cues))
 
     def batches(
         self, items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo
@@ -294,6 +302,12 @@ def measured(photo: Photo, depth: PhotoLike | None, depth_scale: float | None) -
         return photo
     check_camera(photo.camera)
     return photo._replace(depth=read_depth(depth, photo.image.size, depth_scale))
+
+
+def _recut(crops: Sequence[Crop], pictures: Sequence[Picture], cameras: Cameras) -> list[Crop]:
+    """The same windows, on other pictures."""
+    fresh = cut(pictures, cameras, [(crop.photo, crop.window) for crop in crops])
+    return [crop._replace(view=recut.view) for crop, recut in zip(crops, fresh, strict=True)]
 
 
 def _holds_several(camera: Any) -> bool:

@@ -99,11 +99,24 @@ class Part:
         return np.any([np.zeros(len(pixels), bool), *(points_in_poly(pixels, face.outline) for face in self.faces)], 0)
 
 
+class Missed(NamedTuple):
+    part: Part  # as it was last seen
+    frames: int  # for which it has been missed
+
+
+class History(NamedTuple):
+    """What a frame of a video remembers of those before it."""
+
+    ids: int  # all below this have been given out
+    objects: int  # and so have all object numbers below this
+    missed: tuple[Missed, ...]
+
+
 @dataclass(eq=False)
 class SceneData:
     """The fields of a `Scene`, for the stages that make and write one."""
 
-    parts: list[Part]  # the most probable first
+    parts: list[Part]  # the named ones, the most probable first; then the approximate ones, the largest first
     camera: Camera
     volumes: Vocabulary  # the definitions of those that a part may be
     file: str | None = None
@@ -115,10 +128,23 @@ class SceneData:
     made_from: str | None = None  # a digest of the photo, the checkpoint and the settings
     ground: Ground | None = None
     objects_from: str = "contact"  # or cues, if the cue network told which parts belong together
+    one_scale: bool = False  # all parts share a scale, and not only those that the ground bears
+    unexplained: float | None = None  # the share of the solids' pixels that no part explains, if the cues show solids
+    history: History | None = None  # if it followed a `previous` frame
 
     @property
     def used_volumes(self) -> Vocabulary:
         return {part.volume: self.volumes[part.volume] for part in self.parts + self.unscaled_parts}
+
+    def named(self) -> Self:
+        """Without the approximate parts. The rest keep their ids."""
+        left_out = {part.id for part in self.parts + self.unscaled_parts if part.approximate}
+        return replace(
+            self,
+            parts=[part for part in self.parts if not part.approximate],
+            unscaled_parts=[part for part in self.unscaled_parts if not part.approximate],
+            relations=[relation for relation in self.relations if left_out.isdisjoint(relation.parts)],
+        )
 
     def conformed(self) -> Self:
         """With each part's `shape` made to suit its `volume`, and ids that differ. The user may have changed either."""

@@ -12,6 +12,7 @@ cropped: false # true if the photos are crops, so that K's principal point may l
 
 # null is the checkpoint's own; train.yaml explains each.
 threshold: null
+approximate: null
 tolerance: null
 side: null
 largest_side: null

@@ -32,6 +32,7 @@ or a JSON manifest. The same command again does only what is left.
   output=DIR               where to write (outputs/infer)
   overlay=false            write no overlays; stages=true also draws each stage of the pipeline
   threshold=P              the least probability, over all its names, of a reported part
+  approximate=false        report the named parts alone, and add none for what they leave unexplained
   K=fx,fy,cx,cy            the camera; or fov=DEGREES across the longer side; and distortion=k1,k2,p1,p2,k3
   lens=fisheye             distortion is OpenCV's fisheye model; cropped=true if K is that of a crop
   box=x0,y0,x1,y1          fit the object in this box; or point=x,y, or mask=FILE
@@ -100,7 +101,7 @@ Writes metrics with intervals, a figure of curves, confusion and calibration, an
   output=DIR               where to write (outputs/evaluate)
   task=surfaces            score the surface labels against the depth images; split=train|test chooses the records
   oracle=true              give the CRF the true faces
-  scenes=200               for `rendered`: how many fresh scenes; and rendered.layout=single|group|crowd|stack|compound
+  scenes=200               for `rendered`: how many fresh scenes; and rendered.layout=single|crowd|compound|room|...
 {_MODEL}
 
 example: volparts evaluate photos/manifest.json checkpoint=runs/mine/model output=scores""",

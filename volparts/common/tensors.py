@@ -19,6 +19,11 @@ def cat(batches: Sequence[Tensors], dim: int = 0) -> Tensors:
     return batches[0] if len(batches) == 1 else tree_map(lambda *fields: torch.cat(fields, dim), *batches)
 
 
+def where(condition: Tensor, these: Tensors, those: Tensors) -> Tensors:
+    """Rows of `these` where a condition on the first axis holds, and of `those` elsewhere."""
+    return tree_map(lambda a, b: torch.where(condition.view(-1, *[1] * (a.ndim - 1)), a, b), these, those)
+
+
 def moved(tensors: Tensors, device: torch.device | str) -> Tensors:
     return tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors)
 

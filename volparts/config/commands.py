@@ -20,7 +20,23 @@ from volparts.config.checks import (
 from volparts.config.settings import Settings
 
 EXPORTS = ("glb", "obj", "mjcf", "urdf")
-LAYOUTS = ("single", "group", "crowd", "stack", "compound", "empty")
+LAYOUTS = (
+    "single",
+    "group",
+    "crowd",
+    "stack",
+    "compound",
+    "empty",
+    "furniture",
+    "machine",
+    "figures",
+    "room",
+    "shelf",
+    "container",
+    "grid",
+    "tower",
+    "raised",
+)
 NARROWEST_FOV = 0.01  # degrees
 _DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tx", "ty")
 
@@ -52,6 +68,7 @@ class PhotoConfig(Config):
     lens: str = one_of("standard", "fisheye")
     cropped: bool
     threshold: float | None
+    approximate: bool | None
     tolerance: float | None
     side: int | None
     largest_side: int | None

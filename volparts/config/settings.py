@@ -8,6 +8,7 @@ from volparts.config.checks import between, check_fields
 # Those that a trained model can run with other values of.
 ADJUSTABLE = (
     "threshold",
+    "approximate",
     "tolerance",
     "side",
     "largest_side",
@@ -46,12 +47,30 @@ class Fitting:
     support_weight: float = 3.0
     depth_weight: float = 60.0
     depth_noise: float = 0.003  # as a share of the distance
+    relief_weight: float = 6.0  # of the depth cue within a part
+    distance_weight: float = 1.0  # and of its distance as a whole
+    thickness_weight: float = 6.0
     normal_noise: float = 0.15
     support_noise: float = 0.15
     starts: int = 6  # ASV entries from which each candidate is refined
     finalists: int = 2  # starts that go on after the first third of the steps
     damping: float = 10.0
     longest_step: float = 0.3
+
+
+@dataclass(frozen=True)
+class Filling:
+    detail: float = 0.012  # how closely approximate parts follow an object, as a share of its extent
+    noise_share: float = 0.5  # of the depth's spread that counts too; the rest is shared by neighbouring pixels
+    price: float = 0.012  # the share of its object's pixels that a part must explain
+    photo_price: float = 0.003  # and the share of all solids' pixels
+    unfitted: float = 0.6  # a first guess is taken to cost this share of what it does, since fitting will mend it
+    back_weight: float = 0.6  # of the points at which rays leave the solid, beside those at which they enter
+    empty_weight: float = 1.5  # of staying out of empty space, in the same way
+    level_weight: float = 0.5  # in measurements, of standing level
+    contact_weight: float = 30.0  # and of touching the rest of the object
+    starts: int = 3  # volumes and poses from which each part is refined
+    steps: int = 4  # of the solver, in each of three rounds
 
 
 @dataclass(kw_only=True)
@@ -70,6 +89,7 @@ class InferenceSettings:
     threshold: float = between(0, 1)
     refinement_steps: int = between(0, 1000)
     scene_steps: int = between(0, 1000)
+    approximate: bool = True
 
 
 @dataclass(kw_only=True)
@@ -78,6 +98,7 @@ class Settings(InferenceSettings):
     faces: FaceSearch = FaceSearch()
     grouping: Grouping = Grouping()
     fitting: Fitting = Fitting()
+    filling: Filling = Filling()
 
     def __post_init__(self) -> None:
         check_fields(self)

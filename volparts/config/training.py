@@ -59,6 +59,7 @@ class CueNetworkConfig(Schedule):
     vocabulary: str
     weights: dict[str, Any]
     width: int = between(20)
+    solids_width: int = between(8)
 
 
 @dataclass(kw_only=True)
@@ -90,7 +91,7 @@ class RecipeConfig:
 
 @dataclass(kw_only=True)
 class TrainConfig(Config):
-    task: str = one_of("parts", "cues", "surfaces", "all")
+    task: str = one_of("parts", "cues", "solids", "surfaces", "all")
     output: str
     seed: int = between(0, 2**32 - 1)
     vocabulary: str
@@ -121,7 +122,7 @@ class TrainConfig(Config):
         _ = self.settings
         if not (self.data and self.cache and self.cues):
             raise VolpartsError("training needs data, cues and a cache")
-        if self.cues == "classic" and self.task == "cues":
+        if self.cues == "classic" and self.task in ("cues", "solids"):
             raise VolpartsError("classic cues have nothing to train: use task=parts")
         if self.task == "all" and (self.cues == "classic" or self.features.surfaces or self.data != ["rendered"]):
             raise VolpartsError("task=all needs cues=learned, features.surfaces=false and data=rendered")
@@ -129,8 +130,8 @@ class TrainConfig(Config):
             raise VolpartsError("crf.objective=end_to_end needs cues=learned and features.surfaces=false")
         if self.curvature_network.train and (self.task, self.surfaces.features) != ("surfaces", "cues"):
             raise VolpartsError("curvature_network.train needs task=surfaces and surfaces.features=cues")
-        if self.cue_network.width % 4:
-            raise VolpartsError("cue_network.width must be a multiple of 4")
+        if self.cue_network.width % 4 or self.cue_network.solids_width % 4:
+            raise VolpartsError("cue_network.width and cue_network.solids_width must each be a multiple of 4")
         if not (self.features.distances or self.features.normals or self.features.missing):
             raise VolpartsError("labels need one of features.distances, features.normals and features.missing")
         vocabulary_file(self.vocabulary)
@@ -145,7 +146,7 @@ class TrainConfig(Config):
     def _check_memory(self) -> None:
         """By rough sizes in bytes, for the paper's five volumes."""
         spaces, crf, network, curvature = self.spaces, self.crf, self.cue_network, self.curvature_network
-        graphs, trains_cues = max(min(crf.batch, crf.scenes), 100), self.task in ("cues", "all")
+        graphs, trains_cues = max(min(crf.batch, crf.scenes), 100), self.task in ("cues", "solids", "all")
         needs = {
             "spaces.views": 250_000 * spaces.views,
             "T and spaces.entries": 200 * self.T * min(spaces.entries, 20 * spaces.views),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from volparts.common.host import in_threads
 from volparts.config import Settings
-from volparts.cues.framing import LONGEST, Plan, Window, faint_objects, object_regions, plan_crops
+from volparts.cues.framing import LONGEST, Plan, Window, faint_objects, object_regions, plan_crops, plan_overview
 from volparts.cues.maps import CueBatch, FrontEnd, Picture, View
 from volparts.cues.perspective import Perspective
 from volparts.cues.prompts import CropPrompt, Prompt
@@ -34,6 +34,12 @@ class Crop(NamedTuple):
         x, y = (right - left) / self.view.camera.size[0], (bottom - top) / self.view.camera.size[1]
         return (pixels.real + 0.5) * x + left - 0.5 + 1j * ((pixels.imag + 0.5) * y + top - 0.5)
 
+    def from_photo(self, pixels: np.ndarray) -> np.ndarray:
+        """The inverse of `to_photo`."""
+        left, top, right, bottom = self.window.box
+        x, y = self.view.camera.size[0] / (right - left), self.view.camera.size[1] / (bottom - top)
+        return (pixels.real + 0.5 - left) * x - 0.5 + 1j * ((pixels.imag + 0.5 - top) * y - 0.5)
+
     def keeps(self, pixel: complex, photo_size: tuple[int, int]) -> bool:
         """Whether a part at one of its pixels is this crop's to report, and not another's."""
         if self.territory is None or self.prompt:
@@ -41,6 +47,22 @@ class Crop(NamedTuple):
         point, size = self.to_photo(np.array(pixel)), np.array(self.territory.shape[::-1])
         x, y = (np.array([point.real, point.imag]) / photo_size * size).clip(0, size - 1).astype(int)
         return bool(self.territory[y, x])
+
+
+class Overviews(NamedTuple):
+    """For each photo, the one crop from which its solids are read. A depth holds only within the picture it is of."""
+
+    crops: list[Crop]
+    cues: CueBatch
+
+
+class Looks(NamedTuple):
+    """All that the front end has made of a batch of photos."""
+
+    crops: list[Crop]  # in which named parts are sought, photo by photo
+    cues: CueBatch
+    cameras: Cameras  # of the photos, with guesses estimated
+    overviews: Overviews
 
 
 def cameras_of(crops: Sequence[Crop], cameras: Cameras) -> Cameras:
@@ -65,8 +87,7 @@ def multiscale_crops(
     prompts: Sequence[Prompt | None],
     front_end: FrontEnd,
     settings: Settings,
-) -> tuple[list[Crop], CueBatch, Cameras]:
-    """The crops in which parts are sought, photo by photo; their cues; and the cameras, with guesses estimated."""
+) -> Looks:
     side, largest, prompts = settings.side, settings.largest_side, list(prompts)
     tried: list[Crop] = []
     batches: list[CueBatch] = []
@@ -110,7 +131,14 @@ def multiscale_crops(
         return plan_crops(regions, first.view, cameras.each[photo], side, largest, LONGEST if known else math.inf)
 
     plans = [(photo, entry) for photo, planned in enumerate(in_threads(plan, range(len(photos)))) for entry in planned]
-    closer = iter(add([(photo, entry.window) for photo, entry in plans if entry.window]))
+    windows = [(photo, entry.window) for photo, entry in plans if entry.window]
+    overviews = [first if prompt else photo for photo, (first, prompt) in enumerate(zip(firsts, prompts, strict=True))]
+    for photo, cues in enumerate(batches[0].host):
+        planned = [window for own, window in windows if own == photo]
+        if zooms(photo) and (window := plan_overview(cues, tried[photo].view, cameras.each[photo], side, planned)):
+            windows += [(photo, window)] * (window not in planned)
+            overviews[photo] = len(tried) + windows.index((photo, window))
+    closer = iter(add(windows))
     numbers, crops = [next(closer) if entry.window else firsts[photo] for photo, entry in plans], []
     hosts = [cues for batch in batches for cues in batch.host]
 
@@ -126,4 +154,6 @@ def multiscale_crops(
         number, prompt = numbers[place], prompts[photo]
         in_crop = prompt.in_crop(tried[number].window, cameras.each[photo]) if prompt else None
         crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory, perspective=perspectives[photo]))
-    return crops, CueBatch.cat(batches, numbers), cameras
+    overview_crops = [tried[number]._replace(perspective=perspectives[photo]) for photo, number in enumerate(overviews)]
+    every = CueBatch.cat(batches, range(len(tried)))
+    return Looks(crops, every.pick(numbers), cameras, Overviews(overview_crops, every.pick(overviews)))

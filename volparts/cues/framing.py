@@ -104,6 +104,27 @@ def plan_crops(
     ]
 
 
+def plan_overview(cues: HostCues, view: View, camera: Camera, side: int, planned: list[Window]) -> Window | None:
+    """A window round all solids of a whole view, or None if that view will do. One already `planned` saves a pass.
+
+    The depth cue has learned from pictures of about `side`, so a larger window is not used.
+    """
+    if cues.objects is None or not cues.objects.any():
+        return None
+    table = region_table(cues.objects, cues.objects.max() + 1)[1:]
+    table = table[table[:, AREA] >= 0.02 * table[:, AREA].max()]
+    low, high = 2 * table[:, :2].min(0), 2 * table[:, 2:4].max(0) + 2
+    to_photo = np.divide(camera.size, view.camera.size)
+    for window in planned:
+        holds_all = (window.box[:2] <= low * to_photo).all() and (window.box[2:] >= high * to_photo).all()
+        if holds_all and window.side <= WORTHWHILE * side:
+            return window
+    margin = 4 + 0.12 * (high - low).max()
+    low, high = np.maximum(low - margin, 0), np.minimum(high + margin, view.camera.size)
+    zoom = min(side / np.sqrt((high - low).prod()), LONGEST / (high - low).max())
+    return _closer_window(Frame(zoom, low, high), view, camera, side, side)
+
+
 def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:
     sides = np.sort(np.sqrt(objects[:, AREA]))
     return float(sides[np.searchsorted(sides.cumsum(), 0.4 * sides.sum())])

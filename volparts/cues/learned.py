@@ -17,10 +17,11 @@ from volparts.common.devices import mixed_precision
 from volparts.common.host import in_threads, to_device
 from volparts.common.tensors import to_numpy
 from volparts.cues.backbone import CELL, Backbone
-from volparts.cues.decoder import Decoder, Prediction, doubled
+from volparts.cues.decoder import Decoder, Prediction
 from volparts.cues.maps import GROUND, TRAIT_STEP, CueBatch, HostCues, View
-from volparts.cues.padding import Padding, share_canvases
+from volparts.cues.padding import Padding, doubled, share_canvases
 from volparts.cues.perspective import Perspective, estimate_zoom, pool_up
+from volparts.cues.solids import MASKS
 from volparts.geometry import Cameras
 from volparts.geometry.maps import Maps
 
@@ -62,7 +63,7 @@ class LearnedCues(nn.Module):
         """The cues of pictures that share a canvas. `numbers` are their places among the `cameras`."""
         sizes, device = np.array([view.camera.size for view in views]), cameras.K.device
         padding, (width, height) = Padding(sizes[:, ::-1] // CELL, device), sizes.max(0).tolist()
-        (edges, masks, normals, traits, field), tokens = self.predict(
+        (edges, masks, normals, traits, field, solids, _), tokens = self.predict(
             _canvas([view.image for view in views], width, height, device), padding
         )
 
@@ -91,9 +92,16 @@ class LearnedCues(nn.Module):
             up = _to_camera(field[:, :3].chunk(3, 1), x[middles], y[middles])[:, 0]
             coarse = Maps.padded(traits.permute(0, 2, 3, 1), sizes // TRAIT_STEP)
             scene = [traits, torch.cat([up, field[:, 3:4]], 1), estimates]
-        small, *scene = to_numpy((small, *scene))
+        if solids is not None:
+            solids = torch.cat([solids[:, MASKS].sigmoid(), solids[:, MASKS.stop :]], 1)
+        small, host_solids, *scene = to_numpy((small, solids, *scene))
         host = in_threads(_host_cues, [picture[:, :h, :w] for picture, (w, h) in zip(small, sizes, strict=True)])
-        return CueBatch(maps, [*map(_with_scene, host, *scene)] if scene else host, list(cells), coarse)
+        host = [*map(_with_scene, host, *scene)] if scene else host
+        if solids is None:
+            return CueBatch(maps, host, list(cells), coarse)
+        unpadded = [picture[:, :h, :w] for picture, (w, h) in zip(host_solids, sizes // 2, strict=True)]
+        host = in_threads(HostCues.with_solids, host, unpadded)
+        return CueBatch(maps, host, list(cells), coarse, solids=Maps.padded(solids.permute(0, 2, 3, 1), sizes // 2))
 
 
 def _to_camera(

@@ -14,7 +14,9 @@ from torch.nn import functional
 
 from volparts.common.tensors import moved, to_numpy
 from volparts.cues.backbone import CELL
+from volparts.cues.objects import find_objects
 from volparts.cues.perspective import Perspective
+from volparts.cues.solids import SolidMaps
 from volparts.geometry import Camera, Cameras
 from volparts.geometry.maps import Maps
 
@@ -50,6 +52,7 @@ class Cues(NamedTuple):
     surfaces: Float[Tensor, "6 h w"] | None = None  # probabilities of the qualitative labels, for a CRF that uses them
     traits: Float[Tensor, "7 h/4 w/4"] | None = None  # probabilities
     perspective: Perspective | None = None
+    solids: Float[Tensor, "9 h/2 w/2"] | None = None  # the channels of SolidMaps
 
     @property
     def edges(self) -> Float[Tensor, "h w"]:
@@ -65,6 +68,12 @@ class HostCues(NamedTuple):
     superpixels: Int[np.ndarray, "h w"]
     traits: Float[np.ndarray, "7 h/4 w/4"] | None = None
     perspective: Perspective | None = None
+    solids: SolidMaps[Float[np.ndarray, "h/2 w/2"]] | None = None
+    objects: Int[np.ndarray, "h/2 w/2"] | None = None  # the solid things, numbered from 1
+
+    def with_solids(self, channels: Float[np.ndarray, "9 h/2 w/2"]) -> "HostCues":
+        solids = SolidMaps(*np.ascontiguousarray(channels))
+        return self._replace(solids=solids, objects=find_objects(solids))
 
     def trait(self, channel: int) -> Float[np.ndarray, "h w"]:
         assert self.traits is not None
@@ -80,17 +89,21 @@ class CueBatch(Sequence[Cues]):
     tokens: list[Real[Tensor, "y x channels"] | None]
     traits: Maps | None = None
     surfaces: Maps | None = None
+    solids: Maps | None = None
 
     @classmethod
     def of(cls, pictures: Sequence[Cues], device: torch.device) -> "CueBatch":
         stacks = [torch.cat([torch.stack(cues[:4]), cues.normals, cues.surface_normals]) for cues in pictures]
         host = [
-            HostCues._make([*to_numpy((*cues[:3], cues.superpixels, cues.traits)), cues.perspective])
+            HostCues(*to_numpy((*cues[:3], cues.superpixels, cues.traits)))._replace(perspective=cues.perspective)
             for cues in pictures
         ]
         traits = [cues.traits for cues in pictures if cues.traits is not None]
         tokens = [cues.tokens for cues in pictures]
         batch = cls(_packed(stacks, device), host, tokens, _packed(traits, device) if traits else None)
+        if solids := [cues.solids for cues in pictures if cues.solids is not None]:
+            host = [own.with_solids(to_numpy(maps)) for own, maps in zip(host, solids, strict=True)]
+            batch = replace(batch, host=host, solids=_packed(solids, device))
         return batch.with_surfaces(pictures)
 
     @classmethod
@@ -101,12 +114,17 @@ class CueBatch(Sequence[Cues]):
             [cues for batch in batches for cues in batch.host],
             [cells for batch in batches for cells in batch.tokens],
         )
+        solids = [batch.solids for batch in batches if batch.solids]
         return cls(
             Maps.cat(maps).pick(order),
             [host[i] for i in order],
             [tokens[i] for i in order],
             Maps.cat(traits).pick(order) if traits else None,
+            solids=Maps.cat(solids).pick(order) if solids else None,
         )
+
+    def pick(self, pictures: Sequence[int]) -> "CueBatch":
+        return CueBatch.cat([self], pictures)
 
     def with_surfaces(self, pictures: Sequence[Cues]) -> "CueBatch":
         labels = [cues.surfaces for cues in pictures if cues.surfaces is not None]
@@ -125,7 +143,8 @@ class CueBatch(Sequence[Cues]):
         surfaces = self.surfaces.picture(number).cpu() if self.surfaces else None
         traits = self.traits.picture(number).detach().cpu() if self.traits else None
         cues = Cues(maps[0], maps[1], maps[2], maps[3], maps[NORMALS], maps[SURFACE_NORMALS], superpixels, tokens)
-        return cues._replace(surfaces=surfaces, traits=traits, perspective=self.host[number].perspective)
+        solids = self.solids.picture(number).detach().cpu() if self.solids else None
+        return cues._replace(surfaces=surfaces, traits=traits, perspective=self.host[number].perspective, solids=solids)
 
 
 def _packed(pictures: Sequence[Float[Tensor, "c h w"]], device: torch.device) -> Maps:

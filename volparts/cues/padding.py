@@ -82,6 +82,10 @@ class Padding:
         return functional.embedding(to_device(rows, self.device), values.flatten(0, 1)) if self.any else values
 
 
+def doubled(maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c 2*h 2*w"]:
+    return functional.interpolate(padding.replicated(maps) if padding else maps, scale_factor=2, mode="bilinear")
+
+
 def share_canvases(cells: Int[np.ndarray, "n 2"], allowance: float, most: int) -> list[Int[np.ndarray, " m"]]:
     """Groups of pictures. Two groups join as long as that adds fewer than `allowance` cells of padding.
 

@@ -9,8 +9,22 @@ from typing import Any
 from volparts.common.errors import VolpartsError
 from volparts.io.formats import read_json
 
-DESCRIPTIONS = ("source", "licence", "labels", "background", "notes")
-RECORD_KEYS = ("file", "width", "height", "K", "parts", "complete", "depth", "depth_scale", "mask", "split", "ground")
+DESCRIPTIONS = ("source", "licence", "labels", "background", "category", "notes")
+RECORD_KEYS = (
+    "file",
+    "width",
+    "height",
+    "K",
+    "parts",
+    "complete",
+    "depth",
+    "depth_scale",
+    "mask",
+    "split",
+    "ground",
+    "surface",
+    "box",
+)
 PART_KEYS = (
     "volume",
     "box",
@@ -53,10 +67,11 @@ class Record:
     parts: list[LabelledPart] = field(default_factory=list)
     complete: bool = False
     ground: tuple[list[float], float] | None = None  # its normal, and the camera's height in metres
+    surface: Path | None = None  # points on the whole outer surface of the object that `mask` marks
 
 
 def read_manifest(path: Path, labels: bool = False) -> list[Record]:
-    """`parts`, `complete` and `ground` are read only with `labels`."""
+    """`parts`, `complete`, `ground` and `surface` are read only with `labels`."""
     records = read_json(path)
     if not isinstance(records, list):
         raise VolpartsError(f"{path}: a manifest is a JSON list with one record for each photo")
@@ -105,6 +120,10 @@ def _record(fields: Any, folder: Path, labels: bool) -> Record:
         )
         if abs(math.hypot(*ground["normal"]) - 1) > 0.02:
             raise VolpartsError(f"ground.normal must have a length of 1, not {ground['normal']}")
+    if labels and "surface" in fields:
+        record.surface = locate(folder, _text("surface", fields["surface"]))
+        if not (record.mask and record.K):
+            raise VolpartsError("a surface needs the record's mask and K")
     if labels:
         record.complete = fields.get("complete", False)
         if not isinstance(record.complete, bool):

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from volparts.common.host import compiled
 from volparts.config.settings import FaceSearch
 from volparts.cues import HostCues
-from volparts.geometry.regions import AREA, region_table, renamed
+from volparts.geometry.regions import AREA, borders, region_table, renamed
 
 
 class Regions(NamedTuple):
@@ -24,7 +24,7 @@ def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
     """The superpixels, merged across their weakest borders until few enough are left."""
     numbers = (region_table(cues.superpixels, cues.superpixels.max() + 1)[:, AREA] > 0).cumsum(dtype=np.int32) - 1
     picture, count = renamed(cues.superpixels, numbers), int(numbers[-1]) + 1
-    pairs, lengths, strengths = _borders(picture, cues.boundary + cues.crease)
+    pairs, lengths, strengths = borders(picture, cues.boundary + cues.crease)
     order = _merge_order(count, pairs.copy(), lengths.astype(float), strengths.astype(float))
 
     early = max(count - search.most_regions, 0)
@@ -61,20 +61,6 @@ def _sums(picture: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
                 sums[1, picture[y, start]] += total
                 start, total = end, 0.0
     return sums
-
-
-def _borders(
-    picture: Int[np.ndarray, "h w"], edges: Float[np.ndarray, "h w"]
-) -> tuple[Int[np.ndarray, "b 2"], Int[np.ndarray, " b"], Float[np.ndarray, " b"]]:
-    """Neighbouring regions, and their border's length and summed strength."""
-    count, keys, values = np.int64(picture.max() + 1), [], []
-    for one, other in [(np.s_[1:, :], np.s_[:-1, :]), (np.s_[:, 1:], np.s_[:, :-1])]:
-        differ = picture[one] != picture[other]
-        a, b = picture[one][differ], picture[other][differ]
-        keys.append(np.minimum(a, b) * count + np.maximum(a, b))
-        values.append(np.maximum(edges[one][differ], edges[other][differ]).clip(0, 1))
-    unique, border, lengths = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
-    return np.stack(np.divmod(unique, count), 1), lengths, np.bincount(border, np.concatenate(values))
 
 
 @compiled

@@ -87,7 +87,6 @@ class Fits(NamedTuple):
     volumes: Volumes
     targets: Targets
     cost: Float[Tensor, " c"]
-    coverage: Float[Tensor, " c"] | None  # the share of the faces that has measured depth
     features: Float[Tensor, "detections most 9"]  # for rescoring
     probability: Float[Tensor, "detections most"]  # after it
     optima: Optima | None  # as the solver left them, with no graph
@@ -140,7 +139,6 @@ def fit_candidates(
         volumes,
         targets,
         solution.cost,
-        coverage,
         features,
         final[:, :-1].exp(),
         optima,

@@ -4,42 +4,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
 from torch import Tensor
+from torch.nn import functional
 
+from volparts.common.tensors import select
 from volparts.config.settings import Fitting
 from volparts.fitting.correspondences import RIM_POINTS, Correspondences
-from volparts.fitting.targets import CYCLE_POINTS, Targets
+from volparts.fitting.levenberg_marquardt import Residuals
+from volparts.fitting.steps import ShapeSpace
+from volparts.fitting.targets import CYCLE_POINTS, SolidCues, Targets
 from volparts.geometry import Primitives
 from volparts.geometry.contours import lift
-from volparts.vocabulary import Volume
 
 VALID = 0.9  # the share of the readings round a point that must not be holes
-
-
-class ShapeSpace(NamedTuple):
-    """What a volume allows of log size (3), taper and bend."""
-
-    limits: Float[Tensor, "2 5"]
-    middle: Float[Tensor, " 5"]
-    whitening: Float[Tensor, "5 5"]  # from offsets against the middle shape to spreads
-    free: Float[Tensor, "5 5"]  # from a step to the change that it makes
-    bent: Bool[Tensor, ""]
-
-
-def shape_space(volume: Volume) -> ShapeSpace:
-    low, high = (volume.limits + volume.usual_limits) / 2
-    spread = torch.cat([(high - low)[:3].amax().expand(3), (high - low)[3:]]) / 3 + 0.02
-    proportions = torch.block_diag(torch.eye(3) - 1 / 3, torch.eye(2))  # the overall scale does not count
-    free = torch.diag(torch.tensor([1.0, 1, 1, volume.taper[1] > volume.taper[0], volume.bend[1] > volume.bend[0]]))
-    free = free[[0, 0 if volume.tied else 1, 2, 3, 4]]
-    return ShapeSpace(
-        volume.limits,
-        volume.usual_limits.mean(0),
-        (proportions / spread[:, None]).T,
-        free.T,
-        torch.tensor(volume.bend[1] > 0),
-    )
+THICKNESS_NOISE = 0.25  # of its logarithm
 
 
 class Trial(NamedTuple):
@@ -55,14 +34,11 @@ class Trial(NamedTuple):
     targets: Targets
     shapes: ShapeSpace  # [t]
     settings: Fitting
+    log_zoom: Float[Tensor, "*#tsk 1"]  # each variation's change of the focal length
+    solids: SolidCues | None = None  # at the patches
 
     def read(self, maps: Float[Tensor, "t c h w"], points: Complex[Tensor, "t s k n"]) -> Float[Tensor, "t s k c n"]:
         return self.targets.read(maps, points.flatten(1, 2)).transpose(1, 2).unflatten(1, points.shape[1:3])
-
-
-class Residuals(NamedTuple):
-    values: Float[Tensor, "t s k m"]  # in units of their noise
-    weights: Float[Tensor, "t #s 1 #m"] | None  # of a robust loss; None for a plain square
 
 
 def contour(trial: Trial) -> Residuals:
@@ -100,6 +76,41 @@ def depth(trial: Trial) -> Residuals | None:
     return Residuals(misses * (weights > 0), trial.settings.depth_weight * weights)
 
 
+def relief(trial: Trial) -> Residuals | None:
+    """The primitive's surface recedes as the depth cue does, and lies as a whole about as far away."""
+    if (cues := trial.solids) is None:
+        return None
+    weights = trial.matches.patch_confidence * cues.solid[:, :, :1].detach()
+    shares = weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
+    misses = trial.depths.clamp_min(1e-6).log() - trial.log_zoom - cues.log_depth
+    offset = (misses * shares).sum(3, keepdim=True)
+    distance_spread = (cues.distance_spread[:, :, :1] * shares).sum(3, keepdim=True).clamp_min(1e-6)
+    in_cue_units = 0 if trial.targets.in_cue_units is None else trial.targets.in_cue_units[:, None, None, None]
+    distance_weight = trial.settings.distance_weight * weights.sum(3, keepdim=True) * in_cue_units
+    return Residuals(
+        torch.cat([(misses - offset) / cues.shape_spread[:, :, :1], offset / distance_spread], 3),
+        torch.cat([trial.settings.relief_weight * weights, distance_weight], 3),
+    )
+
+
+def thickness(trial: Trial) -> Residuals | None:
+    """A ray that enters the primitive leaves it where the thickness cue says, or sooner, into another part."""
+    if (cues := trial.solids) is None:
+        return None
+    size, taper, _, rotation, _ = trial.primitives
+    mean_size = size * functional.pad(1 - taper[..., None].expand(*taper.shape, 2) / 2, (0, 1), value=1)
+    directions = (lift(trial.patches) * trial.depths[..., None]) @ rotation * (2 / mean_size[..., None, :])
+    chords = select(trial.shapes.surface, (slice(None), None, None)).chord(trial.matches.patches, directions)
+    # The spread keeps the ratio calm at a rim, where both lengths vanish.
+    ratios = (chords * trial.log_zoom.exp() + cues.shape_spread[:, :, :1]) / (cues.thickness + cues.shape_spread)[
+        :, :, :1
+    ]
+    weights = trial.matches.patch_confidence * cues.solid[:, :, :1].detach() * ~trial.shapes.bent[:, None, None, None]
+    return Residuals(
+        functional.leaky_relu(ratios.log(), 0.5) / THICKNESS_NOISE, trial.settings.thickness_weight * weights
+    )
+
+
 def support(trial: Trial) -> Residuals:
     """A bent volume's outline says little of its tilt, but it usually lies with its bend flat on the ground."""
     ground, axis = trial.targets.ground[:, None, None], trial.primitives.rotation[..., 1]
@@ -117,4 +128,13 @@ def prior(trial: Trial) -> Residuals:
     return Residuals(offsets @ trial.shapes.whitening[:, None], None)
 
 
-RESIDUALS: tuple[Callable[[Trial], Residuals | None], ...] = (contour, boundary, normals, depth, support, prior)
+RESIDUALS: tuple[Callable[[Trial], Residuals | None], ...] = (
+    contour,
+    boundary,
+    normals,
+    depth,
+    relief,
+    thickness,
+    support,
+    prior,
+)

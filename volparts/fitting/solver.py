@@ -1,8 +1,7 @@
 """Refining primitives of any volumes together, by damped Gauss-Newton steps on the residuals.
 
-Each step finds correspondences afresh. It changes, in this order: log size (3), taper, bend, rotation (3), position
-across the view (2), log distance and log focal length. A part alone settles the distance only if depth was measured,
-and never the focal length. Gradients of the result come from the implicit function theorem at the optimum.
+Each step finds correspondences afresh. A part alone settles its distance only if depth was measured, and never the
+focal length. Gradients of the result come from the implicit function theorem at the optimum.
 """
 
 from typing import NamedTuple
@@ -18,18 +17,16 @@ from volparts.common.tensors import cat, detached, select
 from volparts.config.settings import Fitting
 from volparts.fitting.correspondences import Correspondences, Matcher
 from volparts.fitting.ground import UNCONFIRMED, confirm_ground
-from volparts.fitting.residuals import RESIDUALS, VALID, ShapeSpace, Trial, shape_space
-from volparts.fitting.targets import Targets
+from volparts.fitting.levenberg_marquardt import Linearised, damped_step, nudges
+from volparts.fitting.residuals import RESIDUALS, VALID, Trial
+from volparts.fitting.steps import DISTANCE, FOCAL, ShapeSpace, shape_space, shortened, stepped, within_limits
+from volparts.fitting.targets import SolidCues, Targets
 from volparts.geometry import Primitives
 from volparts.geometry.contours import flatten
 from volparts.vocabulary import Volumes
 
-DISTANCE, FOCAL, PARAMETERS = 10, 11, 12
 FEWEST_READINGS = 0.3  # the share of a part that needs measured depth, to be placed by it
-RELATIVE_DAMPING = 5e-5  # of the Hessian's diagonal, for each unit of damping
 ENGULFING = 1e3  # the cost of reaching behind the camera, where the projection that the residuals use breaks down
-NUDGE = 1e-3  # of each parameter, whose effect on the residuals gives the Jacobian
-_SKEW = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)  # from a vector to its cross product
 
 
 class Optima(NamedTuple):
@@ -42,44 +39,12 @@ class Optima(NamedTuple):
     targets: Targets  # for which they are optimal
 
 
-class Linearised(NamedTuple):
-    residuals: Float[Tensor, "*b m"]
-    jacobian: Float[Tensor, "*b parameters m"]
-    weights: Float[Tensor, "*b m"]
-    robust: Bool[Tensor, " m"]
-
-    def cost(self) -> Float[Tensor, "*b"]:
-        squares = self.residuals.square()
-        return (self.weights * torch.where(self.robust, squares.log1p(), squares)).sum(-1).nan_to_num(torch.inf)
-
-    def normal_equations(
-        self, misses: Float[Tensor, "*b m"], width: float = 1
-    ) -> tuple[Float[Tensor, "*b parameters parameters"], Float[Tensor, "*b parameters 1"]]:
-        """The Hessian, and the gradient for some `misses`, with the weights of Cauchy's loss of this width."""
-        weighted = self.jacobian * (self.weights / (1 + (self.residuals * self.robust / width).square()))[..., None, :]
-        return weighted @ self.jacobian.mT, weighted @ misses[..., None]
-
-
-def damped_step(
-    hessian: Float[Tensor, "*b p p"], gradient: Float[Tensor, "*b p r"], damping: float
-) -> Float[Tensor, "*b p r"]:
-    """It uses up the Hessian."""
-    hessian.diagonal(dim1=-2, dim2=-1).mul_(1 + RELATIVE_DAMPING * damping).add_(damping)
-    return -torch.linalg.solve_ex(hessian, gradient).result.nan_to_num()
-
-
-def nudges(parameters: int) -> Float[np.ndarray, "1 1+parameters parameters"]:
-    """No change, and then a small one of each parameter."""
-    return NUDGE * np.eye(parameters + 1, parameters, -1)[None]
-
-
 class Solver:
     def __init__(self, volumes: Volumes, targets: Targets, settings: Fitting) -> None:
         self.settings = settings
         self.targets, self.match, device = targets, Matcher(volumes, targets), volumes.number.device
         self.shapes: ShapeSpace = volumes.table(shape_space)
         self.nudges = to_device(nudges(DISTANCE if targets.depth is None else FOCAL), device)
-        self.skew, self.identity = to_device(_SKEW / 2, device), torch.eye(3, device=device)
 
     @torch.no_grad()
     def solve(
@@ -89,7 +54,7 @@ class Solver:
         rows, shown = torch.arange(len(surfaces), device=surfaces.device), self.shown(surfaces)
         targets, primitives, tried = self.targets._replace(ground=UNCONFIRMED * self.targets.ground), starts, []
         if targets.depth is not None:
-            primitives = starts.scaled(self.measured_scales(starts, shown).nan_to_num(1))
+            primitives = starts.scaled(self.measured_scales(starts, shown, targets.depth).nan_to_num(1))
         for step in range(steps + 1):
             model = self.linearise(primitives, self.match(primitives, shown, targets), targets, self.nudges)
             tried.append((primitives, surfaces, model.cost() + ENGULFING * _reaches_camera(primitives)))
@@ -99,7 +64,9 @@ class Solver:
             change = damped_step(
                 *model.normal_equations(model.residuals, max(4 * (1 - 2 * step / steps), 1)), self.settings.damping
             )
-            primitives = self.within_limits(self.stepped(primitives, self.limited(change[..., 0])))
+            primitives = self.within_limits(
+                self.stepped(primitives, shortened(change[..., 0], self.settings.longest_step))
+            )
             if step == steps // 3:
                 finalists = rows[:, None], tried[-1][2].argsort(1)[:, : self.settings.finalists]
                 primitives, surfaces, shown = select((primitives, surfaces, shown), finalists)
@@ -124,12 +91,13 @@ class Solver:
         cost = self.linearise(moved, matches, targets, self.nudges[:, :1]).cost() - before.cost()
         return optima._replace(primitives=select(moved, np.s_[:, 0]), cost=(optima.cost + cost[:, 0]).clamp_min(0))
 
-    def measured_scales(self, primitives: Primitives, shown: Int[Tensor, "t s CYCLE_POINTS"]) -> Float[Tensor, "t s"]:
-        """The scalings that bring primitives to the measured depth; NaN where it has too few readings."""
-        assert self.targets.depth is not None
+    def measured_scales(
+        self, primitives: Primitives, shown: Int[Tensor, "t s CYCLE_POINTS"], depth: Float[Tensor, "t 2 h w"]
+    ) -> Float[Tensor, "t s"]:
+        """The scalings that bring primitives to a depth, given as the targets' is; NaN for too few readings."""
         matches = self.match(primitives, shown, self.targets)
         patches, seen = primitives.place(matches.patches), matches.patch_confidence > 1e-3
-        total, valid = self.targets.read(self.targets.depth, flatten(patches)).unbind(1)
+        total, valid = self.targets.read(depth, flatten(patches)).unbind(1)
         read = seen & (valid > VALID)
         ratios = (total / valid / patches[..., 2]).masked_fill(~read, torch.nan).nanmedian(2).values
         return ratios.masked_fill(read.sum(2) < FEWEST_READINGS * seen.sum(2), torch.nan)
@@ -139,11 +107,6 @@ class Solver:
         at_limit = (torch.stack([primitives.taper, primitives.bend], 2) == self.shapes.limits[:, :, 3:]).any(1)
         free = ~functional.pad(at_limit, (3, model.jacobian.shape[2] - 5))
         return model._replace(jacobian=model.jacobian * free[:, None, :, None])
-
-    def limited(self, change: Float[Tensor, "*b parameters"]) -> Float[Tensor, "*b parameters"]:
-        return change * (
-            self.settings.longest_step / change.abs().amax(-1, keepdim=True).clamp_min(self.settings.longest_step)
-        )
 
     def shown(self, surfaces: Int[Tensor, "t s 3"]) -> Int[Tensor, "t s CYCLE_POINTS"]:
         return surfaces.gather(2, self.targets.face[:, None].expand(-1, surfaces.shape[1], -1))
@@ -158,48 +121,22 @@ class Solver:
         primitives, matches = select((primitives, matches), np.s_[:, :, None])
         varied, points = self.stepped(primitives, changes[None]), (matches.nearest, matches.rim, matches.patches)
         placed, normals = varied.place_with_normals(torch.cat([kind.mT for kind in points], 4).mT, matches.normals)
-        flat = flatten(placed) * changes[..., FOCAL:].exp() if changes.shape[2] > FOCAL else flatten(placed)
+        log_zoom = changes[..., FOCAL:].sum(2, keepdim=True)
+        flat = flatten(placed) * log_zoom.exp() if changes.shape[2] > FOCAL else flatten(placed)
         nearest, rim, patches = flat.split([kind.shape[3] for kind in points], 3)
         depths = placed[..., -patches.shape[3] :, 2]
-        trial = Trial(varied, nearest, rim, patches, depths, normals, matches, targets, self.shapes, self.settings)
-        terms = [term for residual in RESIDUALS if (term := residual(trial))]
-        values, one = torch.cat([term.values for term in terms], 3), self.identity[0, 0]
-        weights = [(one if term.weights is None else term.weights).expand_as(term.values[:, :, :1]) for term in terms]
-        robust = np.repeat([term.weights is not None for term in terms], [term.values.shape[3] for term in terms])
-        jacobian = ((values[:, :, 1:] - values[:, :, :1]) / NUDGE).nan_to_num()
-        return Linearised(values[:, :, 0], jacobian, torch.cat(weights, 3)[:, :, 0], to_device(robust, one.device))
+        trial = Trial(
+            varied, nearest, rim, patches, depths, normals, matches, targets, self.shapes, self.settings, log_zoom
+        )
+        if targets.solids is not None:
+            trial = trial._replace(solids=SolidCues(*trial.read(targets.solids, patches).unbind(3)))
+        return Linearised.of([term for residual in RESIDUALS if (term := residual(trial))])
 
-    def stepped(
-        self,
-        primitives: Primitives,
-        change: Float[Tensor, "#t *#b parameters"],
-        free: Float[Tensor, "t 5 5"] | None = None,
-    ) -> Primitives:
-        """`free` stands in for that of the solver's own shape spaces."""
-        size, taper, bend, rotation, translation = primitives
-        shape = (change[..., :5].flatten(1, -2) @ (self.shapes.free if free is None else free)).unflatten(
-            1, change.shape[1:-1]
-        )
-        # Cayley's formula, which agrees with a turn by that vector for small steps.
-        cross = (change[..., 5:8] @ self.skew).unflatten(-1, (3, 3))
-        turn = self.identity.addcdiv(cross + cross @ cross, 0.5 + cross.square().sum((-2, -1), keepdim=True) / 4)
-        translation = translation.addcmul(
-            functional.pad(change[..., 8:DISTANCE], (0, 1)), size.norm(dim=-1, keepdim=True)
-        )
-        if change.shape[-1] > FOCAL:  # a longer lens also steps back, so that only the perspective changes
-            translation = translation * functional.pad(change[..., FOCAL:], (2, 0)).exp()
-        moved = Primitives(
-            size * shape[..., :3].exp(),
-            taper + shape[..., 3],
-            bend + shape[..., 4],
-            turn @ rotation,
-            translation,
-        )
-        return moved.scaled(change[..., DISTANCE].exp()) if change.shape[-1] > DISTANCE else moved
+    def stepped(self, primitives: Primitives, change: Float[Tensor, "#t *#b parameters"]) -> Primitives:
+        return stepped(primitives, change, self.shapes.free)
 
     def within_limits(self, primitives: Primitives) -> Primitives:
-        (*_, taper, bend) = self.shapes.limits.permute(2, 1, 0)[..., None]
-        return primitives._replace(taper=primitives.taper.clamp(*taper), bend=primitives.bend.clamp(*bend))
+        return within_limits(primitives, self.shapes.limits[:, None])
 
 
 def _reaches_camera(primitives: Primitives) -> Bool[Tensor, "*b"]:

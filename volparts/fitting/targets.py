@@ -12,6 +12,7 @@ from torch.nn import functional
 from volparts.common.host import in_threads, to_device
 from volparts.cues import CueBatch, HostCues
 from volparts.cues.maps import FOREGROUND, NORMALS, SURFACE_NORMALS
+from volparts.cues.solids import SolidMaps
 from volparts.faces import Cycles, Hypotheses
 from volparts.faces.readings import Readings
 from volparts.geometry import Cameras
@@ -19,7 +20,18 @@ from volparts.geometry.maps import Maps
 
 CYCLE_POINTS = 80
 MAP_SIDE = 96
+SOLIDS_SIDE = 48
 MARGIN = 0.3  # of the faces' extent, on each side of the maps
+
+
+class SolidCues(NamedTuple):
+    """What the cues say of the solid along some rays. All but the last are in units of log depth."""
+
+    log_depth: Tensor
+    thickness: Tensor
+    shape_spread: Tensor
+    distance_spread: Tensor
+    solid: Tensor  # the probability that there is one
 
 
 class Targets(NamedTuple):
@@ -40,6 +52,8 @@ class Targets(NamedTuple):
     confidence: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # in the distance, and in the normals
     ground: Float[Tensor, "t 3"]  # the mean normal of the background round the part; short where it is not flat
     depth: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"] | None = None  # measured, times its validity; and that validity
+    solids: Float[Tensor, "t 5 SOLIDS_SIDE SOLIDS_SIDE"] | None = None  # the channels of SolidCues
+    in_cue_units: Bool[Tensor, " t"] | None = None  # its part lies at the scale of the depth cue
 
     @property
     def needs_gradients(self) -> bool:
@@ -52,12 +66,44 @@ class Targets(NamedTuple):
         inside = self.confidence[:, 1]
         return (inside * self.depth[:, 1]).sum((1, 2)) / inside.sum((1, 2)).clamp_min(1)
 
+    def cue_depth(self) -> Float[Tensor, "t 2 h w"] | None:
+        """The depth cue, in the form of a measured `depth`."""
+        if self.solids is None:
+            return None
+        cues = SolidCues(*self.solids.unbind(1))
+        valid = (cues.solid > 0.5).float()
+        return torch.stack([cues.log_depth.exp() * valid, valid], 1)
+
     def zoomed(self, factor: Float[Tensor, " t"]) -> "Targets":
         """For a focal length that is so many times longer."""
         by = factor[:, None]
+        solids = self.solids
+        if solids is not None:  # the scene steps back, and the same relief is a smaller share of its distance
+            cues = SolidCues(*(solids / by[..., None, None]).unbind(1))
+            cues = cues._replace(log_depth=cues.log_depth + by[..., None].log(), solid=solids[:, -1])
+            solids = torch.stack(cues, 1)
         return self._replace(
-            points=self.points / by, noise=self.noise / factor, centre=self.centre / by, reach=self.reach / by
+            points=self.points / by,
+            noise=self.noise / factor,
+            centre=self.centre / by,
+            reach=self.reach / by,
+            solids=solids,
         )
+
+    def with_solids(self, photo: Int[Tensor, " t"], overviews: CueBatch, cameras: Cameras) -> "Targets":
+        """With the depth and thickness cues of each target's photo, whose overviews have these `cameras`."""
+        assert overviews.solids is not None
+        pixels = cameras.project(photo, _grid(self.centre, self.reach, SOLIDS_SIDE))
+        solids = SolidMaps(*overviews.solids.sample(photo, (pixels - 0.5 - 0.5j) / 2).unbind(3))
+        side = cameras.side_over_focal()[photo, None, None]
+        cues = SolidCues(
+            log_depth=side * solids.depth,
+            thickness=side * solids.log_thickness.exp(),
+            shape_spread=side * solids.log_shape_spread.exp(),
+            distance_spread=side * solids.log_distance_spread.exp(),
+            solid=solids.solid,
+        )
+        return self._replace(solids=torch.stack(cues, 1))
 
     def read(self, maps: Float[Tensor, "t c h w"], points: Complex[Tensor, "t s n"]) -> Float[Tensor, "t c s n"]:
         """Some of the maps, at points on the plane at depth 1."""
@@ -94,6 +140,12 @@ def _silhouette(faces: Cycles, cues: HostCues) -> tuple[complex, Float[np.ndarra
     return complex(left, top), np.dstack([strayed, cv2.erode(inside.view(np.uint8), np.ones((3, 3), np.uint8))])
 
 
+def _grid(centre: Float[Tensor, "t 2"], reach: Float[Tensor, "t 2"], side: int) -> Complex[Tensor, "t side side"]:
+    """The places of a target's maps, on the plane at depth 1."""
+    square = to_device(np.stack(np.meshgrid(*[np.linspace(-1, 1, side)] * 2), -1), centre.device)
+    return torch.view_as_complex(centre[:, None, None].addcmul(reach[:, None, None], square))
+
+
 def make_targets(
     silhouettes: Silhouettes,
     faces: Hypotheses,
@@ -125,10 +177,7 @@ def make_targets(
     ).imag.abs().sqrt() / 8  # it grows towards a wide lens's rim
     low, high = torch.view_as_real(points).amin(1), torch.view_as_real(points).amax(1)
     centre, reach = (low + high) / 2, (high - low) / 2 + MARGIN * (high - low).mean(1, keepdim=True)
-    square = to_device(np.stack(np.meshgrid(*[np.linspace(-1, 1, MAP_SIDE)] * 2), -1), device)
-    pixels = cameras.project(
-        picture, torch.view_as_complex(centre[:, None, None].addcmul(reach[:, None, None], square))
-    )
+    pixels = cameras.project(picture, _grid(centre, reach, MAP_SIDE))
     near = silhouettes.maps.sample(
         torch.arange(len(groups), device=device), pixels - silhouettes.corners[:, None, None]
     )

@@ -99,7 +99,15 @@ class Camera:
         """With an estimate of the focal length that is `zoom` times this one. A known camera stays as it is."""
         if not self.guessed or not spread:
             return self
-        return replace(self, K=self.K @ np.diag([zoom, zoom, 1]), source="estimated", focal_spread=float(spread))
+        return replace(self.zoomed(zoom), source="estimated", focal_spread=float(spread))
+
+    def zoomed(self, zoom: float) -> "Camera":
+        return replace(self, K=self.K @ np.diag([zoom, zoom, 1]))
+
+    @property
+    def side_over_focal(self) -> float:
+        """The side of a square of the picture's area, on the plane at depth 1."""
+        return math.sqrt(self.size[0] * self.size[1] / self.K[0, 0] / self.K[1, 1])
 
     def resized(self, size: tuple[int, int]) -> "Camera":
         x, y = size[0] / self.size[0], size[1] / self.size[1]

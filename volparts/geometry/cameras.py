@@ -38,6 +38,11 @@ class Cameras(NamedTuple):
     def guessed(self) -> Bool[Tensor, " n"]:
         return to_device([camera.guessed for camera in self.each], self.K.device)
 
+    def side_over_focal(self) -> Float[Tensor, " n"]:
+        """See `Camera.side_over_focal`."""
+        areas = to_device([float(np.prod(camera.size)) for camera in self.each], self.K.device)
+        return (areas / self.K[:, 0, 0] / self.K[:, 1, 1]).sqrt()
+
     def rays(self, picture: Int[Tensor, " m"], pixels: Complex[Tensor, "m *p"]) -> Complex[Tensor, "m *p"]:
         return self._through_lenses(picture, _apply(torch.linalg.inv_ex(self.K).inverse[picture], pixels), undistort)
 

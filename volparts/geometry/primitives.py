@@ -57,12 +57,15 @@ class Primitives(NamedTuple):
 
     def unplace(self, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n 3"]:
         """The inverse of `place`."""
-        x, y, z = ((points - self.translation[..., None, :]) @ self.rotation).unbind(-1)
-        bent = self.bend[..., None] != 0
-        radius = self.size[..., 2:] / torch.where(bent, self.bend[..., None], 1)
-        x, z = (
-            torch.where(bent, radius - torch.hypot(radius - x, z), x),
-            torch.where(bent, radius * torch.atan2(z, radius - x), z),
-        )
+        x, y, z = self.straighten(points)
         shrink = (1 - self.taper[..., None] * (z / self.size[..., 2:] + 0.5)).clamp_min(1e-6)
         return torch.stack([x / shrink, y / shrink, z], -1) * 2 / self.size[..., None, :]
+
+    def straighten(self, points: Float[Tensor, "*b n 3"]) -> tuple[Tensor, Tensor, Tensor]:
+        """The points' x, y and z [*b n] in the part's own frame, with its bend undone."""
+        x, y, z = (self.rotation.mT @ (points.mT - self.translation[..., None])).unbind(-2)
+        curvature = (self.bend / self.size[..., 2])[..., None] + 1e-9  # a straight axis is an arc of a huge radius
+        inward, along = 1 - curvature * x, curvature * z
+        # Written so that it keeps its precision as the bend vanishes.
+        x = (x * (1 + inward) - along * z) / (1 + (inward * inward + along * along).sqrt())
+        return x, y, torch.atan2(along, inward) / curvature

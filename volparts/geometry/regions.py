@@ -1,7 +1,7 @@
 """Pictures whose pixels hold the number of a region."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from volparts.common.host import compiled
 
@@ -26,6 +26,20 @@ def _tabulate(picture: np.ndarray, table: np.ndarray) -> None:
                 row = table[picture[y, start]]
                 row[0], row[1], row[2], row[3] = min(row[0], start), min(row[1], y), max(row[2], end - 1), y
                 row[AREA], start = row[AREA] + end - start, end
+
+
+def borders(
+    picture: Int[np.ndarray, "h w"], edges: Float[np.ndarray, "h w"]
+) -> tuple[Int[np.ndarray, "b 2"], Int[np.ndarray, " b"], Float[np.ndarray, " b"]]:
+    """Neighbouring regions, and their border's length and summed strength."""
+    count, keys, values = np.int64(picture.max() + 1), [], []
+    for one, other in [(np.s_[1:, :], np.s_[:-1, :]), (np.s_[:, 1:], np.s_[:, :-1])]:
+        differ = picture[one] != picture[other]
+        a, b = picture[one][differ], picture[other][differ]
+        keys.append(np.minimum(a, b) * count + np.maximum(a, b))
+        values.append(np.maximum(edges[one][differ], edges[other][differ]).clip(0, 1))
+    unique, border, lengths = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
+    return np.stack(np.divmod(unique, count), 1), lengths, np.bincount(border, np.concatenate(values))
 
 
 def renamed(picture: Int[np.ndarray, "h w"], numbers: Int[np.ndarray, " count"]) -> Int[np.ndarray, "h w"]:

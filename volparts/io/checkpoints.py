@@ -21,11 +21,11 @@ from volparts.faces import FaceDetector
 from volparts.fitting.rescoring import Weights
 from volparts.io.constants import built_in_constants
 from volparts.io.formats import json_bytes, read_versioned
-from volparts.io.migrations import from_format_1, from_format_3
+from volparts.io.migrations import from_format_1, from_format_3, from_format_4
 from volparts.surfaces import CurvatureNetwork, Labeller
 from volparts.vocabulary import Label, Labels, definitions_of, parse_vocabulary
 
-FORMAT = 4
+FORMAT = 5
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -99,7 +99,12 @@ def load_cue_network(folder: Path) -> CueNetwork:
     description = _index(folder).get("cue_network")
     if not description:
         raise VolpartsError(f"{folder} holds no cue network: it was trained with cues=classic")
-    decoder = Decoder(description["channels"], description["width"], description.get("sees_scenes", False))
+    decoder = Decoder(
+        description["channels"],
+        description["width"],
+        description.get("sees_scenes", False),
+        description.get("solids_width", 0),
+    )
     return CueNetwork(_filled(decoder, _tensors(folder, "cues"), folder), description)
 
 
@@ -157,6 +162,7 @@ def _save(folder: Path, fields: dict[str, Any], files: dict[str, Tensors]) -> No
 def _index(folder: Path) -> dict[str, Any]:
     index = read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT)
     index = from_format_3(index) if index["format"] < 4 else index
+    index = from_format_4(index) if index["format"] < 5 else index
     for stage, values in built_in_constants().items():
         if index["constants"][stage] != values:
             raise VolpartsError(f"{folder} was trained with other built-in constants for {stage} than {values}")

@@ -7,7 +7,7 @@ from volparts.asv import signature, space
 from volparts.crf import graph, potentials
 from volparts.cues import backbone, decoder
 from volparts.faces import cycles, detector, readings
-from volparts.fitting import correspondences, solver, targets
+from volparts.fitting import correspondences, levenberg_marquardt, targets
 from volparts.surfaces import curvature, network, patches
 from volparts.vocabulary import views
 
@@ -19,7 +19,7 @@ def built_in_constants() -> dict[str, list[float]]:
         "asv": [signature.TURNS, signature.CONCENTRIC, space.NEIGHBOURS, space.NORMAL_WEIGHT, space.SIZE_WEIGHT],
         "crf": [graph.COMPETING, graph.NEAR, potentials.OWN_EMBEDDING, potentials.OWN_READOUT],
         "fitting": [
-            *(targets.CYCLE_POINTS, targets.MAP_SIDE, targets.MARGIN, solver.RELATIVE_DAMPING),
+            *(targets.CYCLE_POINTS, targets.MAP_SIDE, targets.MARGIN, levenberg_marquardt.RELATIVE_DAMPING),
             *(correspondences.RIM_POINTS, correspondences.PATCHES, correspondences.PASSED_WEIGHT),
         ],
         "surfaces": [patches.ACROSS, patches.COMPACTNESS, curvature.FLAT, network.STRIDE, network.STRONG],

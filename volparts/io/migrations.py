@@ -1,4 +1,4 @@
-"""Older checkpoints, rearranged so that today's modules give the same answers."""
+"""Older checkpoints, rearranged for today's modules."""
 
 from typing import Any
 
@@ -53,3 +53,10 @@ def from_format_3(index: dict[str, Any]) -> dict[str, Any]:
     calibration = dict(zip(names.split(), index["calibration"], strict=False))
     without = [*index["without"], "traits"]
     return index | {"settings": index["settings"] | settings, "calibration": calibration, "without": without}
+
+
+def from_format_4(index: dict[str, Any]) -> dict[str, Any]:
+    """No cue network before format 5 sees solids, so the settings of the filling have no effect."""
+    if "settings" not in index:  # a cue network, a labeller or aspects alone
+        return index
+    return index | {"settings": index["settings"] | {"filling": {}}}

@@ -12,10 +12,10 @@ from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
 from volparts.geometry import Camera
 from volparts.io.formats import read_versioned
-from volparts.parts import Face, Ground, Part, Reading, Relation, SceneData
+from volparts.parts import Face, Ground, History, Missed, Part, Reading, Relation, SceneData
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
-FORMAT = 2
+FORMAT = 3
 ARRAYS = {"size": (3,), "rotation": (3, 3), "translation": (3,)}
 
 
@@ -45,12 +45,15 @@ def result_bytes(scene: SceneData) -> bytes:
         "units": scene.units,
         "ground": ground and {"normal": ground.normal.tolist(), "height": ground.height},
         "objects_from": scene.objects_from,
+        "one_scale": scene.one_scale,
+        "unexplained": scene.unexplained,
         "parts": parts[: len(scene.parts)],
         "relations": [relation._asdict() for relation in scene.relations],
         "unscaled_parts": parts[len(scene.parts) :],
         "volumes": definitions_of(scene.volumes),
         "dropped_groups": scene.dropped_groups,
         "made_from": scene.made_from,
+        "history": scene.history and _history_fields(scene.history),
     }
     # A line for each field and each part. Indenting every number would take ten times as long.
     encode = partial(json.dumps, allow_nan=False)
@@ -63,7 +66,7 @@ def result_bytes(scene: SceneData) -> bytes:
 
 
 def read_result(path: Path) -> SceneData:
-    """Format 1 has no ground, supports or estimated lens, which the defaults say."""
+    """Format 1 has no ground, supports or estimated lens, and 2 no approximate parts, which the defaults say."""
     document = read_versioned(path, "result file", FORMAT)
     try:
         image, camera, ground = document["image"], document["camera"], document.get("ground")
@@ -86,6 +89,9 @@ def read_result(path: Path) -> SceneData:
             document["made_from"],
             ground and Ground(np.array(ground["normal"], float).reshape(3), float(ground["height"])),
             document.get("objects_from", "contact"),
+            one_scale=bool(document.get("one_scale", False)),
+            unexplained=None if document.get("unexplained") is None else float(document["unexplained"]),
+            history=_history(document["history"], volumes) if document.get("history") else None,
         )
     except KeyError as error:
         raise VolpartsError(f"{path} lacks the field {error}") from error
@@ -97,6 +103,16 @@ def read_result(path: Path) -> SceneData:
 def _vocabulary(definitions: str) -> Vocabulary:
     """A folder's results share one, and with it the meshes and symmetries that follow from it."""
     return parse_vocabulary(json.loads(definitions))
+
+
+def _history_fields(history: History) -> dict[str, Any]:
+    missed = [{"part": _part_fields(part), "frames": frames} for part, frames in history.missed]
+    return {"ids": history.ids, "objects": history.objects, "missed": missed}
+
+
+def _history(fields: dict[str, Any], volumes: Vocabulary) -> History:
+    missed = tuple(Missed(_part(entry["part"], volumes), int(entry["frames"])) for entry in fields["missed"])
+    return History(int(fields["ids"]), int(fields["objects"]), missed)
 
 
 def _part_fields(part: Part) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class Constraints(NamedTuple):
     points: Float[Tensor, "r 2 3"]  # of both unit volumes: the gap along the direction, in diagonals of the first
     spaced: Float[Tensor, " r"]  # 1 where that gap counts
     sides: Float[Tensor, "r 2 3"]  # the weights of both nodes' log sizes
+    refutable: Bool[Tensor, " r"]  # a hypothesis, which is dropped if its first node's evidence speaks against it
 
     def misses(self, both: Primitives) -> Float[Tensor, "r k"]:
         """In units of noise, for k variations [r 2 k] of each constraint's nodes."""
@@ -58,6 +59,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.rows: list[tuple[Any, ...]] = []
+        self.refutable = False  # of the constraints that are added next
 
     def perpendicular(self, a: Hull, axis: int, b: Hull, other: int, stiffness: Stiffness) -> None:
         self._add(a, b, stiffness, direction=AXES[other], axis=AXES[axis])
@@ -102,7 +104,17 @@ class Ledger:
         sides: Float[np.ndarray, "2 3"] = 0 * AXES[:2],
     ) -> None:
         self.rows.append(
-            ((a.number, b.number), *map(float, stiffness), one_sided, direction, axis, points, spaced, sides)
+            (
+                (a.number, b.number),
+                *map(float, stiffness),
+                one_sided,
+                direction,
+                axis,
+                points,
+                spaced,
+                sides,
+                self.refutable,
+            )
         )
 
 

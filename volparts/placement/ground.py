@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from volparts.cues import CueBatch
-from volparts.cues.crops import Crop
+from volparts.common.host import in_threads
+from volparts.cues import CueBatch, HostCues
+from volparts.cues.crops import Crop, Overviews
 from volparts.cues.maps import GROUND
 from volparts.geometry import Camera
 from volparts.geometry.maps import Maps
 from volparts.parts import Ground
+from volparts.placement.survey import ON_PLANE, Depth, Survey
 
-Depth = Float[np.ndarray, "h w"]  # in metres, and 0 where there is no reading
 SHOWN = 0.15  # the share of a photo's background from which it shows a ground
-ON_PLANE = 0.006  # as a share of the distance
+FLOOR = 0.01  # the share of the whole photo from which it does, by the solids' own map of the ground
+MEASURED_SPREAD = 0.003  # radians
 TRIALS, POINTS = 100, 3000
 
 
@@ -27,16 +29,44 @@ class Horizon(NamedTuple):
     up: Float[np.ndarray, " 3"]
     spread: float  # in radians
     height: float | None = None  # of the camera, if it was measured
+    estimated_height: float | None = None  # in the units of the depth cue
+
+    @property
+    def measured_ground(self) -> Ground | None:
+        return Ground(self.up, self.height) if self.height else None
+
+    def plane(self, in_metres: bool) -> Float[np.ndarray, " 4"]:
+        """The ground's normal and the camera's height, or 0 if that is not known in these units."""
+        height = self.height if in_metres else self.estimated_height
+        return np.append(self.up, height) if height else np.zeros(4)
+
+
+def _seen_horizon(crop: Crop, cues: HostCues, depth: Depth | None) -> Horizon | None:
+    """Of a photo, from its overview."""
+    if crop.perspective is None:
+        return None
+    up, spread = crop.perspective.up, crop.perspective.up_spread
+    if cues.solids is None:
+        return Horizon(up, spread) if crop.perspective.ground >= SHOWN else None
+    survey = Survey.of(crop, cues)
+    on_ground = (cues.solids.ground > 0.5) & (survey.objects == 0)
+    if depth is not None:
+        measured = survey.with_readings(crop, depth, None)
+        if ground := measure_ground(measured.points()[on_ground & measured.measured], up):
+            return Horizon(ground.normal, MEASURED_SPREAD, ground.height)
+    if on_ground.mean() < FLOOR:
+        return None
+    # The cue knows the ground's depth best near the things that stand on it.
+    spreads = survey.distance_spread[on_ground]
+    height = -float(np.median((survey.points()[on_ground] @ up)[spreads <= np.quantile(spreads, 0.3)]))
+    return Horizon(up, spread, estimated_height=height) if height > 0 else None
 
 
 def find_horizons(
-    crops: Sequence[Crop], cues: CueBatch, depths: Sequence[Depth | None]
+    crops: Sequence[Crop], cues: CueBatch, overviews: Overviews, depths: Sequence[Depth | None]
 ) -> tuple[list[Horizon | None], Maps | None]:
     """For each photo; and for each crop, the depth that parts are fitted to, times its validity, and that validity."""
-    horizons: list[Horizon | None] = [None] * len(depths)
-    for crop in crops:
-        if crop.perspective and crop.perspective.ground >= SHOWN:
-            horizons[crop.photo] = Horizon(*crop.perspective[:2])
+    horizons = in_threads(_seen_horizon, overviews.crops, overviews.cues.host, depths)
     if all(depth is None for depth in depths):
         return horizons, None
     maps = []
@@ -47,7 +77,9 @@ def find_horizons(
         horizon, points = horizons[crop.photo], camera.pixel_rays().numpy() * depth[..., None]
         if crop.perspective and not (horizon and horizon.height):
             ground = measure_ground(points[(host.trait(GROUND) > 0.5) & (depth > 0)], crop.perspective.up)
-            horizon = horizons[crop.photo] = Horizon(ground.normal, 0.003, ground.height) if ground else horizon
+            horizon = horizons[crop.photo] = (
+                Horizon(ground.normal, MEASURED_SPREAD, ground.height) if ground else horizon
+            )
         # A sensor sees through glass to the ground, so what lies there says nothing of a part.
         valid = points @ horizon.up + horizon.height > ON_PLANE * depth if horizon and horizon.height else True
         maps.append(np.dstack([depth, depth > 0]) * np.asarray(valid)[..., None])

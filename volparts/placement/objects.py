@@ -13,9 +13,7 @@ from volparts.cues.maps import COMPOUND, JOINT
 
 FOREGROUND = 0.25  # from which a pixel may belong to a part that was not found, and so link two that were
 TOUCHING = 6  # pixels
-# The probability of a joint, along their border, from which two parts are joined. The network has seen no glass, so
-# more is asked of a part that a depth sensor sees through.
-JOINED, JOINED_GLASS = 0.85, 0.98
+JOINED = 0.85  # the probability of a joint, along their border, from which two parts are joined
 SEVERAL = 0.7  # the probability of being on a compound object from which a part may be joined to another
 
 
@@ -25,8 +23,8 @@ class Joint(NamedTuple):
     touching: bool  # else something lies between them that was not found
 
 
-def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, glass: Bool[np.ndarray, " n"]) -> list[Joint]:
-    """Between parts with these visible areas, the surest first."""
+def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, solids: Int[np.ndarray, " n"]) -> list[Joint]:
+    """Between parts with these visible areas, the surest first. `solids` numbers the thing under each, or is 0."""
     if len(masks) < 2:
         return []
     labels = (masks * np.arange(1, len(masks) + 1, dtype=np.int32)[:, None, None]).max(0)
@@ -44,10 +42,17 @@ def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, glass: Bool[np
         gaps.append(apart[one][border] + apart[other][border])
     found, number = np.unique(np.concatenate(pairs, 1), axis=1, return_inverse=True)
     chances = np.bincount(number, np.concatenate(values)) / np.bincount(number)
-    linked = (chances > np.where(glass[found].any(0), JOINED_GLASS, JOINED)) & (compound[found] > SEVERAL).all(0)
+    on_solids = (solids[found] > 0).all(0)
+    by_traits = (chances > JOINED) & (compound[found] > SEVERAL).all(0)
+    linked = np.where(on_solids, solids[found[0]] == solids[found[1]], by_traits)
     touching = np.bincount(number, np.concatenate(gaps) < TOUCHING) > 0
     order = np.lexsort((-chances, ~touching))
-    return [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if linked[n]]
+    joints = [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if linked[n]]
+    # Parts of one solid belong together even where nothing that looks like a part lies between them.
+    for first, second in np.argwhere(np.triu((solids[:, None] == solids) & (solids > 0), 1)).tolist():
+        if len(set(objects_of(len(masks), joints)[[first, second]])) > 1:
+            joints.append(Joint(first, second, touching=False))
+    return joints
 
 
 def objects_of(count: int, joints: list[Joint]) -> Int[np.ndarray, " count"]:

@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from volparts.common.host import in_threads
 from volparts.common.tensors import to_numpy
 from volparts.cues import CueBatch
-from volparts.cues.crops import Crop
+from volparts.cues.crops import Crop, Overviews
 from volparts.faces import Hypotheses
 from volparts.fitting.fits import Candidates, Fits
-from volparts.fitting.solver import FEWEST_READINGS
 from volparts.placement.hulls import Hull
 from volparts.placement.joints import are_twins
 from volparts.placement.objects import Joint, find_joints, objects_of
@@ -30,22 +30,23 @@ class Ranking(NamedTuple):
     candidate: Int[np.ndarray, " n"]
     reported: Bool[np.ndarray, " n"]
     joints: list[Joint] | None  # between rows; None if the cues know no objects
+    shown: list[Bool[np.ndarray, "h w"] | None]  # a reported part's faces, in the solids' maps of its photo's overview
+    solid: Int[np.ndarray, " n"]  # the number of the solid thing there, or 0
 
 
 def rank(
     crops: Sequence[Crop],
     cues: CueBatch,
+    overviews: Overviews,
     faces: Hypotheses,
     candidates: Candidates,
     fits: Fits,
     threshold: float,
     volume: str | None,
-    in_metres: Bool[np.ndarray, " photos"],
 ) -> Ranking:
     """In a crop with a prompt, the first detection is the one that was pointed out."""
     table, volumes, firsts = candidates.table, fits.volumes.choices, faces.firsts
-    probabilities, (sizes, _, _, rotations, _), coverage = to_numpy((fits.probability, fits.primitives, fits.coverage))
-    unread = np.zeros(len(sizes), bool) if coverage is None else coverage < FEWEST_READINGS
+    probabilities, (sizes, _, _, rotations, _) = to_numpy((fits.probability, fits.primitives))
     named = np.array([choice.name == volume for choice in volumes])[candidates.volume[table]] & (table >= 0)
     slot, picture = (probabilities + named).argmax(1), candidates.picture[table[:, 0]]
     presence = probabilities.sum(1)
@@ -55,6 +56,15 @@ def rank(
         members, number = candidates.faces[table[detection, slot[detection]]], picture[detection]
         cycles = faces.of_picture[number].select(members[members >= 0] - firsts[number])
         return np.asarray(cycles.unions.any(0))[cycles.picture]
+
+    shown: dict[int, Bool[np.ndarray, "h w"]] = {}
+    solid = np.zeros(len(table), int)
+
+    def find_solid(detection: int) -> None:
+        crop = crops[picture[detection]]
+        if (objects := overviews.cues.host[crop.photo].objects) is not None:
+            shown[detection] = _carried_over(mask_of(detection), crop, overviews.crops[crop.photo])
+            solid[detection] = np.bincount(objects[shown[detection]], minlength=1).argmax()
 
     def hull_of(detection: int) -> Hull:
         row, nothing = table[detection, slot[detection]], np.zeros((0, 3))
@@ -67,9 +77,9 @@ def rank(
         detections, prompt = np.flatnonzero(picture == number), crops[number].prompt
         found = [detection for detection in detections[bool(prompt) :].tolist() if possible[detection]]
         masks = np.array([*map(mask_of, found)] if cues.traits and len(found) > 1 else [])
-        joints = find_joints(
-            masks, cues.host[number], unread[table[found, slot[found]]] & in_metres[crops[number].photo]
-        )
+        for detection in {*found, *detections[: bool(prompt)].tolist()}:
+            find_solid(detection)
+        joints = find_joints(masks, cues.host[number], solid[found])
         objects = objects_of(len(found), joints)
         believed = np.isin(objects, objects[reported[found]])
         kept = list(itertools.compress(found, believed))
@@ -100,7 +110,24 @@ def rank(
     order = np.lexsort((-probabilities[winner], ~reported, photo))
     row = order.argsort().tolist()
     ranked = [Joint(row[a], row[b], touching) for a, b, touching in joints] if cues.traits else None
-    return Ranking(photo[order], order, table[winner][order], reported[order], ranked)
+    return Ranking(
+        photo[order],
+        order,
+        table[winner][order],
+        reported[order],
+        ranked,
+        [*map(shown.get, order.tolist())],
+        solid[order],
+    )
+
+
+def _carried_over(mask: Bool[np.ndarray, "h w"], crop: Crop, overview: Crop) -> Bool[np.ndarray, "y x"]:
+    """An area of a crop, in the solids' maps of an overview of the same photo."""
+    origin, diagonal = (overview.from_photo(crop.to_photo(np.array([0, 1 + 1j]))) - 0.5 - 0.5j) / 2
+    step = diagonal - origin
+    matrix = np.array([[step.real, 0, origin.real], [0, step.imag, origin.imag]])
+    width, height = overview.view.camera.size
+    return cv2.warpAffine(mask.view(np.uint8), matrix, (width // 2, height // 2), flags=cv2.INTER_NEAREST).view(bool)
 
 
 def _name_alike(

@@ -45,7 +45,7 @@ def with_length(scene: AnyScene, metres: float, part: int = 0, axis: str | None 
     if (axis := axis or _longest_axis(known)) in known.unseen:
         raise VolpartsError(f"the photo does not show the length of part {part} along {axis}: give another axis")
     scale = metres / known.size["xyz".index(axis)]
-    if known.support != "none":
+    if scene.one_scale or known.support != "none":
         return _all_supported(scene, scale)
     scales = [scale if other.object == known.object else None for other in scene.parts]
     return _in_metres(scene, scales + [None] * len(scene.unscaled_parts), None)
@@ -59,8 +59,9 @@ def with_camera_height(scene: AnyScene, metres: float) -> AnyScene:
 
 
 def _all_supported(scene: AnyScene, scale: float) -> AnyScene:
-    """What the ground bears shares one scale."""
-    scales = [None if part.support == "none" else scale for part in scene.parts] + [None] * len(scene.unscaled_parts)
+    """What the ground bears shares one scale. Where a depth cue placed the parts, so does all the rest."""
+    scales = [scale if scene.one_scale or part.support != "none" else None for part in scene.parts]
+    scales += [None] * len(scene.unscaled_parts)
     return _in_metres(scene, scales, scene.ground and scene.ground._replace(height=scene.ground.height * scale))
 
 
@@ -88,12 +89,16 @@ def _renumbered(scene: AnyScene, before: list[Part]) -> AnyScene:
 
 
 def _scale_from_depth(scene: SceneData, part: Part, depth: Float[np.ndarray, "h w"]) -> float | None:
-    """The median ratio of measured to fitted depth over the faces that the photo shows."""
+    """The median ratio of measured to fitted depth over a part's faces, or the whole front of an approximate one."""
     mesh = scene.volumes[part.volume].tessellate(48, 23)
     corners = part.solid.place(mesh.vertices)[mesh.triangles]
     points = corners[faces_camera(corners)].mean(1)
     pixels = scene.camera.project(points).numpy()
-    usable = part.shows(pixels) & (pixels > -0.5).all(1) & (pixels < np.subtract(scene.camera.size, 0.5)).all(1)
+    usable = (
+        (part.shows(pixels) | part.approximate)
+        & (pixels > -0.5).all(1)
+        & (pixels < np.subtract(scene.camera.size, 0.5)).all(1)
+    )
     x, y = pixels[usable].round().astype(int).T
     ratios = depth[y, x] / points.numpy()[usable, 2]
     return float(np.median(ratios[ratios > 0])) if (ratios > 0).sum() >= FEWEST_READINGS else None

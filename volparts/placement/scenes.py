@@ -22,7 +22,7 @@ from volparts.placement.ground import Horizon
 from volparts.placement.hulls import Hull
 from volparts.placement.objects import Joint, objects_of
 from volparts.placement.solver import SceneSolver, State
-from volparts.placement.supports import Arrangement, Occlusion, arrange
+from volparts.placement.supports import Arrangement, Distances, Occlusion, arrange
 from volparts.vocabulary import Volumes
 from volparts.vocabulary.tables import unit_mesh
 
@@ -37,6 +37,7 @@ class Reported(NamedTuple):
     volumes: Volumes
     targets: Targets
     contours: Complex[Tensor, "n 3 points"]  # of their faces
+    spreads: Float[np.ndarray, " n"]  # of the log distance that the depth cue gives each
 
 
 class Known(NamedTuple):
@@ -120,12 +121,22 @@ def _arrangements(parts: Reported, known: Known, solver: Solver, photos: list[in
     count, objects, primitives = len(parts.photo), objects_of(len(parts.photo), parts.joints), parts.primitives
     grounded = np.array([horizon is not None for horizon in known.horizons])[parts.photo]
     pairs = np.argwhere(np.triu((parts.photo[:, None] == parts.photo) & (objects[:, None] != objects) & grounded, 1))
-    measured, unit = None, parts.volumes.table(unit_mesh).vertices
-    if parts.targets.depth is not None:
-        measured = solver.measured_scales(select(primitives, np.s_[:, None]), solver.shown(parts.surfaces[:, None]))
+    unit = parts.volumes.table(unit_mesh).vertices
+    starts, shown = select(primitives, np.s_[:, None]), solver.shown(parts.surfaces[:, None])
+    depths = parts.targets.depth, parts.targets.cue_depth()
+    measured, estimated = (None if depth is None else solver.measured_scales(starts, shown, depth) for depth in depths)
     found = occlusions(primitives, parts.volumes, parts.contours, pairs)
-    found, volumes, measured, *fields = to_numpy(
-        (found, parts.volumes.number, measured, primitives.size, *primitives[3:], unit, primitives.place(unit))
+    found, volumes, measured, estimated, *fields = to_numpy(
+        (
+            found,
+            parts.volumes.number,
+            measured,
+            estimated,
+            primitives.size,
+            *primitives[3:],
+            unit,
+            primitives.place(unit),
+        )
     )
     overlapping, joints = defaultdict[int, list[Occlusion]](list), defaultdict[int, list[Joint]](list)
     places = np.arange(count) - np.searchsorted(parts.photo, parts.photo)  # each part's among those of its photo
@@ -141,11 +152,16 @@ def _arrangements(parts: Reported, known: Known, solver: Solver, photos: list[in
         hulls = [
             Hull(n, parts.volumes.choices[volumes[n]], *(field[n].astype(float) for field in fields)) for n in rows
         ]
+        distances = None
+        if known.in_metres[photo]:
+            distances = Distances(measured[rows, 0], None)
+        elif estimated is not None:
+            distances = Distances(estimated[rows, 0], parts.spreads[rows])
         return arrange(
             hulls,
             joints[photo],
             overlapping[photo],
-            measured[rows, 0] if known.in_metres[photo] else None,
+            distances,
             known.horizons[photo],
             (count + 2 * place, count + 2 * place + 1),
         )

@@ -16,6 +16,7 @@ from volparts.vocabulary import parse_vocabulary
 
 (PLANE,) = parse_vocabulary({"plane": {"section": "circle", "size": dict.fromkeys("xyz", 1)}}).values()
 LIFTED = 0.45  # of another's height: an object that must be raised further to stay in front of it rests on it
+DOUBT = 3.0  # spreads of the depth cue, by which an object may slide to reach a support
 GRAZING = 0.05  # radians below the horizon, from which a foot's distance can be told
 
 
@@ -24,18 +25,25 @@ class Statics(NamedTuple):
     resting: Stiffness  # in diagonals of the smaller part
     apart: Stiffness
     leaning: float  # radians from level, beyond which a part is left as it is
-    hovering: float  # the gap under a part, in its diagonals or the camera's heights, beyond which it stays
+    hovering: float  # the gap under a part, in its diagonals, beyond which it is left in the air
 
 
 # From colour alone a support is often missed, and firm contacts would twist the parts. Depth holds them in shape.
-GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3), 0.15, 0.3)
-MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500), 0.6, np.inf)
+GUESSED = Statics(Stiffness(0.04, 20), Stiffness(0.03, 10), Stiffness(0.05, 3), 0.15, 0.2)
+MEASURED = Statics(Stiffness(0.15, 200), Stiffness(0.1, 1000), Stiffness(0.1, 500), 0.6, 0.35)
 
 
 class Occlusion(NamedTuple):
     front: int
     back: int
     ratio: float  # the greatest scale of the one in front, over that of the other
+
+
+class Distances(NamedTuple):
+    """What the depth says of each part."""
+
+    scales: Float[np.ndarray, " n"]  # NaN where it says nothing
+    spreads: Float[np.ndarray, " n"] | None  # of their logarithms; None for a sensor's
 
 
 class Arrangement(NamedTuple):
@@ -50,13 +58,14 @@ def arrange(
     hulls: Sequence[Hull],
     joints: Sequence[Joint],
     occlusions: Sequence[Occlusion],
-    measured: Float[np.ndarray, " n"] | None,
+    distances: Distances | None,
     horizon: Horizon | None,
     numbers: tuple[int, int],
 ) -> Arrangement:
-    """For parts at depth 1. `measured` is NaN where depth gave no scale. `numbers` are the ground's and anchor's."""
+    """For parts at depth 1. `numbers` are the ground's and anchor's."""
     ledger, objects = Ledger(), objects_of(len(hulls), list(joints))
     scales, placed = join(hulls, joints, ledger), np.zeros(len(hulls), bool)
+    measured, spreads = distances or (None, None)
     for members in _members(objects):
         if measured is not None and len(known := members[np.isfinite(measured[members])]):
             scales[members] *= np.median(measured[known] / scales[known])
@@ -66,9 +75,12 @@ def arrange(
 
     up = horizon.up if horizon.height else _upright(hulls, horizon)
     bottoms, tops = (np.array([sign * hull.extreme(sign * up)[0] for hull in hulls]) for sign in (-1, 1))
-    height = horizon.height or (float(-(scales * bottoms)[placed].min()) if placed.any() else 1.0)
-    if height <= 0 or (measured is not None and not horizon.height and not placed.any()):
+    lowest = float(-(scales * bottoms)[placed].min()) if placed.any() else 1.0
+    height = horizon.height or (spreads is not None and horizon.estimated_height) or lowest
+    if height <= 0 or (distances and spreads is None and not horizon.height and not placed.any()):
         return Arrangement(scales, placed, None, None, ledger)
+    if spreads is not None:
+        height = _settle(hulls, [own for own in _members(objects) if placed[own[0]]], scales, spreads, up, height)
     for members in sorted(_members(objects), key=lambda members: bottoms[members].min()):
         if not placed[members[0]]:
             factor = _drop(members, scales, placed, (bottoms, tops), height, occlusions)
@@ -84,6 +96,7 @@ def arrange(
         ledger.perpendicular(ground, 2, anchor, axis, Stiffness(2 * horizon.spread, 4))
     if horizon.height:
         ledger.gap(ground, anchor, [np.zeros(3)] * 2, up, Stiffness(0.002 * height, 10))
+    ledger.refutable = True  # an object's parts do touch, but it need not rest or stand level
     _rest(hulls, objects, placed, ground, ledger, MEASURED if horizon.height else GUESSED)
     return Arrangement(scales, placed, ground, anchor, ledger)
 
@@ -107,6 +120,38 @@ def _plane(number: int, point: Vector, up: Vector, size: float) -> Hull:
     return Hull(
         number, PLANE, np.full(3, size), np.c_[across, np.cross(up, across), up], point, np.zeros((1, 3)), point[None]
     )
+
+
+def _settle(
+    hulls: Sequence[Hull],
+    objects: list[Int[np.ndarray, " m"]],
+    scales: Float[np.ndarray, " n"],
+    spreads: Float[np.ndarray, " n"],
+    up: Vector,
+    height: float,
+) -> float:
+    """Slide each object onto the nearest support that the depth cue allows, by changing its `scales`.
+
+    One that has none stays in the air. Returns the camera's height, corrected by the feet that lie near the ground.
+    """
+    feet = np.array([max(scales[part] * hulls[part].extreme(-up)[0] for part in own) for own in objects])
+    reaches = np.array([DOUBT * spreads[own].mean() for own in objects])
+    if (near := np.abs(np.log(feet.clip(1e-9) / height)) < reaches).any():
+        height = float(np.median(feet[near]))
+    settled: list[Hull] = []
+    for number in np.argsort(-feet).tolist():
+        own, foot = objects[number], feet[number]
+        lowest = max((hulls[part].scaled(scales[part]) for part in own), key=lambda hull: hull.extreme(-up)[0])
+        factors = [height / foot]
+        for support in settled:
+            factor = -support.extreme(up)[0] / foot
+            if factor > 0 and abs(np.log(factor)) < reaches[number] and _is_over(lowest.scaled(factor), support, up):
+                factors.append(factor)
+        if foot > GRAZING * lowest.centre[2]:
+            nearest = min(factors, key=lambda factor: abs(np.log(factor)))
+            scales[own] *= nearest if abs(np.log(nearest)) < reaches[number] else 1
+        settled += [hulls[part].scaled(scales[part]) for part in own]
+    return height
 
 
 def _drop(
@@ -153,7 +198,7 @@ def _rest(
                 support = hulls[max(under, key=tops.__getitem__)] if under else ground
                 beneath.add(frozenset((hull.number, support.number)))
                 top = support.extreme(up)[0]
-                if bottoms[part] - top < hovering * max(hull.diagonal, -top):  # or it would slide far away
+                if bottoms[part] - top < hovering * hull.diagonal:
                     ledger.touch(hull, support, up, resting.scaled(hull.diagonal))
     for (first, a), (second, b) in itertools.combinations(enumerate(hulls), 2):
         offset, size = a.centre - b.centre, min(a.diagonal, b.diagonal)

@@ -8,25 +8,31 @@ import torch
 
 from volparts.common.host import to_device
 from volparts.common.tensors import select, to_numpy
-from volparts.parts import Part, SceneData
+from volparts.parts import History, Missed, Part, SceneData
 from volparts.placement.relations import AnyScene, relate
 from volparts.vocabulary import Volumes, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
 FARTHEST = 1.0  # that a part may move between frames, in its own diagonals
 RENAMED = 0.4  # counts as much as such a move
+REMEMBERED = 5  # frames, for which a part that is missed can get its id back
+STALE = 0.05  # counts as much for each of those frames
 
 
 def continued(scene: AnyScene, previous: SceneData) -> AnyScene:
-    """A part that is new gets an id, and its object a number, above all those of the `previous` frame."""
+    """A part that is new gets an id, and its object a number, that no earlier frame has used."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and single photos do without
 
-    parts, earlier = scene.parts + scene.unscaled_parts, previous.parts + previous.unscaled_parts
+    history = previous.history or History(0, 0, ())
+    remembered = [*(Missed(part, 0) for part in previous.parts + previous.unscaled_parts), *history.missed]
+    parts, earlier = scene.parts + scene.unscaled_parts, [missed.part for missed in remembered]
     costs = np.reshape([[_change(part, other) for other in earlier] for part in parts], (len(parts), len(earlier)))
+    costs = costs + STALE * np.array([missed.frames for missed in remembered])
     pairs = zip(*linear_sum_assignment(costs.clip(None, FARTHEST)), strict=True)
     matches = {index: earlier[other] for index, other in pairs if costs[index, other] < FARTHEST}
-    ids = itertools.count(max((part.id for part in earlier), default=-1) + 1)
-    numbers, objects = itertools.count(max((part.object for part in earlier), default=-1) + 1), dict[int, int]()
+    ids = itertools.count(max([history.ids, *(part.id + 1 for part in earlier)]))
+    numbers = itertools.count(max([history.objects, *(part.object + 1 for part in earlier)]))
+    objects: dict[int, int] = {}
     for index, match in matches.items():
         if match.object not in objects.values():
             objects.setdefault(parts[index].object, match.object)
@@ -39,7 +45,12 @@ def continued(scene: AnyScene, previous: SceneData) -> AnyScene:
         )
         for index, part in enumerate(parts)
     ]
-    return relate([replace(scene, parts=parts[: len(scene.parts)], unscaled_parts=parts[len(scene.parts) :])])[0]
+    unseen = [missed for missed in remembered if missed.part not in matches.values() and missed.frames < REMEMBERED]
+    history = History(next(ids), next(numbers), tuple(Missed(part, frames + 1) for part, frames in unseen))
+    count = len(scene.parts)
+    # The objects are settled, and must not be numbered afresh by contact.
+    settled = replace(scene, parts=parts[:count], unscaled_parts=parts[count:], history=history, objects_from="cues")
+    return replace(relate([settled])[0], objects_from=scene.objects_from)
 
 
 def _change(part: Part, other: Part) -> float:

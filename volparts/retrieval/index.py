@@ -55,7 +55,7 @@ class ShapeIndex:
             photo["path"]: number for number, photo in enumerate(photos)
         }  # keys change when both move together
         for key, (scene, path) in {
-            scene.path_digest or path: (scene.conformed(), path) for scene, path in scenes
+            scene.path_digest or path: (scene.conformed().named(), path) for scene, path in scenes
         }.items():
             for name, definition in definitions_of(scene.used_volumes).items():
                 if _geometry(volumes.setdefault(name, definition)) != _geometry(definition):
@@ -91,9 +91,10 @@ class ShapeIndex:
     @torch_defaults()
     def search(self, scene: Scene, top: int = 10, object: int | None = None) -> list[Hit]:
         """For one of a scene's objects; by default, that with the most parts."""
+        scene = scene.conformed().named()  # a match compares the parts' names, which approximate ones do not claim
         if not scene.parts or not len(self):
             return []
-        scene, number = scene.conformed(), chosen_object(scene, object)
+        number = chosen_object(scene, object)
         parts = [part for part in scene.parts if part.object == number][:MOST_PARTS]
         query = describe(objects_of(replace(scene, parts=parts)))
         readings = [{**dict(part.runners_up), part.volume: part.probability} for part in parts]

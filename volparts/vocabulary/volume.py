@@ -115,5 +115,39 @@ class Surface(NamedTuple):
         across = torch.where(self.circular[..., None], flat.norm(dim=-1), (flat @ self.walls.mT.to(flat)).amax(-1))
         return torch.where(self.rounded[..., None], torch.hypot(across, z), torch.maximum(across, z.abs()))
 
+    def chord(self, unit: Float[Tensor, "*b n 3"], direction: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
+        """How many times `direction` a ray that enters the unit volume at a point travels before it leaves again."""
+        curved = torch.stack([self.circular | self.rounded] * 2 + [self.rounded], -1)[..., None, :]
+        speed = (direction.square() * curved).sum(-1).clamp_min(1e-9)
+        nearest = -(unit * direction * curved).sum(-1) / speed
+        room = (1 - (unit.square() * curved).sum(-1)).clamp_min(0) / speed
+        through_curve = nearest + (nearest.square() + room + 1e-12).sqrt()
+        approach = (direction[..., :2] @ self.walls.mT).clamp_min(1e-9)
+        through_walls = ((1 + 1e-4 - unit[..., :2] @ self.walls.mT) / approach).amin(-1)
+        through_ends = (1 - unit[..., 2] * direction[..., 2].sign()) / direction[..., 2].abs().clamp_min(1e-9)
+        return torch.where(curved[..., 0], through_curve, through_walls).minimum(through_ends).clamp_min(0)
+
+    def distance(self, primitives: Primitives, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
+        """About how far each point lies outside its primitive; negative inside. It is 0 exactly on the surface."""
+        x, y, z = primitives.straighten(points)
+        half_x, half_y, half_z = (primitives.size[..., None] / 2).unbind(-2)
+        unit_z = z / half_z
+        shrink = (1 - primitives.taper[..., None] / 2 * (unit_z.clamp(-1, 1) + 1)).clamp_min(1e-3)
+        unit_x, unit_y = x / (half_x * shrink), y / (half_y * shrink)
+
+        # A round surface lies away by its gauge's excess over the gauge's slope.
+        unit_z = unit_z * self.rounded[..., None]
+        slope = ((unit_x / half_x).square() + (unit_y / half_y).square() + (unit_z / half_z).square() + 1e-12).sqrt()
+        walls = self.walls[..., None]
+        reaches = walls[..., 0, :] * unit_x[..., None, :] + walls[..., 1, :] * unit_y[..., None, :]
+        across = torch.where(self.circular[..., None], unit_x.square() + unit_y.square(), reaches.amax(-2).square())
+        gauge = (across + unit_z.square() + 1e-12).sqrt()
+        from_curve = gauge * (gauge - 1) / slope
+
+        wall_slopes = (self.walls / primitives.size[..., None, :2] * 2).norm(dim=-1, keepdim=True).clamp_min(1e-9)
+        from_walls = ((reaches - 1) / wall_slopes).amax(-2)
+        from_side = torch.where((self.circular | self.rounded)[..., None], from_curve, from_walls) * shrink
+        return torch.maximum(from_side, z.abs() - half_z)
+
 
 Vocabulary = dict[str, Volume]

@@ -55,8 +55,8 @@ def _records(manifest: Path, config: EvaluateConfig) -> list[Record]:
         if not (records := [record for record in records if record.depth]):
             raise VolpartsError(f"{manifest} has no record with a depth image")
         split = split or next(("test" for record in records if record.split == "test"), None)
-    elif not any(record.parts or record.complete for record in records):
-        raise VolpartsError(f"{manifest} has no labels: no record has `parts` or is `complete`")
+    elif not any(record.parts or record.complete or record.surface for record in records):
+        raise VolpartsError(f"{manifest} has no labels: no record has `parts` or a `surface`, or is `complete`")
     if split and not (records := [record for record in records if record.split == split]):
         raise VolpartsError(f"{manifest} has no record of the {split} split")
     return records

@@ -35,6 +35,7 @@ def run(arguments: list[str], config: SearchConfig) -> int:
     if not (scene := dict(Batch(Job(task, config), inputs, "Finding objects")).get(0)):
         say_left_over([*by_products(listing), *by_products(sheet)])
         return 1
+    scene = scene.conformed().named()
     hits = index.search(scene, config.top, config.object)
     if not all(os.path.exists(hit.path) for hit in hits):
         there = [os.path.exists(photo["path"]) for photo in index.photos]
@@ -62,7 +63,7 @@ def run(arguments: list[str], config: SearchConfig) -> int:
     for rank, hit in enumerate(hits, 1):
         volumes = ", ".join(part.volume for part in hit.scene.parts)
         say(f"{rank:3}  {hit.cost:6.2f}  {hit.file}  object {hit.object}: {volumes}")
-    query = replace(scene, parts=[part for part in scene.conformed().parts if part.object == number])
+    query = replace(scene, parts=[part for part in scene.parts if part.object == number])
     sheet = by_product_place(sheet)
     files[sheet.name] = picture_bytes(draw_sheet(query, scene.file or file, hits))
     write_together(listing, files)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.random import Generator
+from torch import Tensor
 
 from volparts.data.synthetic.materials import Finish, Material, object_material
 from volparts.data.synthetic.objects import (
@@ -115,8 +116,12 @@ class Assembly:
         reach = design.length * (0.495 - SUNK * design.volume.rounded)
         return self.place(design, centre - reach * axis / np.linalg.norm(axis), axis, across)
 
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """The opposite corners of the box round the parts."""
+        return torch.cat([part.proxy.vertices for part in self.parts]).aminmax(dim=0)
+
     def finished(self, diameter: float) -> SceneObject:
-        low, high = torch.cat([part.proxy.vertices for part in self.parts]).aminmax(dim=0)
+        low, high = self.bounds()
         centre, scale = (low + high) / 2, diameter / (high - low).norm()
         bodies = [
             replace(body, mesh=body.mesh._replace(vertices=(body.mesh.vertices - centre) * scale))

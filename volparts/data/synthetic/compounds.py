@@ -22,7 +22,11 @@ def make_compound(rng: Generator, vocabulary: Vocabulary, diameter: float, exact
     """Standing, or lying as it would come to rest."""
     assembly = Assembly(rng, vocabulary, exact)
     lying = list(RULES)[rng.choice(len(RULES), p=list(RULES.values()))](assembly)
-    scene_object = assembly.finished(diameter)
+    return set_down(rng, assembly.finished(diameter), lying)
+
+
+def set_down(rng: Generator, scene_object: SceneObject, lying: float) -> SceneObject:
+    """Turn an upright object to face any way, and topple it with the chance `lying`."""
     if rng.random() < lying:
         scene_object.move(_toppled(rng, scene_object), torch.zeros(3))
     yaw = rng.uniform(0, 2 * np.pi) if rng.random() < 0.7 else np.pi / 2 * rng.integers(4) + rng.normal(0, 0.15)
@@ -32,7 +36,8 @@ def make_compound(rng: Generator, vocabulary: Vocabulary, diameter: float, exact
 
 def _toppled(rng: Generator, scene_object: SceneObject) -> torch.Tensor:
     """The rotation that lays an object on the facet of its hull that lies towards its side."""
-    points = scene_object.points()[::5].double().numpy()
+    points = scene_object.points().double().numpy()
+    points = points[::5] if len(points) > 400 else points
     planes = ConvexHull(points - points.mean(0), qhull_options="QJ").equations
     down = planes[np.argmax(planes[:, :3] @ (Y + rng.normal(0, 0.1, 3)) / -planes[:, 3]), :3]
     return torch.from_numpy(Rotation.align_vectors(-Z, down)[0].as_matrix()).float()

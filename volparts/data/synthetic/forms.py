@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from skimage.measure import marching_cubes
 
 from volparts.data.synthetic.materials import Finish, object_material, sheet_material
-from volparts.data.synthetic.objects import ROD, Body, SceneObject, make_sheet, solid, vector
+from volparts.data.synthetic.objects import BALL, ROD, Body, SceneObject, make_sheet, solid, vector
 from volparts.data.synthetic.textures import noise
 from volparts.geometry.mesh import Mesh, sweep
 
@@ -71,6 +71,16 @@ def make_stone(rng: Generator, diameter: float) -> SceneObject:
     axes = np.concatenate([np.eye(3), -np.eye(3), Rotation.random(rng.integers(1, 9), rng=rng).apply([0, 0, 1])])
     planes = [rng.uniform(0.35, 0.8) - points @ axis.astype(np.float32) for axis in axes]
     return _painted(rng, _carved(-_merged(planes, 0.015 + 0.13 * rng.random() ** 2)), diameter)
+
+
+def make_bush(rng: Generator, diameter: float) -> SceneObject:
+    """A plant, a bag or a heap of clothes: a ragged lump."""
+    ball = BALL.tessellate(28, 19)
+    waves = (
+        ball.vertices @ vector(*rng.normal(0, rng.uniform(2, 7), 24)).view(3, 8) + vector(*rng.uniform(0, 6, 8))
+    ).sin()
+    radii = (1 + rng.uniform(0.05, 0.16) * waves.sum(1, keepdim=True)).clamp_min(0.2)
+    return _painted(rng, ball._replace(vertices=ball.vertices * radii * vector(1, *rng.uniform(0.4, 1.3, 2))), diameter)
 
 
 def make_ring(rng: Generator, diameter: float) -> SceneObject:

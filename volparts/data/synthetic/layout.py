@@ -1,6 +1,7 @@
 """Arranging objects on the ground (z up), and pointing a camera at them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,8 +24,15 @@ from volparts.data.synthetic.textures import noise
 from volparts.geometry import Camera
 from volparts.vocabulary import Vocabulary, Volume
 
-LAYOUTS = {"single": 0.24, "group": 0.11, "crowd": 0.16, "stack": 0.05, "compound": 0.36, "empty": 0.08}
 _COMPASS = torch.view_as_real(torch.polar(torch.ones(16), torch.arange(16) * torch.pi / 8))
+
+
+class Shot(NamedTuple):
+    """A point p of the scene lies at `rotation @ p + shift` in the camera's frame."""
+
+    camera: Camera
+    rotation: Float[Tensor, "3 3"]
+    shift: Float[Tensor, " 3"]
 
 
 def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, count: int | None) -> list[SceneObject]:
@@ -154,9 +162,15 @@ def surroundings(rng: Generator, framed: list[SceneObject], props: bool) -> list
 
 
 def aim(
-    rng: Generator, framed: list[SceneObject], size: tuple[int, int], fill: float, from_above: bool
-) -> tuple[Camera, Tensor, Tensor]:
-    """A camera in whose picture the objects span `fill` of the frame, with its world-to-camera rotation and shift."""
+    rng: Generator,
+    framed: list[SceneObject],
+    size: tuple[int, int],
+    fill: float,
+    from_above: bool,
+    overhead: bool = False,
+    long_lens: bool = False,
+) -> Shot:
+    """A shot in which the objects span `fill` of the frame. An `overhead` one looks straight down."""
     points = torch.cat([scene_object.points() for scene_object in framed])
     centre = (points.amin(0) + points.amax(0)) / 2
     diameter = 2 * float((points - centre).norm(dim=1).max())
@@ -165,10 +179,14 @@ def aim(
         [(15, 60), (35, 90), (70, 90)] if flat_lying else [(0, 20), (0, 20), (12, 50), (12, 50), (12, 50), (35, 90)]
     )
     elevation = np.radians(rng.uniform(*ranges[rng.integers(len(ranges))]))
+    if overhead:
+        elevation = np.pi / 2 - abs(rng.normal(0, 0.06))
     roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.08 else rng.normal(0, rng.choice([0.02, 0.02, 0.12]))
     rotation = turn(np.pi / 2 + elevation, 0, roll)
     # From a phone's lens to a catalogue's. The camera then steps back until the objects fill their share.
     wanted = max(size) * np.exp(rng.uniform(-0.55, 0.6) if rng.random() < 0.75 else rng.uniform(0.3, 1.6))
+    if long_lens:
+        wanted = max(size) * np.exp(rng.uniform(0.9, 2.3))
     distance = 2 * diameter
     for _ in range(3):
         shift = vector(0, 0, distance) - rotation @ centre
@@ -180,4 +198,4 @@ def aim(
     slack = np.abs(np.array(size) / focal - extent) / 2
     x, y = rng.uniform(-1, 1, 2) * rng.random() * slack - middle
     pan = turn(-np.arctan(y), np.arctan(x), 0)
-    return Camera.from_focal(focal, size), pan @ rotation, pan @ shift
+    return Shot(Camera.from_focal(focal, size), pan @ rotation, pan @ shift)

@@ -33,6 +33,7 @@ class Material:
     extent: Float[np.ndarray, " 3"]
     wrapped: bool = False  # the picture goes round the z axis, as a can's label does
     two_tone: bool = False  # one end or an inlay has another colour, as a grip's does
+    banded: bool = True  # it may have a lid or bands of other colours, as packaging does
 
     def albedo(self, unit: Points) -> Points:
         rng = np.random.default_rng(self.seed)
@@ -43,7 +44,7 @@ class Material:
         offsets = rng.random((3, 2)) * (rng.random() < 0.7)
         painted = sample(self.picture, uv * rng.uniform(0.18, 0.6) + offsets[face] + 0.5)
         if self.scheme == "plain":
-            colours = self.base * (1 + rng.uniform(0, 0.5) * (painted - self.picture.mean((0, 1))))
+            colours = self.base * (1 + rng.uniform(0, 0.5) * (painted - self.picture[::4, ::4].mean((0, 1))))
         elif self.scheme == "details":  # marks on a plain ground, like a logo or a machine's buttons
             ground = np.median(self.picture[::16, ::16], (0, 1))
             marked = np.abs(painted - ground).sum(1) > 0.2
@@ -53,9 +54,9 @@ class Material:
             colours = self._panels(rng, unit, painted)
         else:
             colours = painted
-        if self.scheme != "panels" and rng.random() < 0.25:  # a lid, or faces of different colours
+        if self.banded and self.scheme != "panels" and rng.random() < 0.25:  # a lid, or faces of different colours
             colours = np.where((face == 2)[:, None], colour(rng), colours)
-        for _ in range(rng.choice([0, 0, 0, 1, 2, 4])):  # bands, which cross creases
+        for _ in range(rng.choice([0, 0, 0, 1, 2, 4]) * self.banded):  # bands, which cross creases
             band = np.abs(unit[:, 2] - rng.choice([-1, 1, *rng.uniform(-1, 1, 3)])) < rng.uniform(0.03, 0.25)
             colours = np.where(band[:, None], colour(rng), colours)
         if self.two_tone:

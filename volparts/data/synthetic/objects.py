@@ -1,7 +1,7 @@
 """Real-looking objects built round abstract volumes, and the props that are no volume at all."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 import torch
@@ -51,6 +51,9 @@ class SceneObject:
     solid: Primitives  # its pose
     parts: list[AbstractPart] = field(default_factory=list)
     hides: bool = field(default=True, kw_only=True)  # floors and walls never cover a part
+    is_solid: bool = field(default=True, kw_only=True)  # floors, walls, cloth and cables are not
+    # The opposite corners of the free space on each of its tops and shelves.
+    ledges: list[tuple[Tensor, Tensor]] = field(default_factory=list, kw_only=True)
 
     @property
     def volume(self) -> Volume | None:
@@ -67,7 +70,7 @@ class SceneObject:
         self.solid = pose._replace(rotation=rotation @ pose.rotation, translation=rotation @ pose.translation + shift)
 
 
-def vector(*values: float) -> Tensor:
+def vector(*values: SupportsFloat) -> Tensor:
     return torch.tensor([float(value) for value in values])
 
 
@@ -236,7 +239,7 @@ def make_sheet(
     first = torch.arange(side * side).view(side, side)[:-1, :-1].reshape(-1, 1)
     triangles = torch.cat([first + torch.tensor([0, 1, side + 1]), first + torch.tensor([0, side + 1, side])])
     mesh = Mesh(unit * size / 2, triangles, torch.zeros(len(triangles), dtype=torch.long))
-    return SceneObject([Body(mesh, unit, material)], solid(size), hides=hides)
+    return SceneObject([Body(mesh, unit, material)], solid(size), hides=hides, is_solid=False)
 
 
 def make_saucer(rng: Generator, width: float) -> SceneObject:
@@ -274,7 +277,7 @@ def make_prop(rng: Generator, diameter: float) -> SceneObject:
                 size, vector(*rng.normal(0, 0.12 * diameter, 3)), turn(*rng.uniform(0, 6.3, 3)), rng.uniform(2, 5)
             )
             bodies.append(simple_body(ROD, pose, material))
-        return SceneObject(bodies, solid(torch.ones(3) * diameter))
+        return SceneObject(bodies, solid(torch.ones(3) * diameter), is_solid=False)
     y, x = np.mgrid[-1:1:28j, -1:1:28j]
     folds = np.sin(rng.uniform(4, 11) * (x + 0.12 * noise(rng, 28, 0.3))) * (0.3 + 0.1 * noise(rng, 28, 0.3))
     relief = [x**2 - y**2, x**2 + rng.integers(2) * y**2, noise(rng, 28, 0.7) / 2, folds][kind - 2]

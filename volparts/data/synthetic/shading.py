@@ -1,11 +1,13 @@
 """From painted meshes to a photograph: lights, shadows, reflections and a cheap camera's faults."""
 
+from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 from numpy.random import Generator
 from torch import Tensor
 
@@ -24,12 +26,64 @@ class Picture(NamedTuple):
     image: UInt8[np.ndarray, "h w 3"]
     depth: Float[np.ndarray, "h w"]  # 0 on the backdrop
     normals: Float[np.ndarray, "h w 3"]
+    objects: Int[np.ndarray, "h w"]  # the number of the scene object in view, or -1
+
+
+class Effects(NamedTuple):
+    soft_light: bool = False  # corners and hollows are dark
+    dim: bool = False  # an underexposed picture, lit unevenly by lamps
+    glass: tuple[int, ...] = ()  # the numbers of the scene objects that one can see through
+    glossy_ground: float | None = None  # the camera's height over a ground that mirrors what stands on it
+
+
+class _Layer(NamedTuple):
+    """A rendering before the camera's faults."""
+
+    colours: Float[np.ndarray, "h w 3"]
+    depth: Float[np.ndarray, "h w"]
+    normals: Float[np.ndarray, "h w 3"]
+    bodies: Int[np.ndarray, "h w"]  # numbered through all scene objects, or -1
 
 
 def photograph(
-    rng: Generator, scene_objects: list[SceneObject], camera: Camera, up: Float[Tensor, " 3"], studio: bool
+    rng: Generator,
+    scene_objects: list[SceneObject],
+    camera: Camera,
+    up: Float[Tensor, " 3"],
+    studio: bool,
+    effects: Effects | None = None,
 ) -> Picture:
     """Render objects that are posed in the camera's frame. A `studio` has a blank backdrop."""
+    effects = effects or Effects()
+    lighting = deepcopy(rng)  # further layers are lit as the first is
+    layer = _render(rng, scene_objects, camera, up, studio)
+    numbers = [number for number, scene_object in enumerate(scene_objects) for _ in scene_object.bodies]
+    objects = np.array([*numbers, -1])[layer.bodies]
+    colours = layer.colours
+    if effects.soft_light:
+        colours = colours * (1 - rng.uniform(0.1, 0.9) * _enclosure(rng, layer, camera))[..., None]
+    if effects.glass and (opaque := [one for n, one in enumerate(scene_objects) if n not in effects.glass]):
+        behind = _render(deepcopy(lighting), opaque, camera, up, studio)
+        colours = np.where(np.isin(objects, effects.glass)[..., None], _through_glass(rng, layer, behind), colours)
+    if effects.glossy_ground is not None and (mirrored := _mirrored(scene_objects, up, effects.glossy_ground)):
+        below = _render(lighting, mirrored, camera, -up, studio)
+        on_ground = np.abs(camera.pixel_rays().numpy() @ up.numpy() * layer.depth + effects.glossy_ground) < 0.01
+        blur = rng.uniform(0.4, 2.5)
+        share = (
+            rng.uniform(0.1, 0.55) * cv2.GaussianBlur((below.depth > 0).astype(np.float32), (0, 0), blur) * on_ground
+        )
+        colours = colours + share[..., None] * (cv2.GaussianBlur(below.colours, (0, 0), blur) - colours)
+    if effects.dim:
+        lamps = cv2.resize(noise(rng, 16, 0.3), camera.size, interpolation=cv2.INTER_CUBIC)[..., None]
+        warmth = np.array([1, 0.88, 0.72], np.float32) ** rng.uniform(-0.3, 1.3)
+        colours = colours.clip(0) ** rng.uniform(1, 1.8) * np.exp(rng.uniform(0, 0.3) * lamps) * warmth
+    image = _develop(rng, colours.astype(np.float32), layer.bodies.astype(np.float32))
+    return Picture(image, layer.depth, layer.normals, objects)
+
+
+def _render(
+    rng: Generator, scene_objects: list[SceneObject], camera: Camera, up: Float[Tensor, " 3"], studio: bool
+) -> _Layer:
     width, height = camera.size
     bodies = [(scene_object, body) for scene_object in scene_objects for body in scene_object.bodies]
     meshes = [b.mesh._replace(vertices=b.mesh.vertices @ t.solid.rotation.T + t.solid.translation) for t, b in bodies]
@@ -55,7 +109,42 @@ def photograph(
     image.reshape(-1, 3)[pixel] = radiance ** (1 / 2.2)
     geometry = np.zeros((height, width, 5), np.float32)
     geometry.reshape(-1, 5)[pixel] = np.concatenate([points[:, 2:], normals, body_seen[:, None] + 1], 1)
-    return Picture(_develop(rng, image, geometry[..., 4]), geometry[..., 0], geometry[..., 1:4])
+    return _Layer(image, geometry[..., 0], geometry[..., 1:4], geometry[..., 4].astype(int) - 1)
+
+
+def _through_glass(rng: Generator, glass: _Layer, behind: _Layer) -> Float[np.ndarray, "h w 3"]:
+    """What lies behind, displaced by refraction. The glass's own colour shows most where it is seen edge on."""
+    rows, columns = np.indices(glass.depth.shape, np.float32)
+    shift = np.float32(rng.uniform(0, 8)) * glass.normals
+    refracted = cv2.remap(
+        behind.colours, columns - shift[..., 0], rows - shift[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT
+    )
+    opacity = (rng.uniform(0.08, 0.45) + 0.8 * (1 - np.abs(glass.normals[..., 2:])) ** 2).clip(0, 1)
+    highlights = (5 * glass.colours.min(2, keepdims=True) - 4).clip(0)
+    return refracted + np.maximum(opacity, highlights) * (glass.colours - refracted)
+
+
+def _mirrored(scene_objects: list[SceneObject], up: Float[Tensor, " 3"], height: float) -> list[SceneObject]:
+    """The reflections, in the ground, of the things that stand on it."""
+    reflections = [replace(scene_object) for scene_object in scene_objects if scene_object.hides]
+    for reflection in reflections:
+        reflection.move(torch.eye(3) - 2 * up.outer(up), -2 * height * up)
+    return reflections
+
+
+def _enclosure(rng: Generator, layer: _Layer, camera: Camera) -> Float[np.ndarray, "h w"]:
+    """How much of each pixel's sky its surroundings hide. In soft light, nothing else shows a hollow."""
+    points = torch.from_numpy(layer.depth[::2, ::2, None]) * camera.pixel_rays()[::2, ::2]
+    points, normals = points.permute(2, 0, 1), torch.from_numpy(layer.normals[::2, ::2]).permute(2, 0, 1)
+    reach, (height, width) = 16, points.shape[1:]
+    padded, hidden = torch.nn.functional.pad(points, 4 * [reach], mode="replicate"), torch.zeros(height, width)
+    near = 4 * reach * points[2] / camera.K[0, 0]
+    steps = np.linspace(2, reach, 24) * np.exp(1j * (2.4 * np.arange(24) + rng.uniform(0, 6)))
+    for left, top in zip(reach + steps.real.astype(int), reach + steps.imag.astype(int), strict=True):
+        offsets = padded[:, top : top + height, left : left + width] - points
+        distances = offsets.square().sum(0).sqrt() + 1e-6
+        hidden += ((offsets * normals).sum(0) / distances).clamp_min(0) * (near / distances).clamp_max(1) ** 2
+    return cv2.resize(cv2.GaussianBlur((1.5 * hidden / len(steps)).clamp_max(0.8).numpy(), (0, 0), 0.8), camera.size)
 
 
 def _dot(a: Points, b: Points) -> Float[np.ndarray, "n 1"]:

@@ -1,20 +1,18 @@
 """Scenes that teach curvature: free forms and cloth among the volumes."""
 
-import cv2
 import numpy as np
 import torch
-from jaxtyping import Float
 from numpy.random import Generator
 
 from volparts.data.synthetic.forms import make_cloth, make_figure, make_ring, make_stone, make_vessel
-from volparts.data.synthetic.generator import STREAMS
 from volparts.data.synthetic.layout import aim, draw_volume, join, lower, rest, surroundings
 from volparts.data.synthetic.objects import SceneObject, make_part, turn, vector
-from volparts.data.synthetic.shading import Picture, photograph
+from volparts.data.synthetic.seeds import STREAMS
+from volparts.data.synthetic.shading import Effects, Picture, photograph
 from volparts.geometry import Camera
 from volparts.vocabulary import Vocabulary
 
-FORMS = {make_vessel: 0.4, make_figure: 0.35, make_stone: 0.13, make_ring: 0.04, make_cloth: 0.08}
+FORMS = {make_vessel: 0.33, make_figure: 0.45, make_stone: 0.1, make_ring: 0.04, make_cloth: 0.08}
 
 
 def render_still_life(vocabulary: Vocabulary, stream: str, index: int, size: tuple[int, int]) -> tuple[Picture, Camera]:
@@ -22,19 +20,18 @@ def render_still_life(vocabulary: Vocabulary, stream: str, index: int, size: tup
     if only_cloth := rng.random() < 0.12:
         framed, fill = [make_cloth(rng, 1)], rng.uniform(1.2, 2.4)
     else:
-        framed = _gather(rng, vocabulary)
+        framed = gather(rng, vocabulary)
         fill = rng.uniform(0.55, 1.3) * len(framed) ** 0.3
     camera, rotation, shift = aim(rng, framed, size, fill, from_above=only_cloth)
     studio = rng.random() < 0.1
     scene_objects = framed if studio else framed + surroundings(rng, framed, props=False) + _drapes(rng, framed)
     for scene_object in scene_objects:
         scene_object.move(rotation, shift)
-    picture = photograph(rng, scene_objects, camera, rotation[:, 2], studio)
-    light = 1 - rng.uniform(0, 0.9) * _enclosure(rng, picture, camera)
-    return picture._replace(image=(picture.image * light[..., None]).astype(np.uint8)), camera
+    return photograph(rng, scene_objects, camera, rotation[:, 2], studio, Effects(soft_light=True)), camera
 
 
-def _gather(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
+def gather(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
+    """Free forms, perhaps with volumes among them."""
     share_of_volumes = rng.choice([0, 0.3, 0.6, 1])
     scene_objects: list[SceneObject] = []
     for _ in range(rng.choice([1, 1, 2, 3, 4, 6, 8])):
@@ -60,18 +57,3 @@ def _drapes(rng: Generator, framed: list[SceneObject]) -> list[SceneObject]:
     lower(cloth, -0.4)
     cloth.move(torch.eye(3), vector(0, float(0.7 * points[:, 1].max() - cloth.points()[:, 1].min()), 0))
     return [cloth]
-
-
-def _enclosure(rng: Generator, picture: Picture, camera: Camera) -> Float[np.ndarray, "h w"]:
-    """How much of each pixel's sky its surroundings hide. In soft light, nothing else shows a hollow."""
-    points = torch.from_numpy(picture.depth[::2, ::2, None]) * camera.pixel_rays()[::2, ::2]
-    points, normals = points.permute(2, 0, 1), torch.from_numpy(picture.normals[::2, ::2]).permute(2, 0, 1)
-    reach, (height, width) = 16, points.shape[1:]
-    padded, hidden = torch.nn.functional.pad(points, 4 * [reach], mode="replicate"), torch.zeros(height, width)
-    near = 4 * reach * points[2] / camera.K[0, 0]
-    steps = np.linspace(2, reach, 24) * np.exp(1j * (2.4 * np.arange(24) + rng.uniform(0, 6)))
-    for left, top in zip(reach + steps.real.astype(int), reach + steps.imag.astype(int), strict=True):
-        offsets = padded[:, top : top + height, left : left + width] - points
-        distances = offsets.square().sum(0).sqrt() + 1e-6
-        hidden += ((offsets * normals).sum(0) / distances).clamp_min(0) * (near / distances).clamp_max(1) ** 2
-    return cv2.resize(cv2.GaussianBlur((1.5 * hidden / len(steps)).clamp_max(0.8).numpy(), (0, 0), 0.8), camera.size)

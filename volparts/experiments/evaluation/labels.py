@@ -15,13 +15,14 @@ from volparts.common.errors import VolpartsError
 from volparts.data.manifests import LabelledPart, Record
 from volparts.data.records import open_record
 from volparts.data.synthetic import PartPixels, render_scene
-from volparts.data.synthetic.generator import abstraction
 from volparts.data.synthetic.objects import AbstractPart, SceneObject
 from volparts.data.synthetic.objects import solid as unposed
+from volparts.data.synthetic.truth import trace_truth
 from volparts.experiments.evaluation.matching import projected_box
+from volparts.experiments.evaluation.shape import TrueShape, largest_object, read_surface
 from volparts.experiments.evaluation.true_faces import is_clear
 from volparts.geometry import Camera, Primitives
-from volparts.io.photos import Photo
+from volparts.io.photos import Photo, read_values
 from volparts.parts import Ground, Part
 from volparts.vocabulary import Vocabulary
 
@@ -44,6 +45,7 @@ class Annotated:
     camera: Camera  # in which the parts are posed; the model may be given another
     rendered: list[PartPixels] | None = None
     ground: Ground | None = None
+    shape: TrueShape | None = None
 
     @property
     def has_faces(self) -> bool:
@@ -71,7 +73,7 @@ class Annotated:
                 for number, polygon in enumerate(part.polygons):
                     cv2.fillPoly(faces, [(polygon @ warp[:, :2].T + warp[:, 2]).round().astype(np.int32)], (number,))
                 drawn.append(PartPixels(volume, faces, faces >= 0, named=False))
-        return [*abstraction(scene_objects, Camera(to_view @ self.camera.K, size))[0], *drawn]
+        return [*trace_truth(scene_objects, Camera(to_view @ self.camera.K, size)).parts, *drawn]
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Rendered:
         ]
         ground = Ground(scene.up.astype(float), scene.height) if scene.height else None
         photo = Photo(Image.fromarray(scene.image), scene.camera if self.camera_known else Camera.default(size), None)
-        return Annotated(photo, parts, True, vocabulary, scene.camera, list(scene.parts), ground)
+        return Annotated(photo, parts, True, vocabulary, scene.camera, list(scene.parts), ground, largest_object(scene))
 
 
 def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None = None) -> Annotated:
@@ -113,7 +115,13 @@ def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None 
     camera = Camera(np.array(record.K, float), photo.image.size) if record.K else photo.camera
     parts = [_true_part(part, vocabulary, camera) for part in record.parts]
     ground = Ground(np.array(record.ground[0], float), record.ground[1]) if record.ground else None
-    return Annotated(photo, parts, record.complete, vocabulary, camera, ground=ground)
+    shape = None
+    if record.surface and record.mask:
+        mask = read_values(record.mask)[..., 0] > 0
+        if mask.shape[::-1] != photo.image.size or not mask.any():
+            raise VolpartsError(f"{record.mask} must mark some pixels, and have its photo's size {photo.image.size}")
+        shape = TrueShape(read_surface(record.surface), mask)
+    return Annotated(photo, parts, record.complete, vocabulary, camera, ground=ground, shape=shape)
 
 
 def check_volumes(records: list[Record], vocabulary: Vocabulary) -> None:

@@ -25,6 +25,7 @@ from volparts.experiments.evaluation.matching import (
     pose_errors,
     projected_box,
 )
+from volparts.experiments.evaluation.shape import shape_errors
 from volparts.experiments.evaluation.true_faces import mask_iou, true_faces
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Cameras
@@ -104,7 +105,8 @@ def _true_masks(truth: Annotated, view: View) -> Bool[Tensor, "n h w"]:
 
 
 def _score(truth: Annotated, analysis: Analysis) -> Score:
-    scene, vocabulary, crops = analysis.scene, truth.vocabulary, analysis.crops()
+    # An approximate part claims no name, so it counts only towards the shape.
+    scene, vocabulary, crops = analysis.scene.named(), truth.vocabulary, analysis.crops()
     candidates = [found.part for found in analysis.found][
         : None if truth.complete else MOST_PARTS
     ]  # the reported ones come first
@@ -154,6 +156,8 @@ def _score(truth: Annotated, analysis: Analysis) -> Score:
     score.layout = layout_errors(
         truth, scene, {t: candidates[f] for t, f in matches[0].items() if truth.parts[t].required}
     )
+    if truth.shape:
+        score.layout |= {name: [value] for name, value in shape_errors(truth.shape, analysis.scene).items()}
     score.excused = min(
         sum(any(box_iou(boxes[index], box) >= SAME_BOX for index in spare) for box in optional), len(spare)
     )

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from volparts.experiments.evaluation.layout import SHARES
 from volparts.experiments.evaluation.matching import LEVELS
 from volparts.experiments.evaluation.scoring import STAGES, Score
+from volparts.experiments.evaluation.shape import MEANS
 
 RESAMPLES = 500
 NOTHING = "(nothing)"
@@ -54,7 +55,8 @@ def _headline(photos: Sequence[Score]) -> dict[str, float]:
     outcomes = [outcome for score in photos for outcome in score.outcomes]
     reported = sum(len(score.scene.parts) for score in photos)
     metrics, judged = {"found_per_image": reported / len(photos)}, reported - sum(score.excused for score in photos)
-    for index, level in enumerate(LEVELS):
+    is_labelled = bool(outcomes) or any(score.complete for score in photos)
+    for index, level in enumerate(LEVELS if is_labelled else ()):
         recall = metrics[f"recall@{level}"] = sum(outcome.found[index] for outcome in outcomes) / max(len(outcomes), 1)
         if all(score.complete for score in photos):
             precision = metrics[f"precision@{level}"] = sum(photo.right[index] for photo in photos) / max(judged, 1)
@@ -65,7 +67,7 @@ def _headline(photos: Sequence[Score]) -> dict[str, float]:
         metrics["false_alarms_on_empty_images"] = sum(empty) / len(empty)
     for name in sorted({name for score in photos for name in score.layout}):
         values = [value for score in photos for value in score.layout.get(name, [])]
-        metrics[name] = float(np.mean(values) if name in SHARES else np.median(values))
+        metrics[name] = float(np.mean(values) if name in SHARES + MEANS else np.median(values))
     if posed := [outcome for outcome in outcomes if outcome.errors is not None]:
         # A part that was missed counts as no overlap, and as 180 degrees unless its volume has no axis to get wrong.
         overlaps = np.array([(outcome.errors or {}).get("iou3d", 0) for outcome in posed])

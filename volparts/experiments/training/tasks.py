@@ -43,7 +43,7 @@ def train(config: TrainConfig) -> Path:
     run = Run.of(config)
     if config.cues == "learned":
         locate_backbone(config.backbone)  # fail before anything is written
-    (_surfaces if config.task == "surfaces" else _parts)(run)
+    {"surfaces": _surfaces, "solids": _solids}.get(config.task, _parts)(run)
     return run.output / "model"
 
 
@@ -89,6 +89,22 @@ def _parts(run: Run) -> None:
         checkpoints.save_checkpoint(checkpoint, run.output / "model")
         metrics = {"validation": validation} | _test(model, config.crf.test_scenes, tests)
         write_output(run.output / METRICS, json_bytes(metrics))
+
+
+def _solids(run: Run) -> None:
+    """The new model is the checkpoint with its cue network's branch for solids trained further, or added."""
+    folder = checkpoint_folder(run.config.checkpoint, "learned")
+    base, start = checkpoints.load_checkpoint(folder), checkpoints.load_cue_network(folder)
+    if not start.decoder.sees_scenes:
+        raise VolpartsError(f"the cue network of {folder} knows no objects: use task=cues cue_network.further=true")
+    checked_backbone(start, run.config.backbone)
+    run.claim_output({"checkpoint": file_digest(folder / INDEX)})
+    if (run.output / METRICS).exists() and (run.output / "model" / INDEX).exists():
+        return
+    network = train_cues(run, start)
+    if run.rank.number == 0:
+        checkpoints.save_checkpoint(replace(base, cue_network=network), run.output / "model")
+        write_output(run.output / METRICS, json_bytes({"validation": network.description["metrics"]}))
 
 
 def _surfaces(run: Run) -> None:

@@ -1,13 +1,40 @@
 """A scanline rasteriser in plain torch. Its cost follows the pixels covered, not pixels times triangles."""
 
+from typing import NamedTuple
+
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
+
+
+class Fragments(NamedTuple):
+    """Every crossing of a pixel's ray with a triangle."""
+
+    pixel: Int[Tensor, " n"]  # counted through all the pictures
+    triangle: Int[Tensor, " n"]
+    nearness: Float[Tensor, " n"]  # the inverse of the depth
+
+    def where(self, kept: Bool[Tensor, " n"]) -> "Fragments":
+        rows = kept.nonzero()[:, 0]
+        return Fragments(*(values.index_select(0, rows) for values in self))
+
+    def nearest(self, pixels: int) -> Int[Tensor, " pixels"]:
+        """The triangle that each pixel sees, or -1."""
+        # Positive floats order like their bits, so one maximum picks the nearest triangle and carries its index.
+        key = self.nearness.float().view(torch.int32).long() << 32 | self.triangle
+        return key.new_full((pixels,), -1).scatter_reduce_(0, self.pixel, key, "amax").int().long()
 
 
 def rasterize(
     vertices: Float[Tensor, "b v 3"], triangles: Int[Tensor, "f 3"], K: Float[Tensor, "b 3 3"], size: tuple[int, int]
 ) -> Int[Tensor, "b h w"]:
+    width, height = size
+    return fragments(vertices, triangles, K, size).nearest(len(vertices) * height * width).view(-1, height, width)
+
+
+def fragments(
+    vertices: Float[Tensor, "b v 3"], triangles: Int[Tensor, "f 3"], K: Float[Tensor, "b 3 3"], size: tuple[int, int]
+) -> Fragments:
     width, height = size
     nearness = 1 / vertices[..., 2:]  # unlike depth, it is linear across the picture
     screen = torch.cat([(vertices @ K.mT)[..., :2] * nearness, nearness], -1)
@@ -25,11 +52,8 @@ def rasterize(
 
     slope = (short[:, 2] - long[:, 2]) / (short[:, 0] - long[:, 0])
     near = long[:, 2][span] + slope[span] * (column - long[:, 0][span])
-    # Positive floats order like their bits, so one maximum picks the nearest triangle and carries its index.
-    key = near.float().view(torch.int32).long() << 32 | (triangle % len(triangles))[span]
     pixel = ((triangle // len(triangles) * height + row) * width)[span] + column
-    nearest = key.new_full((len(vertices) * height * width,), -1).scatter_reduce_(0, pixel, key, "amax")
-    return nearest.int().long().view(-1, height, width)
+    return Fragments(pixel, (triangle % len(triangles))[span], near)
 
 
 def _covered(low: Float[Tensor, " n"], high: Float[Tensor, " n"], limit: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Fitting the rescoring, by running the whole pipeline on scenes that no other step has learned from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -19,6 +19,8 @@ RIDGE = 1.0  # towards the CRF's own probabilities, which a tiny run should keep
 def calibrate(run: Run, model: Model) -> Weights:
     if not model.checkpoint.settings.refinement_steps:
         return Weights()
+    named_only = replace(model.checkpoint.settings, approximate=False)
+    model = Model(replace(model.checkpoint, settings=named_only), model.front_end)
     # These follow from this run's own weights, so they stay in its folder.
     scenes = Samples(
         run.output / "training" / "calibration", run.config.crf.calibration_scenes, JudgedDetections(model)

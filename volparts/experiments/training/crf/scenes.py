@@ -65,7 +65,7 @@ class RenderedScenes:
 
     def __call__(self, index: int) -> Sample:
         exact, camera_known = np.random.default_rng([index, 0]).random(2) < (0.15, 0.5)
-        scene = render_scene(self.vocabulary, self.stream, index, exact=exact)
+        scene = render_scene(self.vocabulary, self.stream, index, exact=exact, varied=True)
         view = View(scene.image, scene.camera if camera_known else Camera.default(scene.camera.size))
         cues = self.front_end([view], whole=True)[0]
         return Seen(view.estimated(cues.perspective), cues, list(scene.parts), True).pack(self.vocabulary)

@@ -16,7 +16,8 @@ from volparts.crf import Potentials
 from volparts.cues import LearnedCues
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
-from volparts.data.synthetic.generator import draw_layout, scene_generator
+from volparts.data.synthetic.generator import draw_layout
+from volparts.data.synthetic.seeds import scene_generator
 from volparts.experiments.training.crf.end_to_end import EndToEndModule
 from volparts.experiments.training.crf.graphs import Graphs, collate, usable
 from volparts.experiments.training.crf.module import PartModule
@@ -28,7 +29,16 @@ from volparts.experiments.training.sources import RENDERED, records_digest
 from volparts.surfaces import Labeller
 from volparts.vocabulary import definitions_of
 
-AFTER_THE_GRAPHS = ("side", "largest_side", "threshold", "refinement_steps", "scene_steps", "fitting")
+AFTER_THE_GRAPHS = (
+    "side",
+    "largest_side",
+    "threshold",
+    "refinement_steps",
+    "scene_steps",
+    "fitting",
+    "approximate",
+    "filling",
+)
 
 
 def teaches_parts(record: manifests.Record) -> bool:

@@ -19,6 +19,8 @@ def pack_cues(cues: Cues, dtype: torch.dtype) -> Sample:
     sample = {"maps": (maps * torch.iinfo(dtype).max).round().to(dtype), "superpixels": cues.superpixels.int()}
     if cues.traits is not None and cues.perspective:
         sample |= {"traits": cues.traits.half(), "perspective": torch.from_numpy(cues.perspective.packed())}
+    if cues.solids is not None:
+        sample["solids"] = cues.solids.half()
     return sample
 
 
@@ -27,6 +29,8 @@ def unpack_cues(sample: Sample) -> Cues:
     cues = Cues(
         maps[0], maps[1], maps[2], maps[3], maps[4:7], maps[7:], sample["superpixels"].long(), sample.get("tokens")
     )
+    if "solids" in sample:
+        cues = cues._replace(solids=sample["solids"].float())
     if "traits" not in sample:
         return cues
     return cues._replace(

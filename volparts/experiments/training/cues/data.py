@@ -7,15 +7,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
+from torch.nn.functional import pixel_unshuffle
 
 from volparts.cues.backbone import CELL, Backbone, quantised
 from volparts.cues.maps import TRAIT_STEP
 from volparts.data.cache import Sample
 from volparts.data.synthetic import RenderedScene, render_scene
 from volparts.data.synthetic.generator import SIZES
-from volparts.geometry import look_at
+from volparts.experiments.training.cues.curvatures import true_curvatures
+from volparts.geometry import Camera, look_at
 from volparts.vocabulary import Vocabulary
 
 FAR_AWAY = 23  # every so many scenes show tiny objects, which the first crop of a large photo must notice
@@ -23,7 +25,7 @@ FAR_AWAY = 23  # every so many scenes show tiny objects, which the first crop of
 
 @dataclass
 class TokenedExamples:
-    """With the backbone's tokens, which a CPU is too slow to make again in every epoch."""
+    """With the tokens of the picture and of its mirror image, which a CPU is too slow to make in every epoch."""
 
     vocabulary: Vocabulary
     stream: str
@@ -36,46 +38,63 @@ class TokenedExamples:
 
     def __call__(self, index: int) -> Sample:
         example = render_example(self.vocabulary, self.stream, self.seed, index, margin=0)
-        return example | {"tokens": quantised(self.backbone(example["image"][None] / 255)[0])}
+        both_ways = torch.stack([example["image"], example["image"].flip(-1)])
+        return example | {"tokens": quantised(self.backbone(both_ways / 255))}
 
 
 def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, margin: int = CELL) -> Sample:
     """The `margin` is for `augment` to crop."""
     width, height = SIZES[index % len(SIZES)]
     fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
-    scene = render_scene(vocabulary, stream, index, seed, size=(width + margin, height + margin), fill=fill)
-    maps, to_camera = true_maps(scene), look_at(scene.camera.pixel_rays())
+    scene = render_scene(
+        vocabulary, stream, index, seed, size=(width + margin, height + margin), fill=fill, varied=True
+    )
+    maps = true_maps(scene)
     normals = torch.from_numpy(np.stack([scene.volume_normals, scene.surface_normals]))
-    normals = torch.stack([normals[..., axis, None] * to_camera[..., axis, :] for axis in range(3)]).sum(0)
+    normals = _relative_to_rays(_shrunk(normals.permute(0, 3, 1, 2), 2), scene.camera)
+    up = _relative_to_rays(torch.from_numpy(scene.up)[:, None, None].expand(3, *normals.shape[2:]), scene.camera)
     return {
         "image": torch.from_numpy(scene.image).permute(2, 0, 1),
         "edges": maps[:2],
-        "masks": (_halved(maps[2:].float()) * 255).round().to(torch.uint8),
-        "normals": (_halved(normals.permute(0, 3, 1, 2)) * 127).round().to(torch.int8),
-        "traits": _halved(_halved(true_traits(scene))).half(),
-        "up": _halved(_halved((torch.from_numpy(scene.up)[:, None] * to_camera).sum(2).permute(2, 0, 1))).half(),
+        "masks": (_shrunk(maps[2:], 2) * 255).round().to(torch.uint8),
+        "normals": (normals * 127).round().to(torch.int8),
+        "traits": _shrunk(true_traits(scene), TRAIT_STEP).half(),
+        "up": _shrunk(up, 2).half(),
         "focal": torch.tensor(float(scene.camera.K[0, 0])),
+        "curvatures": torch.from_numpy(true_curvatures(scene.depth, scene.surface_normals, scene.camera)).half(),
+        **true_solids(scene),
     }
 
 
+def _relative_to_rays(directions: Float[Tensor, "*b 3 h w"], camera: Camera) -> Float[Tensor, "*b 3 h w"]:
+    to_camera = look_at(camera.resized((directions.shape[-1], directions.shape[-2])).pixel_rays()).permute(2, 3, 0, 1)
+    return (directions.unsqueeze(-3) * to_camera).sum(-4)
+
+
 def augment(batch: Sample) -> Sample:
-    """Recoloured, and also cropped and perhaps mirrored, unless it holds tokens that would then be out of place."""
-    batch = batch if "tokens" in batch else _moved(batch)
+    """Recolour a batch and perhaps mirror it. It is also cropped, unless it holds tokens that would be out of place."""
+    batch = batch if "tokens" in batch else _cropped(batch)
+    batch = _mirrored(batch) if torch.rand(()) < 0.5 else batch
     return batch | {"image": 255 * _recoloured(batch["image"] / 255)}
 
 
-def _moved(batch: Sample) -> Sample:
-    (left, top), moved = (TRAIT_STEP * torch.randint(CELL // TRAIT_STEP + 1, (2,))).tolist(), dict(batch)
-    mirrored = bool(torch.rand(()) < 0.5)
+def _cropped(batch: Sample) -> Sample:
+    left, top = (TRAIT_STEP * torch.randint(CELL // TRAIT_STEP + 1, (2,))).tolist()
+    cropped = dict(batch)
     for name in batch.keys() - {"focal"}:
         step = batch["image"].shape[-1] // batch[name].shape[-1]
         height, width = (side - CELL // step for side in batch[name].shape[-2:])
-        cropped = batch[name].narrow(-2, top // step, height).narrow(-1, left // step, width)
-        moved[name] = cropped.flip(-1) if mirrored else cropped
-    if mirrored:
-        moved["normals"][:, :, 0] *= -1
-        moved["up"][:, 0] *= -1
-    return moved
+        cropped[name] = batch[name].narrow(-2, top // step, height).narrow(-1, left // step, width)
+    return cropped
+
+
+def _mirrored(batch: Sample) -> Sample:
+    mirrored = batch | {name: batch[name].flip(-1) for name in batch.keys() - {"focal", "tokens"}}
+    if "tokens" in batch:
+        mirrored["tokens"] = batch["tokens"][:, 1:]
+    for name in batch.keys() & {"normals", "up"}:
+        mirrored[name][..., 0, :, :] *= -1
+    return mirrored
 
 
 def _recoloured(images: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b 3 h w"]:
@@ -103,20 +122,42 @@ def true_maps(scene: RenderedScene) -> Bool[Tensor, "4 h w"]:
 
 def true_traits(scene: RenderedScene) -> Float[Tensor, "2 7 h w"]:
     """How much each pixel counts for each trait, times the truth; and then how much it counts."""
-    owners = sum(
-        (number * part.visible for number, part in enumerate(scene.parts, 1)), np.zeros(scene.depth.shape, int)
-    )
+    owners = np.zeros(scene.depth.shape, int)
+    for number, part in enumerate(scene.parts, 1):
+        owners[part.visible] = number
     objects = np.array([0, *(part.object + 1 for part in scene.parts)])
     volumes = [part.volume for part in scene.parts]
     attributes = [[v.polygon is not None, v.taper[1] > 0, v.rounded, v.bend[1] > 0] for v in volumes]
     # Small parts count for more than their area, or rods would count for nothing.
     emphasis = (1500 / np.bincount(owners.ravel(), minlength=len(objects)).clip(1)).clip(0.1, 16) ** 0.5 * (objects > 0)
     table = np.c_[emphasis, np.bincount(objects)[objects] > 1, [[0] * 4, *attributes]].astype(np.float32)
-    emphasis, compound, *attributes = table.T[:, owners]
+    emphasis, compound, *attributes = np.ascontiguousarray(table.T).take(owners, 1)
     heights = scene.camera.pixel_rays().numpy() @ scene.up * scene.depth + (scene.height or np.inf)
-    truth = np.stack([(np.abs(heights) < 0.01) & (owners == 0), compound, ~_meetings(objects[owners]), *attributes])
+    truth = np.stack(
+        [(np.abs(heights) < 0.01) & (scene.solids.objects == 0), compound, ~_meetings(objects[owners]), *attributes]
+    )
     weights = np.stack([np.ones_like(emphasis), emphasis, _meetings(owners), *[emphasis] * 4])
     return torch.from_numpy(np.stack([truth * weights, weights]))
+
+
+def true_solids(scene: RenderedScene) -> Sample:
+    """The masks, depth, thickness and objects of `SolidMaps`, at half the picture's size."""
+    objects, front, back = scene.solids
+    is_wall = (objects == 0) & (scene.depth > 0) & (np.abs(scene.surface_normals @ scene.up) < 0.05)
+    masks = _shrunk(torch.from_numpy(np.stack([objects > 0, _changes(objects), is_wall])), 2)
+
+    # The nearest of each four pixels speaks for them, so that a thin rod keeps a depth of its own.
+    depth = np.where(objects > 0, front, np.where(scene.depth > 0, scene.depth, np.inf))
+    fours = pixel_unshuffle(torch.from_numpy(np.stack([depth, back, objects], dtype=np.float32))[:, None], 2)
+    depth, back, owners = fours.gather(1, fours[:1].min(1, keepdim=True).indices.expand(3, -1, -1, -1))[:, 0]
+    unit = scene.camera.K[0, 0] / np.sqrt(np.prod(scene.camera.size))
+    middle = depth[owners > 0].median() if owners.any() else depth.median()
+    return {
+        "solids": (masks * 255).round().to(torch.uint8),
+        "depth": (unit * (depth / middle).log()).nan_to_num(torch.nan, torch.nan, torch.nan).half(),
+        "thickness": torch.where(owners > 0, unit * (back / depth).log(), 0).half(),
+        "objects": owners.clamp_max(255).to(torch.uint8),
+    }
 
 
 def _meetings(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
@@ -129,5 +170,9 @@ def _changes(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
     return cv2.morphologyEx(labels.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
 
 
-def _halved(maps: Float[Tensor, "*b h w"]) -> Float[Tensor, "*b h/2 w/2"]:
-    return torch.nn.functional.avg_pool2d(maps, 2)
+def _shrunk(maps: Shaped[Tensor, "*b h w"], factor: int) -> Float[Tensor, "*b y x"]:
+    """The means of blocks of pixels. OpenCV takes a fifth of the time of torch's pooling."""
+    height, width = (side // factor for side in maps.shape[-2:])
+    rows = maps.flatten(0, -2).float().contiguous().numpy()
+    shrunk = cv2.resize(rows, (width, len(rows) // factor), interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(shrunk).view(*maps.shape[:-2], height, width)

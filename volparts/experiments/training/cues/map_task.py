@@ -58,8 +58,9 @@ class MapTask(Task):
             weights[name].lerp_(start.to(weights[name]), KEPT)
 
     def configure_optimizers(self) -> Any:
-        matrices = [weight for weight in self.parameters() if weight.ndim == 2]
-        others = [weight for weight in self.parameters() if weight.ndim != 2]
+        trained = [weight for weight in self.parameters() if weight.requires_grad]
+        matrices = [weight for weight in trained if weight.ndim == 2]
+        others = [weight for weight in trained if weight.ndim != 2]
         optimisers = [
             torch.optim.Muon(matrices, self.learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(others, self.learning_rate, weight_decay=0, fused=True),

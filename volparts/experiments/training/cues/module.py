@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -11,18 +12,33 @@ from torch.nn import functional
 from volparts.cues.backbone import CELL, Backbone
 from volparts.cues.decoder import Decoder
 from volparts.cues.maps import ATTRIBUTES, COMPOUND, GROUND, JOINT, TRAIT_STEP
+from volparts.cues.solids import SolidMaps
 from volparts.data.cache import Sample
+from volparts.experiments.training.cues.curvatures import curvature_loss
 from volparts.experiments.training.cues.map_task import MapTask, turning
+from volparts.experiments.training.cues.solid_losses import depth_losses, thickness_losses
 
 APART = 3  # pixels of the normals' maps, over which their turning is compared
 
 
 class CueModule(MapTask):
-    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, blended: bool) -> None:
+    def __init__(
+        self, decoder: Decoder, backbone_folder: Path, learning_rate: float, blended: bool, only_solids: bool
+    ) -> None:
+        """With `only_solids`, the cues that the CRF and the surface labeller read stay exactly as they are."""
         super().__init__(learning_rate)
         self.decoder, self.backbone_folder = decoder, backbone_folder
+        self.only_solids = only_solids
+        if only_solids:
+            for name, layer in decoder.named_children():
+                layer.requires_grad_(name == "solids")
         if blended:
             self.keep_start()
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        if self.only_solids:  # frozen layers keep their batch statistics too
+            for name, layer in self.decoder.named_children():
+                layer.train(name == "solids")
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -31,8 +47,12 @@ class CueModule(MapTask):
 
     def losses(self, batch: Sample) -> dict[str, Tensor]:
         images = batch["image"] / 255
-        tokens = batch["tokens"] if "tokens" in batch else self.backbone(images)
+        tokens = batch["tokens"][:, 0] if "tokens" in batch else self.backbone(images)
         predicted = self.predict(self.decoder, images, tokens)
+        losses = _solid_losses(SolidMaps(*predicted.solids.unbind(1)), batch)
+        losses["surface_labels"] = 0.4 * curvature_loss(predicted.curvature, batch["curvatures"].float())
+        if self.only_solids:
+            return losses
         edges, masks, normals = batch["edges"].float(), batch["masks"] / 255, batch["normals"] / 127
         return {
             "boundary": _sparse_loss(predicted.edges[:, 0], edges[:, 0]),
@@ -42,7 +62,22 @@ class CueModule(MapTask):
             **_normal_losses(predicted.normals, normals, masks[:, 0]),
             **_trait_losses(predicted.traits, *batch["traits"].float().unbind(1)),
             **_perspective_losses(predicted.perspective, batch["up"].float(), batch["focal"]),
+            **losses,
         }
+
+
+def _solid_losses(found: SolidMaps, batch: Sample) -> dict[str, Tensor]:
+    solid, outline, wall = (batch["solids"] / 255).unbind(1)
+    ground = functional.interpolate(batch["traits"][:, :1, GROUND].float(), scale_factor=2, mode="bilinear")[:, 0]
+    objects = batch["objects"].long()
+    return {
+        "solid": 2.5 * functional.binary_cross_entropy_with_logits(found.solid, solid),
+        "outline": 0.4 * _sparse_loss(found.outline, outline),
+        "floor": 0.3 * functional.binary_cross_entropy_with_logits(found.ground, ground),
+        "wall": 0.2 * functional.binary_cross_entropy_with_logits(found.wall, wall),
+        **depth_losses(found, batch["depth"].float(), objects),
+        **thickness_losses(found, batch["thickness"].float(), objects),
+    }
 
 
 def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:

@@ -44,10 +44,13 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     lightning.seed_everything(seed, verbose=False)
     channels, epochs = token_channels(backbone), run.config.trainer.get("max_epochs") or config.epochs
     width = start.description["width"] if start else config.width
-    decoder = Decoder(channels, width)
+    solids_width = (start and start.description.get("solids_width")) or config.solids_width
+    decoder = Decoder(channels, width, solids_width=solids_width)
     # An older network lacks some layers. Those start afresh, and a blend with their random weights would spoil them.
     whole = start and not decoder.load_state_dict(start.decoder.state_dict(), strict=False).missing_keys
-    module = CueModule(decoder, backbone, config.learning_rate, blended=bool(whole))
+    module = CueModule(
+        decoder, backbone, config.learning_rate, blended=bool(whole), only_solids=run.config.task == "solids"
+    )
     order = Batches if on_cpu else partial(StaggeredBatches, epochs=epochs)
     batches = [
         order(_by_size(training), config.batch, seed, training.__getitem__),
@@ -55,8 +58,9 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     ]
     metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
-        made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.recipe["trainer"]}
+        made_by = run.recipe["cue_network"] | {"task": run.config.task, "seed": seed, "trainer": run.recipe["trainer"]}
         description = {"channels": channels, "width": width, "backbone_sha256": checksum, "sees_scenes": True}
+        description["solids_width"] = solids_width
         checkpoints.save_cue_network(
             CueNetwork(module.decoder, description | {"earlier": earlier, "config": made_by, "metrics": metrics}),
             folder,

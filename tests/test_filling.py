@@ -1,0 +1,195 @@
+"""Whole objects: approximate parts for what the named ones leave. The geometry is tested on true cues."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from staging import PAPER, faces_from, from_cues, on_the_ground, overlap, perfect_cues, placed, posed, scene_of, turn
+
+from volparts import Scene
+from volparts.common.tensors import where
+from volparts.cues import CueBatch
+from volparts.experiments.evaluation import true_faces
+from volparts.experiments.evaluation.shape import largest_object, shape_errors
+from volparts.filling.fill import Filler
+from volparts.filling.tree import Forest
+from volparts.fitting.levenberg_marquardt import Quadratic, minimise
+from volparts.placement.survey import Survey
+from volparts.vocabulary import load_vocabulary, parse_vocabulary
+
+LEGS = [("cuboid", (0.08, 0.08, 0.6), (x, y, 0.3)) for x in (-0.5, 0.5) for y in (-0.3, 0.3)]
+TABLE = [("cuboid", (1.2, 0.8, 0.08), (0, 0, 0.64)), *LEGS]
+LAMP = [
+    ("cylinder", (0.6, 0.6, 0.1), (0, 0, 0.05)),
+    ("cylinder", (0.1, 0.1, 0.5), (0, 0, 0.35)),
+    ("ellipsoid", (0.55, 0.55, 0.55), (0, 0, 0.85)),
+]
+BOX = ("cuboid", (0.6, 0.45, 0.3), (-0.4, 0, 0.15))
+
+
+def one_object(pieces, pitch=0.3):
+    return on_the_ground(*pieces, objects=[0] * len(pieces), pitch=pitch)
+
+
+def completed(staged, checkpoint, named=(), depth=None, **settings):
+    """From true cues, with true faces for the `named` parts alone."""
+    truth = true_faces(staged.parts)
+    faces = faces_from(checkpoint, truth.masks[np.isin(truth.part, named)])
+    checkpoint = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05, **settings))
+    return from_cues(staged, perfect_cues(staged, solids=True), checkpoint, faces, depth).scene
+
+
+def true_scale(scene, staged):
+    return staged.height / scene.ground.height
+
+
+@pytest.mark.parametrize("volume", load_vocabulary("geons").values(), ids=lambda volume: volume.name)
+def test_the_distance_to_a_volume_is_zero_on_it_and_about_the_true_one_near_it(volume):
+    solid = volume.shapes(torch.tensor([0.7, 0.5, 0.6, 0.3, 0.5]))._replace(rotation=turn(0.3, 1, 2))
+    mesh = volume.tessellate(180, 91)
+    skin = solid.place(mesh.vertices)
+    assert volume.surface().distance(solid, skin).abs().max() < 1e-3
+    sides = skin[mesh.vertices[:, 2].abs() < 0.6][::97]
+    points = sides + 0.015 * torch.nn.functional.normalize(torch.randn_like(sides), dim=1)
+    found, inside = volume.surface().distance(solid, points), volume.gauge(solid.unplace(points)) < 1
+    assert ((found < 0) == inside)[found.abs() > 1e-4].all()
+    assert (found.abs() - torch.cdist(points, skin).amin(1)).abs().max() < 0.008
+
+
+@pytest.mark.parametrize("name", ["cuboid", "cylinder", "ellipsoid"])
+def test_a_chord_ends_on_the_surface(name):
+    volume = PAPER[name]
+    inner, starts = 0.4 * torch.rand(200, 3), torch.randn(200, 3)
+    starts = starts / volume.gauge(starts)[:, None]
+    chords = volume.surface().chord(starts, inner - starts)
+    assert (chords > 1).all()
+    torch.testing.assert_close(volume.gauge(starts.lerp(inner, chords[:, None])), torch.ones(200), atol=2e-3, rtol=0)
+
+
+def test_the_solver_keeps_no_step_that_raises_a_cost():
+    class Arctangent:
+        """From beyond 1.4, Gauss-Newton's own steps overshoot further and further."""
+
+        def expand(self, x):
+            residual, slope = 100 * x.atan(), 100 / (1 + x**2)
+            return Quadratic(residual**2, (slope**2)[:, None, None], (slope * residual)[:, None, None])
+
+        def cost(self, x):
+            return self.expand(x).cost
+
+        def stepped(self, x, change):
+            return x + change[:, 0]
+
+        choose = staticmethod(where)
+
+    starts = torch.tensor([0.5, 3.0, -8.0])
+    costs = torch.stack([minimise(Arctangent(), starts, steps, 0.01)[1].cost for steps in range(0, 40, 3)])
+    assert (costs.diff(dim=0) <= 0).all() and costs[-1].max() < 1e-3
+
+
+def test_the_cheapest_cut_holds_each_leaf_once():
+    tree = Forest([], np.zeros(6), np.array([[-1, -1]] * 4 + [[0, 1], [4, 2]]))  # leaf 3 is another object's
+    assert tree.best_cut(np.array([2, 2, 2, 9, 3, 6.0])).tolist() == [2, 3, 4]
+    assert tree.best_cut(np.array([2, 2, 2, 9, 5, 5.5])).tolist() == [3, 5]
+
+
+@pytest.mark.parametrize(("pieces", "named"), [(TABLE, ()), (TABLE, (0,)), (LAMP, ()), (LAMP, (2,))])
+def test_an_object_comes_out_whole_and_in_one_piece(shipped, pieces, named):
+    staged = one_object(pieces)
+    scene = completed(staged, shipped, named)
+    errors = shape_errors(largest_object(staged), scene)
+    assert [part.approximate for part in scene.parts] == [n >= len(named) for n in range(len(scene.parts))]
+    assert len(scene.parts) == len(pieces) and {part.object for part in scene.parts} == {0}
+    assert errors["f_score@2.5"] > 0.9 and not errors["disconnected"] and scene.unexplained < 0.05
+    assert scene.parts[0].translation[2] == pytest.approx(1) and "ground" in {part.support for part in scene.parts}
+    for true in staged.parts:
+        scaled = [part.scaled(true_scale(scene, staged)) for part in scene.parts]
+        nearest = min(scaled, key=lambda part: np.linalg.norm(part.translation - true.solid.translation.numpy()))
+        assert np.linalg.norm(nearest.translation - true.solid.translation.numpy()) < 0.12
+        assert nearest.size.max() == pytest.approx(float(true.solid.size.max()), rel=0.3)
+
+
+def test_named_parts_that_explain_everything_get_no_company(shipped):
+    scene = completed(one_object(LAMP), shipped, named=(0, 1, 2))
+    assert [part.approximate for part in scene.parts] == [False] * 3 and scene.unexplained < 0.03
+
+
+def test_without_approximate_parts_the_result_says_how_much_is_left(shipped):
+    staged = one_object(LAMP)
+    scene = completed(staged, shipped, named=(2,), approximate=False)
+    left = 1 - staged.parts[2].visible.sum() / (staged.solids.objects > 0).sum()
+    assert len(scene.parts) == 1 and scene.unexplained == pytest.approx(left, abs=0.05)
+
+
+def test_with_depth_approximate_parts_are_in_metres_despite_holes(shipped):
+    staged = one_object(LAMP)
+    depth = staged.depth * ~staged.parts[1].visible
+    scene = completed(staged, shipped, depth=depth)
+    assert scene.units == "metres" and scene.ground.height == pytest.approx(staged.height, rel=0.01)
+    assert sorted(part.translation[1] for part in scene.parts) == pytest.approx(
+        sorted(float(part.solid.translation[1]) for part in staged.parts), abs=0.04
+    )
+
+
+def test_a_users_own_vocabulary_fills_too(shipped):
+    beam = {"section": "square", "size": {"x": 1, "y": "x", "z": [0.05, 12]}}
+    staged = one_object(LAMP)
+    cues = CueBatch.of([perfect_cues(staged, solids=True)], torch.device("cpu"))
+    crop = from_cues(staged, cues[0], shipped).inference.choices.crops[0]
+    up = torch.from_numpy(staged.up)[None]
+    survey = Survey.of(crop, cues.host[0])
+    filler = Filler([survey], up, tuple(parse_vocabulary({"beam": beam}).values()), shipped.settings.filling)
+    filled = filler.fill(None, [], [True])
+    sizes = filled.parts.primitives.size
+    assert 3 <= len(sizes) <= 9 and filled.unexplained[0] < 0.15
+    torch.testing.assert_close(sizes[:, 0], sizes[:, 1])
+
+
+def test_the_hidden_side_of_a_named_part_follows_the_thickness_cue(shipped):
+    staged = on_the_ground(("cylinder", (0.9, 0.9, 0.1), (0.1, 0, 0.05)), pitch=np.pi / 2)
+    (part,) = completed(staged, shipped, named=(0,)).parts
+    assert part.size[2] / part.size[0] == pytest.approx(0.1 / 0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("measured", [False, True])
+def test_a_held_box_stays_in_the_air_and_a_propped_one_keeps_its_tilt(shipped, measured):
+    held = ("cuboid", (0.4, 0.3, 0.3), (0.1, 0.3, 0.85))
+    propped = ("cuboid", (0.5, 0.4, 0.25), (0.55, -0.45, 0.17), turn(0.2, 0, 0))
+    staged = on_the_ground(BOX, held, propped)
+    scene, pairs = placed(staged, shipped, staged.depth if measured else None, solids=True)
+    assert [part.support for part, _ in pairs] == ["ground", "none", "ground"]
+    in_metres = scene if measured else scene.with_camera_height(staged.height)
+    assert not in_metres.unscaled_parts
+    for part, true in pairs:
+        assert np.linalg.norm(in_metres.parts[part.id].translation - true.solid.translation.numpy()) < 0.1
+        assert overlap(part, (true.volume, true.solid)) > 0.8
+    tilt = np.arccos(np.abs(scene.ground.normal @ pairs[2][0].rotation).max())
+    assert tilt == pytest.approx(0.2, abs=0.05)
+
+
+def test_things_that_touch_in_the_picture_are_two_objects_and_a_thin_stem_parts_none():
+    staged = on_the_ground(*LAMP, ("cuboid", (0.4, 0.4, 0.4), (0.42, 0.1, 0.2)), objects=[0, 0, 0, 1], pitch=0.3)
+    objects = CueBatch.of([perfect_cues(staged, solids=True)], torch.device("cpu")).host[0].objects
+    found = [np.bincount(objects[part.visible[::2, ::2]]).argmax() for part in staged.parts]
+    assert found[0] == found[1] == found[2] != found[3] and objects.max() == 2
+
+
+def test_a_result_keeps_its_approximate_parts(shipped, tmp_path):
+    scene = completed(one_object(LAMP), shipped, named=(2,))
+    scene.save(tmp_path / "a.json")
+    again = Scene.load(tmp_path / "a.json")
+    assert [part.approximate for part in again.parts] == [False, True, True]
+    assert (again.unexplained, again.one_scale) == (scene.unexplained, True)
+    assert [part.id for part in again.named().parts] == [0] and again.relations and not again.named().relations
+
+
+def test_the_f_score_is_one_for_the_truth_at_any_scale_and_falls_for_what_is_missing():
+    staged = one_object(LAMP)
+    truth = largest_object(staged)
+    parts = [(part.volume, part.solid.scaled(torch.tensor(0.3))) for part in staged.parts]
+    whole, stemless, shade = (shape_errors(truth, scene_of(*own)) for own in (parts, parts[::2], parts[2:]))
+    assert whole["f_score@2.5"] > 0.99 and (whole["disconnected"], stemless["disconnected"]) == (0, 1)
+    assert 0.6 < shade["f_score@5"] < 0.8 and shade["parts_per_object"] == 1
+    elsewhere = shape_errors(truth, scene_of(posed("cuboid", at=(3, 0, 6))))
+    assert (elsewhere["blank"], elsewhere["f_score@5"]) == (1, 0)

@@ -1,0 +1,35 @@
+"""Cutting the mask of solid things into objects."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.cluster.hierarchy import DisjointSet
+from skimage.segmentation import watershed
+
+from volparts.cues.solids import SolidMaps
+from volparts.geometry.regions import borders, renamed
+
+INTERIOR = 0.2  # the outline's probability below which a pixel is surely within one object
+SMALLEST_SEED = 6  # pixels of the maps
+SEPARATE = 0.3  # the mean probability of an outline along a border from which two objects meet there
+
+
+def find_objects(solids: SolidMaps[Float[np.ndarray, "h w"]]) -> Int[np.ndarray, "h w"]:
+    """Number the objects from 1, and leave the background 0."""
+    is_solid = solids.solid > 0.5
+    interior = is_solid & (solids.outline < INTERIOR)
+    count, seeds, table, _ = cv2.connectedComponentsWithStats(interior.view(np.uint8), connectivity=4)
+    seeds = renamed(seeds, np.arange(count) * (table[:, cv2.CC_STAT_AREA] >= SMALLEST_SEED))
+    shore = cv2.dilate((seeds == 0).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+    pieces = np.where(shore, watershed(solids.outline, seeds, connectivity=2, mask=shore & is_solid), seeds)
+    # A thing that is thin all over has no interior to grow from.
+    thin_count, thin = cv2.connectedComponents((is_solid & (pieces == 0)).view(np.uint8))
+    pieces = np.where(thin > 0, thin + count - 1, pieces)
+
+    # A stem is all outline, but it is the outline against the background, which parts no two objects.
+    beside_background = (3 * (1 - cv2.blur(solids.solid, (3, 3)))).clip(0, 1)
+    pairs, lengths, strengths = borders(pieces, solids.outline * (1 - beside_background))
+    objects = DisjointSet(range(count + thin_count - 1))
+    for first, second in pairs[(pairs[:, 0] > 0) & (strengths < SEPARATE * lengths)].tolist():
+        objects.merge(first, second)
+    return renamed(pieces, np.unique([objects[piece] for piece in objects], return_inverse=True)[1])

@@ -1,0 +1,236 @@
+"""Filling what the named parts leave unexplained, with as few volumes of the vocabulary as will do.
+
+The unexplained samples are merged into a tree of lumps. Each lump is costed as one part, and the cheapest cut of the
+tree is taken, where each part also has a price. Rounds of fitting, reassigning the samples and dropping the parts that
+no longer pay follow, each over the whole batch. The last one also makes an object's parts touch.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from volparts.common.host import in_threads, starts, to_device
+from volparts.common.tensors import cat, select, to_numpy
+from volparts.config.settings import Filling
+from volparts.filling.contacts import find_neighbours
+from volparts.filling.points import EmptySpace, Points, Samples
+from volparts.filling.residuals import EVIDENCE, LumpProblem, Lumps, Neighbours, point_misses
+from volparts.filling.starts import bounding_boxes, poses_of, put_into
+from volparts.filling.tree import Forest, grow_forest
+from volparts.fitting.levenberg_marquardt import minimise
+from volparts.geometry import Primitives
+from volparts.placement.survey import Survey
+from volparts.vocabulary import Volume, Volumes
+
+SAMPLED = 48  # of a lump's points, to which its part is fitted
+FEWEST_PIXELS = 12  # of the survey's maps, that are worth a part
+UNEXPLAINED = 2.5  # the cost of a sample that no part explains; one that a part misses by 3 tolerances costs as much
+NEAR, ON_FACE = 1.5, 5.0  # tolerances within which a named part explains a sample; more if its faces show there
+ELABORATE = 1.12  # a taper or a bend must lower the cost by this factor
+DAMPING = 3.0
+
+
+class Solids(NamedTuple):
+    """Parts of a batch, photo by photo."""
+
+    primitives: Primitives
+    volumes: Volumes
+    photo: Int[np.ndarray, " n"]
+    object: Int[np.ndarray, " n"]  # its number in the photo's survey
+
+    def take(self, rows: Int[np.ndarray, " m"]) -> "Solids":
+        on_device = select((self.primitives, self.volumes), to_device(rows, self.volumes.number.device))
+        return Solids(*on_device, self.photo[rows], self.object[rows])
+
+
+class Filled(NamedTuple):
+    parts: Solids | None
+    problem: LumpProblem | None  # of which the parts are the optimum
+    cost: Float[Tensor, " n"] | None
+    unexplained: Float[np.ndarray, " photos"]  # the share of the solids' pixels
+
+
+class Filler:
+    def __init__(
+        self,
+        surveys: Sequence[Survey],
+        up: Float[Tensor, "photos 3"],
+        vocabulary: tuple[Volume, ...],
+        settings: Filling,
+    ) -> None:
+        self.surveys, self.up, self.vocabulary, self.settings = surveys, up, vocabulary, settings
+        self.device = up.device
+        self.samples = in_threads(Samples.of, surveys, [settings] * len(surveys))
+        self.firsts = starts([samples.rows for samples in self.samples])
+        self.points = Points.of(self.samples, surveys, self.device)
+        self.prices = [self._prices(samples, survey) for samples, survey in zip(self.samples, surveys, strict=True)]
+
+    @torch.no_grad()
+    def fill(self, named: Solids | None, faces: Sequence[Bool[np.ndarray, "h w"]], wanted: Sequence[bool]) -> Filled:
+        """`faces` shows where each photo's `named` parts were found. Only the `wanted` photos get further parts."""
+        left = self._left_by(named, faces)
+        photos = [
+            photo for photo, samples in enumerate(left) if wanted[photo] and self._is_worth_a_part(photo, samples)
+        ]
+        if not photos:
+            return Filled(None, None, None, self._shares(left))
+        self.space = EmptySpace.of(self.surveys, self.device)
+        if (parts := self._propose(photos, left)) is None:
+            return Filled(None, None, None, self._shares(left))
+        for last in (False, True):
+            kept, members, _ = self._assign(parts, left)
+            if not len(kept):
+                return Filled(None, None, None, self._shares(left))
+            parts = parts.take(kept)
+            lumps = self._lumps(members, parts.photo)._replace(size=parts.primitives.size)
+            if last:
+                lumps = lumps._replace(neighbours=_neighbours(parts, named))
+            problem = LumpProblem(parts.volumes, lumps, self.space, self.settings)
+            primitives, model = minimise(problem, parts.primitives, self.settings.steps, DAMPING)
+            parts = parts._replace(primitives=primitives)
+        return Filled(parts, problem, model.cost, self._shares(self._assign(parts, left, prune=False)[2]))
+
+    def _prices(self, samples: Samples, survey: Survey) -> Float[np.ndarray, " objects"]:
+        """What one more part costs in each object, in the units of the samples' costs."""
+        counts = np.bincount(samples.object, minlength=survey.objects.max() + 1)
+        sampled = len(samples.object) / max(survey.solid_pixels, 1)
+        least = max(FEWEST_PIXELS * sampled, self.settings.photo_price * len(samples.object))
+        return UNEXPLAINED * np.maximum(self.settings.price * counts, least)
+
+    def _is_worth_a_part(self, photo: int, left: Bool[np.ndarray, " n"]) -> bool:
+        prices = self.prices[photo]
+        return bool((UNEXPLAINED * np.bincount(self.samples[photo].object[left], minlength=len(prices)) > prices).any())
+
+    def _shares(self, left: Sequence[Bool[np.ndarray, " n"]]) -> Float[np.ndarray, " photos"]:
+        return np.array([samples.sum() / max(len(samples), 1) for samples in left])
+
+    def _points_of(self, photo: Int[np.ndarray, " t"]) -> Points:
+        """For each part, all points of its photo. The last is repeated as padding."""
+        first, end = self.firsts[photo, None], self.firsts[photo + 1, None]
+        return select(self.points, to_device(np.minimum(first + np.arange((end - first).max()), end - 1), self.device))
+
+    def _left_by(self, named: Solids | None, faces: Sequence[Bool[np.ndarray, "h w"]]) -> list[Bool[np.ndarray, " n"]]:
+        """For each photo, the samples that no named part explains."""
+        if named is None or not self.firsts[-1]:
+            return [np.ones(len(samples.rows), bool) for samples in self.samples]
+        points = self._points_of(named.photo)
+        misses = to_numpy(
+            named.volumes.table(Volume.surface).distance(named.primitives, points.front) / points.tolerance
+        )
+        return [
+            misses[named.photo == photo, : len(samples.rows)].min(0, initial=np.inf)
+            > np.where(faces[photo][samples.rows, samples.columns], ON_FACE, NEAR)
+            for photo, samples in enumerate(self.samples)
+        ]
+
+    def _lumps(self, members: Sequence[Int[np.ndarray, " m"]], photo: Int[np.ndarray, " t"]) -> Lumps:
+        """From the samples that belong to each, numbered within its photo."""
+        index = np.array([np.resize(samples, SAMPLED) for samples in members]) + self.firsts[photo, None]
+        up = self.up[to_device(photo, self.device)]
+        return Lumps(select(self.points, to_device(index, self.device)), up, size=torch.ones_like(up))
+
+    def _propose(self, photos: list[int], left: Sequence[Bool[np.ndarray, " n"]]) -> Solids | None:
+        """A part for each lump in the cheapest cut of each photo's trees."""
+
+        def grow(photo: int) -> Forest:
+            return grow_forest(self.samples[photo], left[photo], self.surveys[photo].solid_pixels)
+
+        forests = in_threads(grow, photos)
+        forest = Forest.cat(forests)
+        photo = np.repeat(photos, [len(own.members) for own in forests])
+        counts = np.array([len(members) for members in forest.members])
+        prices = np.concatenate([self.prices[n][own.object] for n, own in zip(photos, forests, strict=True)])
+
+        def lumps_of(nodes: Int[np.ndarray, " t"]) -> Lumps:
+            return self._lumps([forest.members[node] for node in nodes], photo[nodes])
+
+        def cut(nodes: Int[np.ndarray, " t"], fit_costs: Float[Tensor, " t"]) -> Int[np.ndarray, " k"]:
+            """Those of the `nodes` that get a part."""
+            as_part = np.full(len(counts), np.inf)
+            as_part[nodes] = counts[nodes] * to_numpy(fit_costs) / EVIDENCE + prices[nodes]
+            chosen = forest.best_cut(np.minimum(as_part, UNEXPLAINED * counts))
+            return chosen[as_part[chosen] < UNEXPLAINED * counts[chosen]]
+
+        nodes = np.flatnonzero(UNEXPLAINED * counts > prices)
+        guesses = self._try_poses(lumps_of(nodes), np.flatnonzero(poses_of(self.vocabulary).plain))[2].amin(1)
+        # A first guess suits a small lump better than a large one, so the parents get a fit and a second chance.
+        nodes = forest.with_parents(cut(nodes, self.settings.unfitted * guesses))
+        if not len(nodes):
+            return None
+        primitives, volumes, costs = self._fit_best_volume(lumps_of(nodes))
+        chosen = np.searchsorted(nodes, cut(nodes, costs))
+        return Solids(primitives, volumes, photo[nodes], forest.object[nodes]).take(chosen) if len(chosen) else None
+
+    def _try_poses(
+        self, lumps: Lumps, numbers: Int[np.ndarray, " s"]
+    ) -> tuple[Primitives, Volumes, Float[Tensor, "t s"]]:
+        """Each of some poses in the box of each lump, run together, and its cost."""
+        poses, count = poses_of(self.vocabulary), len(lumps.up)
+        rows = to_device(np.arange(count).repeat(len(numbers)), self.device)
+        volumes = Volumes(self.vocabulary, to_device(np.tile(poses.volume[numbers], count), self.device))
+        turns = to_device(np.tile(poses.turn[numbers], (count, 1, 1)), self.device)
+        primitives = put_into(select(bounding_boxes(lumps.points, lumps.up), rows), volumes, turns)
+        problem = LumpProblem(volumes, select(lumps, rows)._replace(size=primitives.size), self.space, self.settings)
+        return primitives, volumes, problem.cost(primitives).view(count, -1)
+
+    def _fit_best_volume(self, lumps: Lumps) -> tuple[Primitives, Volumes, Float[Tensor, " t"]]:
+        """Refine the most promising poses of each lump, and keep the best."""
+        poses = poses_of(self.vocabulary)
+        primitives, volumes, costs = self._try_poses(lumps, np.arange(len(poses.volume)))
+        handicaps = to_device(np.where(poses.plain, 1, ELABORATE), self.device)
+        tried = (costs * handicaps).topk(min(self.settings.starts, len(handicaps)), largest=False).indices
+        rows = torch.arange(len(costs), device=self.device)
+        primitives, volumes = select((primitives, volumes), (rows[:, None] * len(handicaps) + tried).flatten())
+        lumps = select(lumps, rows.repeat_interleave(tried.shape[1]))._replace(size=primitives.size)
+        problem = LumpProblem(volumes, lumps, self.space, self.settings)
+        primitives, model = minimise(problem, primitives, self.settings.steps, DAMPING)
+        best = rows * tried.shape[1] + (model.cost.view_as(tried) * handicaps[tried]).argmin(1)
+        return select((primitives, volumes, model.cost), best)
+
+    def _assign(
+        self, parts: Solids, left: Sequence[Bool[np.ndarray, " n"]], prune: bool = True
+    ) -> tuple[Int[np.ndarray, " k"], list[Int[np.ndarray, " m"]], list[Bool[np.ndarray, " n"]]]:
+        """The parts that pay their price, largest first; the samples that each explains best; and those left over."""
+        front, back = point_misses(parts.primitives, parts.volumes.table(Volume.surface), self._points_of(parts.photo))
+        all_costs = to_numpy(front.square().log1p() + self.settings.back_weight * back.square().log1p())
+        kept, members, remaining = [], [], list(left)
+        for photo in np.unique(parts.photo).tolist():
+            rows, samples = np.flatnonzero(parts.photo == photo), self.samples[photo]
+            open_to = left[photo] & (samples.object == parts.object[rows, None])
+            costs = np.where(open_to, all_costs[rows, : len(samples.rows)], np.inf)
+            paying = _paying(costs, self.prices[photo][parts.object[rows]] * prune)
+            paying = paying[np.argsort(-(costs[paying] < UNEXPLAINED).sum(1), stable=True)]
+            rows, costs = rows[paying], costs[paying]
+            least = costs.min(0, initial=np.inf)
+            kept += rows.tolist()
+            # A sample that is missed by a little still pulls at its nearest part.
+            members += [np.flatnonzero((own == least) & (own < 2 * UNEXPLAINED)) for own in costs]
+            remaining[photo] = left[photo] & (least > UNEXPLAINED)
+        return np.array(kept, int), members, remaining
+
+
+def _paying(costs: Float[np.ndarray, "parts samples"], prices: Float[np.ndarray, " parts"]) -> Int[np.ndarray, " k"]:
+    """Drop the part that the others would miss least, for as long as one saves less than its price."""
+    alive = np.arange(len(costs))
+    while len(alive):
+        rivals = np.r_[costs[alive], np.full((1, costs.shape[1]), UNEXPLAINED, costs.dtype)]
+        winner = rivals.argmin(0)
+        best = rivals.min(0)
+        rivals[winner, np.arange(len(winner))] = UNEXPLAINED
+        surplus = np.bincount(winner, rivals.min(0) - best, len(rivals))[:-1] - prices[alive]
+        if surplus.min() > 0:
+            break
+        alive = np.delete(alive, surplus.argmin())
+    return alive
+
+
+def _neighbours(parts: Solids, named: Solids | None) -> Neighbours | None:
+    every = [parts, named] if named else [parts]
+    primitives = cat([solids.primitives for solids in every])
+    volumes = parts.volumes._replace(number=torch.cat([solids.volumes.number for solids in every]))
+    objects = np.concatenate([solids.photo + 1j * solids.object for solids in every])
+    return find_neighbours(primitives, volumes, objects, np.arange(len(objects)) < len(parts.photo))
