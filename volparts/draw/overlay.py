@@ -12,15 +12,19 @@ from torch import Tensor
 
 from volparts.common.devices import torch_defaults
 from volparts.common.errors import VolpartsError
+from volparts.draw.labels import DARK, Label, cell_size, deepest_cell, draw_labels, probability_text
 from volparts.geometry import Camera
 from volparts.geometry.mesh import Mesh, edges, faces_camera
+from volparts.geometry.rendering.torch_raster import rasterize
 from volparts.io.photos import PhotoLike, open_photo, same_shape
 from volparts.parts import Part, SceneData
-from volparts.vocabulary import Volume
-from volparts.vocabulary.colours import Colour, colour_of
+from volparts.vocabulary import Vocabulary, Volume
+from volparts.vocabulary.colours import APPROXIMATE_COLOUR, Colour, colour_of
 
 SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
 AROUND, RINGS = 48, 23
+MOST_CAPTIONS = 10  # with more named parts, their labels are bare numbers, and their hidden edges are left out
+MOST_POINTED_AT = 30  # with more parts, an approximate one has a label only if that fits on it
 HALOS = ((25, 25, 25), (255, 255, 255), (150, 0, 0), (0, 0, 170), (0, 100, 0), (120, 0, 140))  # one for each object
 
 
@@ -41,7 +45,7 @@ def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], col
     text = " ".join(text.split())
     width, height = draw.textlength(text, font) + size / 2, 1.35 * size
     left, top = max(min(corner[0], image.width - width), 0), max(min(corner[1], image.height) - height, 0)
-    draw.rectangle((left, top, left + width, top + height), (25, 25, 25))
+    draw.rectangle((left, top, left + width, top + height), DARK)
     draw.text((left + size / 4, top + size / 12), text, colour, font)
 
 
@@ -54,33 +58,146 @@ def overlay_size(size: tuple[int, int]) -> tuple[int, int]:
 def draw_overlay(
     photo: PhotoLike, scene: SceneData, channels: str = "rgb", marks: Sequence[tuple[str, Colour]] = ()
 ) -> Image.Image:
-    """The scene's parts on its photo, which is given as it is to the model.
+    """Draw the scene's parts on its photo, which is given as it is to the model.
 
-    `marks` replace each part's caption and colour.
+    A part's number is its `id`. `marks` replace each part's label and colour.
     """
-    picture, scene = open_photo(photo, channels).image, scene.conformed()
+    picture = open_photo(photo, channels).image
+    scene = scene.conformed()
     if not same_shape(picture.size, scene.camera.size):
         raise VolpartsError(
             f"the photo is {picture.size} and its scene is of one of {scene.camera.size} (width, height)"
         )
     size = overlay_size(picture.size)
-    camera, canvas = scene.camera.resized(size), np.array(picture.resize(size, reducing_gap=2))
-    width, captions, parts = round(max(size) / 400), [], scene.parts + scene.unscaled_parts
-    names = [
-        (f"#{part.object} " * (len(parts) > 1) + f"{part.volume} {part.probability:.2f}", colour_of(part.volume))
-        for part in parts
-    ]
-    for part, (text, colour) in zip(parts[::-1], (marks or names)[::-1], strict=True):
+    image = picture.resize(size, reducing_gap=2)
+    parts = scene.parts + scene.unscaled_parts
+    if not parts:
+        draw_caption(image, "no parts", (0, 0), (255, 255, 255), max(size) // 36)
+        return image
+
+    camera = scene.camera.resized(size)
+    cell = cell_size(size)
+    owners = _nearest_parts(parts, scene.volumes, camera)
+    crowded = sum(not part.approximate for part in parts) > MOST_CAPTIONS
+    thick = round(max(size) / 400)
+    thin = round(max(size) / 640)
+    canvas = np.array(image)
+    labels = []
+    # Named parts are drawn over approximate ones, and the more probable over the less.
+    for number in sorted(range(len(parts)), key=lambda number: (parts[number].approximate, number), reverse=True):
+        part = parts[number]
+        area = owners == number
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
-        draw_lines(canvas, lines[~strong], colour, max(width // 2, 1))
-        draw_lines(canvas, lines[strong], HALOS[part.object % len(HALOS)], 2 * width + 1)
-        draw_lines(canvas, lines[strong], colour, width)
-        corner = lines.mean((0, 1)) if marks else lines.min((0, 1))
-        captions.append((text, tuple(corner), colour))
+        text, colour = marks[number] if marks else _caption(part, crowded)
+        if part.approximate:
+            outline = lines[strong & _lie_near(lines, area, cell)]
+            _draw_edged(canvas, outline, colour, DARK, thin)
+        elif crowded:
+            _draw_edged(canvas, lines[strong], colour, DARK, thick)
+        else:
+            draw_lines(canvas, lines[~strong], colour, max(thick // 2, 1))
+            _draw_edged(canvas, lines[strong], colour, HALOS[part.object % len(HALOS)], thick)
+        anchor = _anchor(area, lines, cell)
+        if anchor and part.approximate and not marks:
+            labels.append(Label(text, DARK, colour, area, anchor, optional=len(parts) > MOST_POINTED_AT))
+        elif anchor:
+            labels.append(Label(text, _lightened(colour), DARK, area, anchor))
+
     image = Image.fromarray(canvas)
-    for text, corner, colour in captions or [("no parts", (0, 0), (255, 255, 255))]:
-        draw_caption(image, text, corner, colour, max(size) // (16 if marks else 36 if len(captions) < 5 else 52))
+    if marks:
+        draw_labels(image, labels[::-1], [], max(size) // 16)
+    else:
+        draw_labels(
+            image, labels[::-1], _key(parts, crowded, owners.shape), max(size) // (36 if len(parts) < 5 else 52)
+        )
     return image
+
+
+def _caption(part: Part, crowded: bool) -> tuple[str, Colour]:
+    if part.approximate:
+        return f"~{part.id}", APPROXIMATE_COLOUR
+    if crowded:
+        return str(part.id), colour_of(part.volume)
+    return f"{part.id} {part.volume} {probability_text(part.probability)}", colour_of(part.volume)
+
+
+def _key(parts: Sequence[Part], crowded: bool, grid: tuple[int, ...]) -> list[Label]:
+    """Return labels for the lower left corner that say what the parts' own labels leave out."""
+    nowhere = np.zeros(grid, bool)
+    corner = (0, grid[0] - 1)
+    names = sorted({part.volume for part in parts if not part.approximate}) if crowded else []
+    key = [Label(name, _lightened(colour_of(name)), DARK, nowhere, corner) for name in names]
+    if any(part.approximate for part in parts):
+        key.append(Label("~ approximate", DARK, APPROXIMATE_COLOUR, nowhere, corner))
+    return key
+
+
+def _lightened(colour: Colour) -> Colour:
+    """Small blue letters cannot be read on a dark plate."""
+    red, green, blue = (value + (255 - value) // 4 for value in colour)
+    return red, green, blue
+
+
+def _draw_edged(
+    canvas: UInt8[np.ndarray, "h w 3"], lines: Float[np.ndarray, "n 2 2"], colour: Colour, edging: Colour, width: int
+) -> None:
+    draw_lines(canvas, lines, edging, 2 * width + 1 if width > 1 else 2)
+    draw_lines(canvas, lines, colour, width)
+
+
+def _nearest_parts(parts: Sequence[Part], volumes: Vocabulary, camera: Camera) -> Int[np.ndarray, "rows columns"]:
+    """Return the place in `parts` of the one that each cell of the labels' grid shows, or -1."""
+    vertices = []
+    triangles = []
+    owners = []
+    for number, part in enumerate(parts):
+        mesh = _coarse_mesh(volumes[part.volume])
+        triangles.append(mesh.triangles + sum(map(len, vertices)))
+        vertices.append(part.solid.place(mesh.vertices))
+        owners += [number] * len(mesh.triangles)
+    # The rasteriser knows no lens, so it gets points that a unit pinhole camera sees where the true one does.
+    points = torch.cat(vertices)
+    cell = cell_size(camera.size)
+    in_cells = (camera.project(points) + 0.5) / cell - 0.5
+    points[:, :2] = in_cells * points[:, 2:]
+    grid = (max(camera.size[0] // cell, 1), max(camera.size[1] // cell, 1))
+    seen = rasterize(points[None], torch.cat(triangles), torch.eye(3)[None], grid)[0]
+    return np.array([*owners, -1])[seen.numpy()]
+
+
+def _cells_of(lines: Float[np.ndarray, "n 2 2"], cell: int) -> Float[np.ndarray, "n 2"]:
+    """Return the column and row of each line's middle, which may lie beyond the grid."""
+    return np.floor((lines.mean(1) + 0.5) / cell)
+
+
+def _lie_near(
+    lines: Float[np.ndarray, "n 2 2"], area: Bool[np.ndarray, "rows columns"], cell: int
+) -> Bool[np.ndarray, " n"]:
+    """Return which lines lie in or beside an area."""
+    near = cv2.dilate(area.astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool)
+    columns, rows = _cells_of(lines, cell).clip(0, np.array(area.shape[::-1]) - 1).astype(int).T
+    return near[rows, columns]
+
+
+def _anchor(
+    area: Bool[np.ndarray, "rows columns"], lines: Float[np.ndarray, "n 2 2"], cell: int
+) -> tuple[int, int] | None:
+    """Return the cell that a part's label points at, or None if the part lies outside the picture."""
+    if area.any():
+        return deepest_cell(area)
+    # The part is hidden, or thinner than a cell, so the label points at its wireframe.
+    cells = _cells_of(lines, cell)
+    cells = cells[((cells >= 0) & (cells < area.shape[::-1])).all(1)]
+    if not len(cells):
+        return None
+    column, row = cells[np.linalg.norm(cells - cells.mean(0), axis=1).argmin()]
+    return int(column), int(row)
+
+
+@lru_cache(64)
+def _coarse_mesh(volume: Volume) -> Mesh:
+    """Even a straight volume gets rings, because the rasteriser drops a triangle that reaches behind the camera."""
+    return volume.tessellate(12, 7)
 
 
 @lru_cache(64)

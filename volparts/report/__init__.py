@@ -11,6 +11,25 @@ from urllib.parse import quote
 from volparts.common.outputs import write_by_product
 from volparts.io.formats import csv_bytes
 
+SCRIPTS = ("geometry.js", "orbit.js", "raster.js", "numbers.js", "viewer.js", "controls.js", "card.js", "page.js")
+COLUMNS = (
+    "file",
+    "id",
+    "volume",
+    "probability",
+    "object",
+    "units",
+    "size_x",
+    "size_y",
+    "size_z",
+    "taper",
+    "bend",
+    "x",
+    "y",
+    "z",
+    "approximate",
+)
+
 
 class Report:
     def __init__(self) -> None:
@@ -18,50 +37,39 @@ class Report:
         self.volumes: dict[str, Any] = {}
 
     def add(self, place: int, file: str, overlay: str | None, preview: dict[str, Any]) -> None:
-        """`overlay` is relative to the report."""
+        """Add a photo at its place in the batch. `overlay` is relative to the report."""
         self.volumes |= preview["volumes"]
-        link = overlay and "./" + quote(os.fsencode(overlay))
-        self.photos[place] = {"file": file, "overlay": link} | {
-            key: preview[key] for key in ("units", "ground", "parts")
+        self.photos[place] = {
+            "file": file,
+            "overlay": overlay and "./" + quote(os.fsencode(overlay)),
+            "units": preview["units"],
+            "ground": preview["ground"],
+            "parts": preview["parts"],
+            "unscaled_ids": preview["unscaled_ids"],
         }
 
     def write(self, output: Path, tag: str, failures: Sequence[tuple[str, str]]) -> None:
         photos = [self.photos[place] for place in sorted(self.photos)]
-        # Without a "<", no name can end the script element that holds the data.
-        data = json.dumps({"photos": photos, "volumes": self.volumes, "failures": failures}).replace("<", r"\u003c")
-        page, *scripts = ((files(__name__) / name).read_text("utf-8") for name in ("page.html", "viewer.js", "page.js"))
-        write_by_product(
-            output / f"report{tag}.html",
-            page.replace("/*script*/", "\n".join(scripts)).replace("/*data*/", data).encode(),
-        )
+        data = {"photos": photos, "volumes": self.volumes, "failures": failures}
+        write_by_product(output / f"report{tag}.html", _page(data).encode())
+        rows = [_row(photo, part) for photo in photos for part in photo["parts"]]
+        write_by_product(output / f"parts{tag}.csv", csv_bytes([COLUMNS, *rows]))
 
-        header = [
-            "file",
-            "id",
-            "volume",
-            "probability",
-            "object",
-            "units",
-            "size_x",
-            "size_y",
-            "size_z",
-            "taper",
-            "bend",
-            "x",
-            "y",
-            "z",
-        ]
-        rows = [
-            [
-                photo["file"],
-                *(part[key] for key in header[1:5]),
-                photo["units"],
-                *part["size"],
-                part["taper"],
-                part["bend"],
-                *part["translation"],
-            ]
-            for photo in photos
-            for part in photo["parts"]
-        ]
-        write_by_product(output / f"parts{tag}.csv", csv_bytes([header, *rows]))
+
+def _page(data: dict[str, Any]) -> str:
+    def read(name: str) -> str:
+        return (files(__name__) / name).read_text("utf-8")
+
+    page = read("page.html")
+    page = page.replace("/*style*/", read("page.css"))
+    page = page.replace("/*script*/", "\n".join(map(read, SCRIPTS)))
+    # Without a "<", no name can end the script element that holds the data.
+    return page.replace("/*data*/", json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"))
+
+
+def _row(photo: dict[str, Any], part: dict[str, Any]) -> list[Any]:
+    cells = part | {"file": photo["file"], "units": photo["units"], "approximate": json.dumps(part["approximate"])}
+    for axis, side, place in zip("xyz", part["size"], part["translation"], strict=True):
+        cells[f"size_{axis}"] = side
+        cells[axis] = place
+    return [cells[column] for column in COLUMNS]

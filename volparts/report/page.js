@@ -1,109 +1,139 @@
-const PAGE = 24; // photos in the document at once
-const FILTERS = ["volume", "least", "name"];
-const $ = (id) => document.getElementById(id);
-const { photos, volumes, failures } = JSON.parse($("data").textContent);
+// The filters and the pages of the report.
+
+const PHOTOS_PER_PAGE = 24;
+const MOST_OPEN_FAILURES = 5;
+const FILTERS = ["volume", "kind", "least", "name"]; // the ids of their inputs, and their keys in the address
+
+const { photos, volumes, failures } = JSON.parse(byId("data").textContent);
+const plainNames = new Map(photos.map((photo) => [photo, plain(photo.file)]));
 let page = 0;
+let cards = new Map(); // of the photos on this page
 
-// Children are appended as nodes or as text, so that no name is ever read as markup.
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, ...[cell].flat())));
-const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
-const rounded = (probability) => probability.toFixed(2);
-
-// A view that turns, and lights up together with the table's rows.
-function view(photo, parts, rows) {
-  const canvas = element("canvas", { tabIndex: 0, role: "img", ariaLabel: `3-D view of ${photo.file}. Arrow keys turn it, and Home resets it.` });
-  const viewer = new Viewer(canvas, parts, volumes, photo.ground);
-  function mark(index) {
-    viewer.mark(index);
-    rows.forEach((line, number) => line.classList.toggle("marked", number === index));
-  }
-  rows.forEach((line, index) => {
-    line.tabIndex = 0;
-    line.onpointerenter = line.onfocus = () => mark(index);
-    line.onpointerleave = line.onblur = () => mark(-1);
-  });
-  canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
-  canvas.onpointermove = (event) => {
-    if (event.buttons) viewer.turn(event.movementX, event.movementY);
-    else mark(viewer.partAt(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight));
-  };
-  canvas.onpointerleave = () => mark(-1);
-  canvas.ondblclick = () => viewer.reset();
-  canvas.onkeydown = (event) => {
-    const step = { ArrowLeft: [-15, 0], ArrowRight: [15, 0], ArrowUp: [0, -15], ArrowDown: [0, 15] }[event.key];
-    if (!step && event.key !== "Home") return;
-    event.preventDefault();
-    if (step) viewer.turn(...step);
-    else viewer.reset();
-  };
-  const reset = element("button", { onclick: () => viewer.reset(), ariaLabel: `Reset the view of ${photo.file}` }, "Reset");
-  return element("figure", {}, canvas, element("figcaption", {}, "Drag or use the arrow keys to turn ", reset));
+function byId(id) {
+  return document.getElementById(id);
 }
 
-function card({ photo, parts }) {
-  const rows = parts.map((part) => {
-    const shape = ["taper", "bend"].filter((name) => part[name]).map((name) => `, ${name} ${part[name].toFixed(2)}`);
-    const name = [element("i", { style: `background: rgb(${volumes[part.volume].colour})` }), part.volume];
-    const size = part.size.map((side) => side.toPrecision(3)).join(" × ") + shape.join("");
-    return row("td", [part.id, name, rounded(part.probability), size, part.object, part.support]);
-  });
-  const views = element("div", { className: "views" });
-  if (photo.overlay) {
-    const picture = element("img", { src: photo.overlay, loading: "lazy", alt: `${photo.file} with its parts` });
-    views.append(element("a", { href: photo.overlay }, picture));
-  }
-  if (parts.length) views.append(view(photo, parts, rows));
-  const heading = row("th", ["Id", "Volume", "Probability", `Size (${photo.units})`, "Object", "Support"]);
-  const table = parts.length ? element("table", {}, heading, ...rows) : element("p", {}, "No parts");
-  return element("article", {}, element("h2", {}, photo.file), views, table);
+// Returns a text without its accents and capitals.
+function plain(text) {
+  return text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
 }
 
-function show(wanted) {
-  const volume = $("volume").value, least = Number($("least").value), name = plain($("name").value);
-  const fits = (part) => Number(rounded(part.probability)) >= least && (!volume || part.volume === volume);
-  const found = photos
-    .filter((photo) => plain(photo.file).includes(name))
-    .map((photo) => ({ photo, parts: photo.parts.filter(fits) }))
-    .filter(({ parts }) => parts.length || (!volume && !least));
-  const failed = failures.filter(([file]) => plain(file).includes(name));
-  const pages = Math.max(Math.ceil(found.length / PAGE), 1), parts = found.reduce((sum, entry) => sum + entry.parts.length, 0);
-  page = Math.min(Math.max(wanted, 0), pages - 1);
+// Returns the photos that pass the filters, each with its parts that do.
+function filtered() {
+  const volume = byId("volume").value;
+  const kind = byId("kind").value;
+  const leastProbability = Number(byId("least").value);
+  const name = plain(byId("name").value);
+  const passes = (part) =>
+    part.probability >= leastProbability &&
+    (!volume || part.volume === volume) &&
+    (!kind || part.approximate === (kind === "approximate"));
+  const needsParts = volume || kind || leastProbability;
+  return photos
+    .filter((photo) => plainNames.get(photo).includes(name))
+    .map((photo) => ({ photo, parts: photo.parts.filter(passes) }))
+    .filter(({ parts }) => parts.length || !needsParts);
+}
 
-  $("shown").value = rounded(least);
+function filteredFailures() {
+  const name = plain(byId("name").value);
+  return failures.filter(([file]) => plain(file).includes(name));
+}
+
+function showFailures() {
+  const failed = filteredFailures();
+  const details = byId("failures");
+  const list = new DocumentFragment();
+  for (const [file, cause] of failed) list.append(element("dt", {}, ...breakable(file)), element("dd", {}, cause));
+  details.hidden = !failed.length;
+  details.open = failed.length <= MOST_OPEN_FAILURES;
+  details.querySelector("summary").textContent = `${failed.length} failed`;
+  details.querySelector("dl").replaceChildren(list);
+}
+
+function showCounts(found, pages) {
+  const parts = found.flatMap((entry) => entry.parts);
+  const approximate = parts.filter((part) => part.approximate).length;
+  const failed = filteredFailures().length;
+  let counts = `${found.length} of ${photos.length} photos, ${parts.length} parts`;
+  if (approximate) counts += ` (${approximate} approximate)`;
+  if (failed) counts += `, ${failed} failed`;
+  byId("count").textContent = `${counts}; page ${page + 1} of ${pages}`;
+  byId("page").textContent = `Page ${page + 1} of ${pages}`;
+  byId("shown").value = Number(byId("least").value).toFixed(2);
   // A button that is truly disabled would drop the keyboard's focus.
-  $("previous").ariaDisabled = page === 0;
-  $("next").ariaDisabled = page === pages - 1;
-  const counts = [`${found.length} of ${photos.length} photos`, `${parts} parts`, ...(failed.length ? [`${failed.length} failed`] : [])];
-  $("count").textContent = `${counts.join(", ")}; page ${page + 1} of ${pages}`;
-  Object.assign($("failures"), { hidden: !failed.length, open: failed.length <= 5 });
-  $("failures").querySelector("summary").textContent = `${failed.length} failed`;
-  $("failures").querySelector("table").replaceChildren(...failed.map((failure) => row("td", failure)));
-  document.querySelector("main").replaceChildren(...found.slice(page * PAGE, (page + 1) * PAGE).map(card));
+  for (const button of document.querySelectorAll(".previous")) button.ariaDisabled = page === 0;
+  for (const button of document.querySelectorAll(".next")) button.ariaDisabled = page === pages - 1;
+}
+
+// A photo that stays on the page keeps its card, so that its view is neither drawn again nor turned back.
+function showCards(entries) {
+  const before = cards;
+  cards = new Map();
+  for (const { photo, parts } of entries) {
+    const card = before.get(photo) ?? new Card(photo, volumes);
+    card.show(parts);
+    cards.set(photo, card);
+  }
+  for (const [photo, card] of before) {
+    if (!cards.has(photo)) card.close();
+  }
+  const main = document.querySelector("main");
+  const articles = [...cards.values()].map((card) => card.article);
+  if (!sameItems(articles, [...main.children])) main.replaceChildren(...articles);
+}
+
+function show(wantedPage) {
+  const found = filtered();
+  const pages = Math.max(Math.ceil(found.length / PHOTOS_PER_PAGE), 1);
+  page = clamp(wantedPage, 0, pages - 1);
+  showCounts(found, pages);
+  showCards(found.slice(page * PHOTOS_PER_PAGE, (page + 1) * PHOTOS_PER_PAGE));
 }
 
 // The address holds the filters and the page, so that Back, a reload and a bookmark bring them back.
-function go(wanted) {
-  show(wanted);
-  history.replaceState(null, "", `#${new URLSearchParams([...FILTERS.map((id) => [id, $(id).value]), ["page", page + 1]])}`);
-  scrollTo(0, 0);
+function remember() {
+  const state = new URLSearchParams(FILTERS.map((id) => [id, byId(id).value]));
+  state.set("page", page + 1);
+  history.replaceState(null, "", `#${state}`);
 }
 
 function restore() {
   const state = new URLSearchParams(location.hash.slice(1));
-  for (const id of FILTERS) $(id).value = state.get(id) ?? $(id).defaultValue ?? "";
+  for (const id of FILTERS) byId(id).value = state.get(id) ?? byId(id).defaultValue ?? "";
+  showFailures();
   show((parseInt(state.get("page")) || 1) - 1);
 }
 
-$("volume").append(...Object.keys(volumes).sort().map((name) => element("option", { value: name }, name)));
-$("volume").onchange = $("least").oninput = $("name").oninput = () => go(0);
-$("previous").onclick = () => go(page - 1);
-$("next").onclick = () => go(page + 1);
-onhashchange = restore;
-// What takes the focus must not come to lie under the header.
-new ResizeObserver(([{ target }]) => document.documentElement.style.setProperty("--header", `${target.offsetHeight}px`)).observe(document.querySelector("header"));
-restore();
+function goTo(wantedPage) {
+  show(wantedPage);
+  remember();
+  scrollTo(0, 0);
+}
+
+function turnPage(event, step) {
+  if (event.currentTarget.ariaDisabled !== "true") goTo(page + step);
+}
+
+function start() {
+  for (const name of Object.keys(volumes).sort()) byId("volume").append(element("option", { value: name }, name));
+  byId("volume").onchange = () => goTo(0);
+  byId("kind").onchange = () => goTo(0);
+  byId("name").oninput = () => {
+    showFailures();
+    goTo(0);
+  };
+  // Browsers limit how often the address may change, so it waits until the slider is let go.
+  byId("least").oninput = () => show(0);
+  byId("least").onchange = () => goTo(0);
+  for (const button of document.querySelectorAll(".previous")) button.onclick = (event) => turnPage(event, -1);
+  for (const button of document.querySelectorAll(".next")) button.onclick = (event) => turnPage(event, 1);
+  addEventListener("hashchange", restore);
+
+  const header = document.querySelector("header");
+  const noteHeight = () => document.documentElement.style.setProperty("--header", `${header.offsetHeight}px`);
+  new ResizeObserver(noteHeight).observe(header);
+  restore();
+}
+
+start();

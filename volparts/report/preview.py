@@ -3,44 +3,57 @@
 from functools import lru_cache
 from typing import Any
 
-from volparts.io.export.shapes import ground_patch, low_polygon
-from volparts.parts import SceneData
+import numpy as np
+
+from volparts.draw.labels import probability_text
+from volparts.io.export.shapes import ground_patch, low_polygon, material_of
+from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
-from volparts.vocabulary.colours import colour_of
 
 
 def preview(scene: SceneData) -> dict[str, Any]:
-    scene, ground = scene.conformed(), None
+    scene = scene.conformed()
+    ground = None
     if scene.ground:
         pose, reach = ground_patch(scene)
-        ground = {"pose": pose[:3].round(5).tolist(), "reach": reach}
-    parts = [
-        {
-            "id": part.id,
-            "volume": part.volume,
-            "probability": round(part.probability, 4),
-            "object": part.object,
-            "support": part.support,
-            "taper": round(part.shape.get("taper", 0), 4),
-            "bend": round(part.shape.get("bend", 0), 4),
-            **{
-                name: [float(f"{v:.5g}") for v in getattr(part, name).ravel()]
-                for name in ("size", "rotation", "translation")
-            },
-        }
-        for part in scene.parts
-    ]
+        ground = {"rotation": _short(pose[:3, :3]), "translation": _short(pose[:3, 3]), "reach": reach}
     return {
-        "parts": parts,
-        "volumes": {name: _mesh(volume) for name, volume in scene.used_volumes.items()},
+        "parts": [_part(part) for part in scene.parts],
+        "volumes": {part.volume: _mesh(scene.volumes[part.volume]) for part in scene.parts},
         "units": scene.units,
         "ground": ground,
         "unscaled": len(scene.unscaled_parts),
+        "unscaled_ids": [part.id for part in scene.unscaled_parts],
     }
+
+
+def _part(part: Part) -> dict[str, Any]:
+    """The texts are made here, from the exact values, so that nothing is rounded twice."""
+    sides = " \N{MULTIPLICATION SIGN} ".join(f"{side:#.3g}".removesuffix(".") for side in part.size)
+    shape = [f"{name} {value:.2f}" for name, value in part.shape.items() if value]
+    return {
+        "id": part.id,
+        "volume": part.volume,
+        "approximate": bool(part.approximate),
+        "colour": material_of(part).colour,
+        "probability": float(part.probability),
+        "probability_text": probability_text(part.probability),
+        "size_text": ", ".join([sides, *shape]),
+        "object": part.object,
+        "support": part.support,
+        "taper": round(part.shape.get("taper", 0), 4),
+        "bend": round(part.shape.get("bend", 0), 4),
+        "size": _short(part.size),
+        "rotation": _short(part.rotation),
+        "translation": _short(part.translation),
+    }
+
+
+def _short(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.5g}") for value in values.ravel()]
 
 
 @lru_cache(64)
 def _mesh(volume: Volume) -> dict[str, Any]:
-    vertices, triangles, _ = low_polygon(volume)
-    mesh = {"vertices": vertices.double().numpy().round(4).tolist(), "triangles": triangles.tolist()}
-    return mesh | {"colour": colour_of(volume.name)}
+    mesh = low_polygon(volume)
+    return {"vertices": mesh.vertices.double().numpy().round(4).tolist(), "triangles": mesh.triangles.tolist()}

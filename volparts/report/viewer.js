@@ -1,141 +1,219 @@
-"use strict";
-// A scene's 3-D view. It keeps a depth for each pixel, because parts that touch cannot be sorted back to front.
-const WIDTH = 560, HEIGHT = 480;
-const minus = (a, b) => a.map((value, i) => value - b[i]);
-const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
-const cross = (a, b) => [0, 1, 2].map((i) => a[(i + 1) % 3] * b[(i + 2) % 3] - a[(i + 2) % 3] * b[(i + 1) % 3]);
-const unit = (a) => a.map((value) => value / Math.hypot(...a));
+// A scene's 3-D view. It draws at most once a frame, and only while it is on the screen and has changed.
 
-function turned(vector, axis, angle) {
-  const [cos, sin, across] = [Math.cos(angle), Math.sin(angle), cross(axis, vector)];
-  return vector.map((value, i) => value * cos + across[i] * sin + axis[i] * dot(axis, vector) * (1 - cos));
-}
+const MOST_PIXELS_ACROSS = 900;
+const GRID_LINES = 9;
+const OUTLINE = [20, 20, 20];
 
-// From the unit volume to the camera's frame, as Primitives.place does.
-function place({ size, taper, bend, rotation, translation }, [u, v, w]) {
-  const shrink = 1 - (taper * (w + 1)) / 2;
-  let point = [(u * shrink * size[0]) / 2, (v * shrink * size[1]) / 2, (w * size[2]) / 2];
-  if (bend) {
-    const radius = size[2] / bend, arm = radius - point[0], angle = point[2] / radius;
-    point = [radius - arm * Math.cos(angle), point[1], arm * Math.sin(angle)];
-  }
-  return translation.map((shift, i) => shift + dot(rotation.slice(3 * i), point));
-}
-
-// Calls `paint` for each pixel of a triangle that is nearer than what was there. Corners are x, y and 1 / depth.
-function rasterize([a, b, c], nearness, paint) {
-  const area = (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]);
-  const span = (i, limit) => [Math.max(Math.ceil(Math.min(a[i], b[i], c[i])), 0), Math.min(Math.max(a[i], b[i], c[i]), limit - 1)];
-  const [[left, right], [top, bottom]] = [span(0, WIDTH), span(1, HEIGHT)];
-  for (let y = top; y <= bottom; y++) {
-    for (let x = left; x <= right; x++) {
-      const u = ((x - a[0]) * (c[1] - a[1]) - (y - a[1]) * (c[0] - a[0])) / area;
-      const v = ((b[0] - a[0]) * (y - a[1]) - (b[1] - a[1]) * (x - a[0])) / area;
-      const near = a[2] + u * (b[2] - a[2]) + v * (c[2] - a[2]), pixel = y * WIDTH + x;
-      if (u > -1e-6 && v > -1e-6 && u + v < 1 + 1e-6 && near > nearness[pixel]) {
-        nearness[pixel] = near;
-        paint(pixel);
-      }
-    }
-  }
-}
-
-// It starts from the photo's own viewpoint, and turns about the vertical through the middle of the parts.
 class Viewer {
-  constructor(canvas, parts, volumes, ground) {
-    Object.assign(this, { parts, volumes, ground, marked: -1 });
-    this.pen = Object.assign(canvas, { width: WIDTH, height: HEIGHT }).getContext("2d", { willReadFrequently: true });
-    this.meshes = parts.map((part) => volumes[part.volume].vertices.map((vertex) => place(part, vertex)));
-    const points = this.meshes.flat(), along = (i) => points.map((point) => point[i]);
-    this.centre = [0, 1, 2].map((i) => (along(i).reduce((a, b) => Math.min(a, b)) + along(i).reduce((a, b) => Math.max(a, b))) / 2);
-    const reach = points.reduce((most, point) => Math.max(most, Math.hypot(...minus(point, this.centre))), 0);
-    this.distance = Math.max(Math.hypot(...this.centre), 1.5 * reach);
-    this.focal = (0.48 * HEIGHT * Math.sqrt(this.distance ** 2 - reach ** 2)) / reach;
-    this.up = ground ? ground.pose.map((row) => row[2]) : [0, -1, 0];
-    this.reset();
+  constructor(canvas, photo, volumes) {
+    this.canvas = canvas;
+    this.pen = canvas.getContext("2d", { willReadFrequently: true });
+    this.photo = photo;
+    this.volumes = volumes;
+    this.parts = []; // those that pass the filters
+    this.marked = null;
+    this.orbit = null; // made when the view is first needed
+    this.picture = null; // the lens and what it sees, until either changes
+    this.onScreen = false;
+    this.outOfDate = true;
+    this.frame = 0;
+    this.observers = [
+      new IntersectionObserver((entries) => {
+        this.onScreen = entries.at(-1).isIntersecting;
+        this.drawSoon();
+      }),
+      new ResizeObserver(() => this.change()),
+    ];
+    this.observers.forEach((observer) => observer.observe(canvas));
+  }
+
+  close() {
+    this.observers.forEach((observer) => observer.disconnect());
+    cancelAnimationFrame(this.frame);
+  }
+
+  show(parts) {
+    this.parts = parts;
+    this.change();
+  }
+
+  // Lights up one part, or with null none.
+  mark(part) {
+    if (part === this.marked) return;
+    this.marked = part;
+    this.outOfDate = true;
+    this.drawSoon();
   }
 
   reset() {
-    const ahead = unit(this.centre), right = unit(cross([0, 1, 0], ahead));
-    this.axes = [right, cross(ahead, right), ahead];
-    this.draw();
+    this.orbit?.reset();
+    this.change();
   }
 
+  // The angles are in radians.
   turn(across, down) {
-    this.axes = this.axes.map((axis) => turned(axis, this.up, -across / 100));
-    this.axes = this.axes.map((axis) => turned(axis, this.axes[0], -down / 100));
-    this.draw();
+    this.prepare();
+    this.orbit.turn(across, down);
+    this.change();
   }
 
-  // Lights up one part, or with -1 none.
-  mark(index) {
-    if (index === this.marked) return;
-    this.marked = index;
-    this.draw();
+  // Zooms about a place in the picture.
+  zoomAt(place, factor) {
+    this.holdOn(this.pointAt(place));
+    this.orbit.magnify(factor);
+    this.change();
   }
 
-  // The index of the part at a point of the picture, given as shares of its width and height.
-  partAt(x, y) {
-    return x >= 0 && x < 1 ? (this.owners[Math.floor(y * HEIGHT) * WIDTH + Math.floor(x * WIDTH)] ?? -1) : -1;
+  // Zooms about a part, and brings it nearer the centre. Without one, it takes a part that has others round it.
+  zoomTo(part, factor) {
+    const target = part ?? this.mostCentralPart();
+    if (!target) return this.zoomAt({ x: 0, y: 0 }, factor);
+    this.holdOn(vector(...target.translation));
+    const { place } = this.orbit.pivot;
+    this.orbit.magnify(factor);
+    this.orbit.movePivot(-place.x / 2, -place.y / 2);
+    this.change();
   }
 
-  seen(point) {
-    const [x, y, z] = this.axes.map((axis) => dot(axis, minus(point, this.centre)));
-    return [x, y, z + this.distance];
+  move(across, down) {
+    if (!this.orbit?.pivot) this.holdOn(this.pointAt({ x: 0, y: 0 }));
+    this.orbit.movePivot(across, down);
+    this.change();
   }
 
-  project([x, y, z]) {
-    return [WIDTH / 2 + (this.focal * x) / z, HEIGHT / 2 + (this.focal * y) / z, 1 / z];
+  partAt(place) {
+    const { raster } = this.currentPicture();
+    return this.parts[raster.owners[raster.pixelAt(place)]] ?? null;
+  }
+
+  // Returns the point of the solid at a place. On the background, it takes the depth of the closest part there.
+  pointAt(place) {
+    const { lens, raster } = this.currentPicture();
+    const nearness = raster.nearness[raster.pixelAt(place)];
+    if (nearness) return lens.pointAt(place, 1 / nearness);
+    const centres = this.parts.map((part) => lens.project(lens.see(vector(...part.translation))));
+    const nearest = cheapest(centres, (centre) => Math.hypot(centre.x - place.x, centre.y - place.y));
+    return lens.pointAt(place, nearest.z);
+  }
+
+  // Returns the part in the picture that lies nearest the others there, if the picture holds the centre of any.
+  mostCentralPart() {
+    const { lens, raster } = this.currentPicture();
+    const centre = (part) => vector(...part.translation);
+    const inView = this.parts.filter((part) => raster.pixelAt(lens.project(lens.see(centre(part)))) >= 0);
+    return cheapest(inView, (part) => inView.reduce((sum, other) => sum + norm(minus(centre(other), centre(part))), 0));
+  }
+
+  holdOn(point) {
+    this.prepare();
+    this.orbit.holdOn(point, this.aspect());
+  }
+
+  aspect() {
+    return this.canvas.clientWidth / this.canvas.clientHeight;
+  }
+
+  change() {
+    this.picture = null;
+    this.outOfDate = true;
+    this.drawSoon();
+  }
+
+  drawSoon() {
+    cancelAnimationFrame(this.frame);
+    if (this.onScreen && this.outOfDate) this.frame = requestAnimationFrame(() => this.draw());
+  }
+
+  // The orbit is that of all the parts, so that the filters do not move the view.
+  prepare() {
+    if (this.orbit) return;
+    const { parts, ground } = this.photo;
+    this.solids = new Map();
+    for (const part of parts) {
+      const { vertices, triangles } = this.volumes[part.volume];
+      this.solids.set(part, { points: vertices.map((vertex) => placed(part, vertex)), triangles });
+    }
+    const points = parts.flatMap((part) => this.solids.get(part).points);
+    const up = ground ? vector(ground.rotation[2], ground.rotation[5], ground.rotation[8]) : vector(0, -1, 0);
+    this.orbit = new Orbit(points, up);
+  }
+
+  currentPicture() {
+    if (this.picture) return this.picture;
+    this.prepare();
+    const width = Math.min(Math.round(this.canvas.clientWidth * devicePixelRatio), MOST_PIXELS_ACROSS);
+    const raster = new Raster(width, Math.round(width / this.aspect()));
+    const lens = this.orbit.lens(this.aspect());
+    this.parts.forEach((part, owner) => raster.addSolid(owner, this.solids.get(part), lens));
+    this.picture = { lens, raster, spots: raster.innermostPixels() };
+    return this.picture;
   }
 
   draw() {
-    const picture = this.pen.createImageData(WIDTH, HEIGHT), pixels = new Uint32Array(picture.data.buffer);
-    const nearness = new Float32Array(pixels.length), owners = (this.owners = new Int16Array(pixels.length).fill(-1));
-    const packed = (colour) => new Uint32Array(Uint8ClampedArray.of(...colour, 255).buffer)[0];
-    this.parts.forEach((part, index) => {
-      const seen = this.meshes[index].map((point) => this.seen(point)), { triangles, colour } = this.volumes[part.volume];
-      const dimmed = this.marked >= 0 && this.marked !== index;
-      for (const triangle of triangles) {
-        const [a, b, c] = triangle.map((vertex) => seen[vertex]), normal = cross(minus(b, a), minus(c, a));
-        if (dot(normal, a) >= 0) continue;
-        const light = 0.62 + 0.38 * dot(unit(normal), [-0.4, -0.6, -0.69]);
-        const paint = packed(colour.map((value) => light * (dimmed ? 110 + value / 5 : value)));
-        rasterize([a, b, c].map((corner) => this.project(corner)), nearness, (pixel) => {
-          pixels[pixel] = paint;
-          owners[pixel] = index;
-        });
-      }
-    });
-    const ink = packed([20, 20, 20]), middles = this.parts.map(() => [0, 0, 0]);
-    owners.forEach((owner, pixel) => {
-      if (owner < 0) return;
-      if ([1, -1, WIDTH, -WIDTH].some((step) => owners[pixel + step] !== owner)) pixels[pixel] = ink;
-      middles[owner][0] += pixel % WIDTH;
-      middles[owner][1] += pixel / WIDTH;
-      middles[owner][2] += 1;
-    });
-    this.pen.putImageData(picture, 0, 0);
-    if (this.ground) this.drawGround();
-    middles.forEach(([x, y, count], index) => count && this.drawNumber(this.parts[index].id, x / count, y / count));
+    if (!this.canvas.clientWidth) return;
+    const { lens, raster, spots } = this.currentPicture();
+    const sharpness = raster.width / this.canvas.clientWidth;
+    const image = new ImageData(raster.width, raster.height);
+    const colours = this.parts.map((part) => (this.marked && part !== this.marked ? dimmed(part.colour) : part.colour));
+    paint(image, raster, colours, 1);
+    if (this.parts.includes(this.marked)) {
+      // The marked part shows through those that hide it.
+      const alone = new Raster(raster.width, raster.height);
+      alone.addSolid(0, this.solids.get(this.marked), lens);
+      paint(image, alone, [this.marked.colour], 0.5);
+    }
+    this.canvas.width = raster.width;
+    this.canvas.height = raster.height;
+    this.pen.putImageData(image, 0, 0);
+    if (this.photo.ground) this.drawGround(lens, raster, sharpness);
+    new Numbers(this.pen, raster, sharpness).drawAll(this.parts, spots, this.marked);
+    this.outOfDate = false;
   }
 
-  drawGround() {
-    const { pen, ground: { pose, reach } } = this, steps = [...Array(9).keys()].map((step) => reach * (step / 4 - 1));
-    const grid = steps.map((x) => steps.map((y) => this.seen(pose.map((row) => row[0] * x + row[1] * y + row[3]))));
+  drawGround(lens, raster, sharpness) {
+    const { pen } = this;
+    const { ground } = this.photo;
+    const steps = Array.from({ length: GRID_LINES }, (_, step) => ground.reach * ((2 * step) / (GRID_LINES - 1) - 1));
+    const rows = steps.map((y) => steps.map((x) => vector(x, y, 0)));
+    const columns = steps.map((x) => steps.map((y) => vector(x, y, 0)));
     pen.save();
-    Object.assign(pen, { globalCompositeOperation: "destination-over", strokeStyle: "#888", lineWidth: 1 });
-    for (const line of [...grid, ...grid.map((_, i) => grid.map((row) => row[i]))]) {
+    pen.globalCompositeOperation = "destination-over";
+    pen.strokeStyle = "#8888";
+    pen.lineWidth = sharpness;
+    for (const line of [...rows, ...columns]) {
       pen.beginPath();
-      for (const point of line.filter(([, , z]) => z > this.distance / 20)) pen.lineTo(...this.project(point).slice(0, 2));
+      for (const point of line) {
+        const seen = lens.see(posed(ground, point));
+        if (seen.z < this.orbit.distance / 20) continue;
+        const { x, y } = raster.toPixels(lens.project(seen));
+        pen.lineTo(x, y);
+      }
       pen.stroke();
     }
     pen.restore();
   }
+}
 
-  drawNumber(id, x, y) {
-    Object.assign(this.pen, { font: "bold 26px sans-serif", textAlign: "center", textBaseline: "middle" });
-    Object.assign(this.pen, { strokeStyle: "#000", fillStyle: "#fff", lineWidth: 4 });
-    this.pen.strokeText(id, x, y);
-    this.pen.fillText(id, x, y);
+// Blends a raster's solids into an image. `colours` holds one for each owner.
+function paint(image, raster, colours, opacity) {
+  const { data } = image;
+  for (let pixel = 0; pixel < raster.owners.length; pixel++) {
+    if (raster.owners[pixel] === NOTHING) continue;
+    const colour = raster.isOutline(pixel) ? OUTLINE : colours[raster.owners[pixel]];
+    for (let channel = 0; channel < 3; channel++) {
+      const lit = raster.brightness[pixel] * colour[channel];
+      data[4 * pixel + channel] = opacity * lit + (1 - opacity) * data[4 * pixel + channel];
+    }
+    data[4 * pixel + 3] = 255;
   }
+}
+
+function dimmed(colour) {
+  return colour.map((value) => 90 + value / 5);
+}
+
+// Returns the item of the least cost, or undefined if there are none.
+function cheapest(items, costOf) {
+  const costs = items.map(costOf);
+  return items[costs.indexOf(Math.min(...costs))];
 }
