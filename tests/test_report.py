@@ -488,6 +488,14 @@ def test_on_a_phone_a_view_turns_and_zooms_but_lets_the_page_scroll(browser, pho
     assert WebDriverWait(browser, DEADLINE).until(lambda _: browser.execute_script("return scrollY") > scrolled)
 
 
+def test_on_a_phone_two_fingers_move_a_view(browser, phone):
+    canvas = centred(browser, phone("metres")("canvas"))
+    before = {number["text"]: number["x"] for number in numbers_of(browser, canvas)}
+    touch(browser, canvas, *([(x, 80), (x, 160)] for x in range(100, 150, 10)))
+    after = {number["text"]: number["x"] for number in numbers_of(browser, canvas)}
+    assert after["1"] - before["1"] == pytest.approx(40, abs=5)
+
+
 def test_on_a_phone_the_foot_of_the_page_leads_to_the_next(browser, phone):
     page = phone("large")
     touch(browser, centred(browser, page("footer .next")), [(10, 10)])

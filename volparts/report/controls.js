@@ -66,14 +66,20 @@ class Controls {
     if (this.travelled <= TAP_SLACK) return;
     const other = [...this.pointers.values()].find((pointer) => pointer !== now);
     if (other) {
-      // The picture stays under the finger that has not moved.
+      // The picture follows the point between the fingers, which moves half as far as this one.
       const spread = Math.max(norm(minus(now, other)), 1) / Math.max(norm(minus(before, other)), 1);
-      this.viewer.zoomAt(this.placeOf(other), spread);
+      this.move(times(step, 0.5));
+      this.viewer.zoomAt(this.placeOf(times(plus(now, other), 0.5)), spread);
     } else if (event.shiftKey) {
-      this.viewer.move(step.x / this.canvas.clientHeight, step.y / this.canvas.clientHeight);
+      this.move(step);
     } else {
       this.viewer.turn(TURN_PER_PIXEL * step.x, TURN_PER_PIXEL * step.y);
     }
+  }
+
+  // The step is in the window's pixels.
+  move(step) {
+    this.viewer.move(step.x / this.canvas.clientHeight, step.y / this.canvas.clientHeight);
   }
 
   release(event) {
