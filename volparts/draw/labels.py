@@ -130,7 +130,8 @@ def _cheapest_box(
 ) -> Box | None:
     """Price every place in which the label lies wholly in the picture, by its top left cell."""
     own = _counts(label.area, width, height)
-    tops, lefts = np.indices(own.shape, sparse=True)
+    tops = np.arange(own.shape[0])[:, None]
+    lefts = np.arange(own.shape[1])
     across = np.abs(lefts + (width - 1) / 2 - label.anchor[0])
     down = np.abs(tops + (height - 1) / 2 - label.anchor[1])
     # A label that straddled its part would seem to belong to the neighbours too.

@@ -147,7 +147,7 @@ def _draw_edged(
 
 def _nearest_parts(parts: Sequence[Part], volumes: Vocabulary, camera: Camera) -> Int[np.ndarray, "rows columns"]:
     """Return the place in `parts` of the one that each cell of the labels' grid shows, or -1."""
-    vertices = []
+    vertices: list[Tensor] = []
     triangles = []
     owners = []
     for number, part in enumerate(parts):
