@@ -22,6 +22,7 @@ depth: null # a registered depth image
 use_depth: false # the manifest's depth images
 known_length: null # METRES[,PART[,AXIS]]; by default the longest side of the most probable part
 camera_height: null # metres over the ground
+depth_kind: metres # or relative or inverse, as monocular networks give; these two give no metres
 depth_scale: null # metres per unit; null is the manifest's, else 0.001
 
 export: [] # any of glb, obj, mjcf and urdf

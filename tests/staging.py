@@ -232,13 +232,16 @@ def from_true_faces(scene, checkpoint, keep=slice(None)):
     return from_cues(scene, perfect_cues(scene), checkpoint, faces).scene
 
 
+def whole_crop(scene, cues):
+    return Crop(0, Window.whole(scene.camera, 256), View(scene.image, scene.camera), perspective=cues.perspective)
+
+
 @torch.no_grad()
 def from_cues(scene, cues, checkpoint, faces=None, depth=None):
     photo, device = (
         Photo(Image.fromarray(scene.image), scene.camera, None, depth),
         checkpoint.aspects.detector.means.device,
     )
-    crop = Crop(0, Window.whole(scene.camera, 256), View(scene.image, scene.camera), perspective=cues.perspective)
     cameras, batch = Cameras.of([scene.camera], device), CueBatch.of([cues], device)
-    inference = infer(checkpoint, cameras, batch, Choices([crop], faces), depths=[depth])
+    inference = infer(checkpoint, cameras, batch, Choices([whole_crop(scene, cues)], faces), depths=[depth])
     return analyses_of(inference, [photo], checkpoint.aspects.labels)[0]

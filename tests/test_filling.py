@@ -5,11 +5,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from staging import PAPER, faces_from, from_cues, on_the_ground, overlap, perfect_cues, placed, posed, scene_of, turn
+from staging import (
+    PAPER,
+    faces_from,
+    from_cues,
+    on_the_ground,
+    overlap,
+    painted,
+    perfect_cues,
+    placed,
+    posed,
+    scene_of,
+    turn,
+    whole_crop,
+)
 
-from volparts import Scene
+from volparts import Scene, VolpartsError
 from volparts.common.tensors import where
 from volparts.cues import CueBatch
+from volparts.cues.crops import Overviews
+from volparts.cues.relative_depth import RelativeDepth, with_relative_depths
+from volparts.cues.solids import SolidMaps
+from volparts.data.synthetic.objects import make_sheet, vector
+from volparts.data.synthetic.shading import photograph
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.evaluation.shape import largest_object, shape_errors
 from volparts.filling.fill import Filler
@@ -136,9 +154,8 @@ def test_a_users_own_vocabulary_fills_too(shipped):
     beam = {"section": "square", "size": {"x": 1, "y": "x", "z": [0.05, 12]}}
     staged = one_object(LAMP)
     cues = CueBatch.of([perfect_cues(staged, solids=True)], torch.device("cpu"))
-    crop = from_cues(staged, cues[0], shipped).inference.choices.crops[0]
     up = torch.from_numpy(staged.up)[None]
-    survey = Survey.of(crop, cues.host[0])
+    survey = Survey.of(whole_crop(staged, cues[0]), cues.host[0])
     filler = Filler([survey], up, tuple(parse_vocabulary({"beam": beam}).values()), shipped.settings.filling)
     filled = filler.fill(None, [], [True])
     sizes = filled.parts.primitives.size
@@ -193,3 +210,47 @@ def test_the_f_score_is_one_for_the_truth_at_any_scale_and_falls_for_what_is_mis
     assert 0.6 < shade["f_score@5"] < 0.8 and shade["parts_per_object"] == 1
     elsewhere = shape_errors(truth, scene_of(posed("cuboid", at=(3, 0, 6))))
     assert (elsewhere["blank"], elsewhere["f_score@5"]) == (1, 0)
+
+
+@pytest.fixture(scope="module")
+def corner():
+    """A box before two walls, which stand 1.2 to its right and 1.5 behind it."""
+    staged = on_the_ground(BOX, pitch=0.2)
+    floor = staged.objects[-1].solid
+    walls = [make_sheet(vector(6, 6, 1), painted((0.7, 0.7, 0.6))) for _ in range(2)]
+    walls[0].move(turn(np.pi / 2, 0, 0), vector(0, 1.5, 0))
+    walls[1].move(turn(0, np.pi / 2, 0), vector(1.2, 0, 0))
+    for wall in walls:
+        wall.move(floor.rotation, floor.translation)
+    picture = photograph(np.random.default_rng(1), staged.objects + walls, staged.camera, floor.rotation[:, 2], True)
+    return replace(staged, image=picture.image, depth=picture.depth, surface_normals=picture.normals), floor
+
+
+@pytest.mark.parametrize("measured", [False, True])
+def test_walls_are_upright_planes_that_scale_and_are_stored_with_the_scene(shipped, corner, measured, tmp_path):
+    staged, floor = corner
+    scene = completed(staged, shipped, named=(0,), depth=staged.depth if measured else None)
+    (scene if measured else scene.with_camera_height(staged.height)).save(tmp_path / "a.json")
+    walls = Scene.load(tmp_path / "a.json").walls
+    rotation, origin = floor.rotation.numpy(), floor.translation.numpy()
+    found = sorted((*(wall.normal @ rotation), wall.normal @ origin + wall.offset) for wall in walls)
+    np.testing.assert_allclose(found, [(-1, 0, 0, 1.2), (0, -1, 0, 1.5)], atol=0.08)
+    for wall in walls:
+        assert np.abs(wall.corners @ wall.normal + wall.offset).max() < 1e-4
+        assert np.cross(*np.diff(wall.corners[:3], axis=0)) @ wall.normal > 0
+        assert ((wall.corners[:2] - origin) @ rotation)[:, 2] == pytest.approx([0, 0], abs=0.08)
+
+
+@pytest.mark.parametrize(("inverse", "shift"), [(False, 0), (True, 0), (True, 3)])
+def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refused(shipped, inverse, shift):
+    staged = one_object(LAMP, pitch=0.8)
+    true = perfect_cues(staged, solids=True)
+    maps = SolidMaps(*true.solids)
+    noisy = true._replace(solids=torch.stack(maps._replace(depth=maps.depth + 0.05 * torch.randn_like(maps.depth))))
+    overviews = Overviews([whole_crop(staged, true)], CueBatch.of([noisy], torch.device("cpu")))
+    values = (7 / staged.depth + shift if inverse else 7 * staged.depth).astype(np.float32)
+    mended = with_relative_depths(overviews, [RelativeDepth(values, inverse)]).cues
+    errors = SolidMaps(*mended[0].solids).depth - maps.depth
+    assert (errors - errors.median())[maps.solid == 1].abs().mean() < 0.008
+    with pytest.raises(VolpartsError, match=f"depth_kind={'inverse' if inverse else 'relative'}"):
+        with_relative_depths(overviews, [RelativeDepth(values, not inverse)])

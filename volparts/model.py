@@ -19,16 +19,18 @@ from volparts.common.errors import VolpartsError
 from volparts.common.host import ahead
 from volparts.common.paths import checkpoint_folder
 from volparts.components import Checkpoint, CueNetwork
-from volparts.config import ADJUSTABLE, check_number
+from volparts.config import ADJUSTABLE, check_choice, check_number
+from volparts.config.commands import DEPTH_KINDS
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
 from volparts.cues.crops import Crop, Overviews, cameras_of, cut, multiscale_crops
 from volparts.cues.maps import Picture
 from volparts.cues.prompts import Prompt
+from volparts.cues.relative_depth import RelativeDepth, with_relative_depths
 from volparts.geometry import Camera, Cameras
 from volparts.inference import Choices, Inference, infer
 from volparts.io.checkpoints import load_checkpoint, save_checkpoint
-from volparts.io.depth import read_depth
+from volparts.io.depth import read_depth, read_relative_depth
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.prompts import read_prompt
 from volparts.placement.scale import check_camera
@@ -84,14 +86,15 @@ class Model(nn.Module):
         volume: str | None = None,
         depth: PhotoLike | Sequence[PhotoLike | None] | None = None,
         depth_scale: float | None = None,
+        depth_kind: str = "metres",
         previous: Scene | None = None,
     ) -> Any:
         """The `Scene` of a photo, or one for each of a list of photos, with one camera for all or one for each.
 
         A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` points out one object, which always gets its best fit.
         `volume` fixes the parts' name. A registered `depth` image for each photo takes part in the fit, and gives
-        metres. With `previous`, the photos are the frames that follow it, and parts keep their ids.
-        It keeps no graph; `predict` does.
+        metres, unless its `depth_kind` is relative or inverse. With `previous`, the photos are the frames that follow
+        it, and parts keep their ids. It keeps no graph; `predict` does.
         """
         sources: Any = photos if isinstance(photos, list | tuple) else [photos]
         cameras: Any = camera if _holds_several(camera) else [camera] * len(sources)
@@ -105,7 +108,10 @@ class Model(nn.Module):
 
         def read(number: int) -> Photo:
             return measured(
-                _seen_by(open_photo(sources[number], channels), cameras[number]), depths[number], depth_scale
+                _seen_by(open_photo(sources[number], channels), cameras[number]),
+                depths[number],
+                depth_scale,
+                depth_kind,
             )
 
         # A caller's own pictures may share a file that is still being read, so they are opened in turn.
@@ -172,7 +178,12 @@ class Model(nn.Module):
             prompts = [read_prompt(photo.image.size, **prompt) for photo in batch]
             try:
                 inference = self._infer(
-                    [photo.image for photo in batch], cameras, prompts, volume, depths=[photo.depth for photo in batch]
+                    [photo.image for photo in batch],
+                    cameras,
+                    prompts,
+                    volume,
+                    depths=[photo.depth for photo in batch],
+                    relative_depths=[photo.relative_depth for photo in batch],
                 )
                 analyses += analyses_of(inference, batch, self.checkpoint.aspects.labels)
             except torch.OutOfMemoryError:
@@ -189,6 +200,7 @@ class Model(nn.Module):
         volume: str | None,
         choices: Choices | None = None,
         depths: Sequence[Depth | None] = (),
+        relative_depths: Sequence[RelativeDepth | None] = (),
     ) -> Inference:
         if (dtype := self.potentials.selection_penalty.dtype) != torch.float32:
             raise VolpartsError(
@@ -198,7 +210,13 @@ class Model(nn.Module):
             looks = multiscale_crops(pictures, cameras, prompts, self.front_end, self.checkpoint.settings)
             depths = depths if looks.cues.traits else ()
             return infer(
-                self.checkpoint, looks.cameras, looks.cues, Choices(looks.crops), volume, depths, looks.overviews
+                self.checkpoint,
+                looks.cameras,
+                looks.cues,
+                Choices(looks.crops),
+                volume,
+                depths,
+                with_relative_depths(looks.overviews, relative_depths),
             )
         crops, overviews = (_recut(own, pictures, cameras) for own in (choices.crops, choices.overviews))
         # An overview is often one of the crops, and then needs no pass of its own.
@@ -296,10 +314,13 @@ def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
     return folder
 
 
-def measured(photo: Photo, depth: PhotoLike | None, depth_scale: float | None) -> Photo:
+def measured(photo: Photo, depth: PhotoLike | None, depth_scale: float | None, depth_kind: str = "metres") -> Photo:
     """With its registered depth image, if it has one."""
+    check_choice("depth_kind", depth_kind, DEPTH_KINDS)
     if depth is None:
         return photo
+    if depth_kind != "metres":
+        return photo._replace(relative_depth=read_relative_depth(depth, photo.image.size, depth_kind == "inverse"))
     check_camera(photo.camera)
     return photo._replace(depth=read_depth(depth, photo.image.size, depth_scale))
 

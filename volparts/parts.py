@@ -51,6 +51,18 @@ class Ground(NamedTuple):
         return np.r_[np.c_[[right, np.cross(self.normal, right), self.normal], [0, 0, self.height]], [[0, 0, 0, 1]]]
 
 
+class Wall(NamedTuple):
+    """A point p of the camera's frame lies `normal @ p + offset` in front of it."""
+
+    normal: Float[np.ndarray, " 3"]
+    offset: float
+    corners: Float[np.ndarray, "4 3"]  # of the stretch in view, anticlockwise from the bottom left
+
+    def scaled(self, factor: float) -> "Wall":
+        """About the camera."""
+        return Wall(self.normal, self.offset * factor, self.corners * factor)
+
+
 @dataclass(eq=False)
 class Part:
     """A point p of the part lies at `rotation @ p + translation` in the camera's frame."""
@@ -130,6 +142,7 @@ class SceneData:
     objects_from: str = "contact"  # or cues, if the cue network told which parts belong together
     one_scale: bool = False  # all parts share a scale, and not only those that the ground bears
     unexplained: float | None = None  # the share of the solids' pixels that no part explains, if the cues show solids
+    walls: list[Wall] = field(default_factory=list)
     history: History | None = None  # if it followed a `previous` frame
 
     @property

@@ -247,6 +247,7 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
         scene.parts += approximate[number]
         if inference.completion:
             scene.unexplained = round(float(inference.completion.unexplained[number]), 3)
+            scene.walls = inference.completion.walls[number]
             scene.one_scale = all(entry.placed for entry in entries if entry.reported)
         scene.units, scene.objects_from = (
             "metres" if measured else "relative",

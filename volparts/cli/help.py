@@ -40,6 +40,7 @@ or a JSON manifest. The same command again does only what is left.
   export=glb,obj,mjcf,urdf with camera_to_world=12 NUMBERS, margin=METRES and free=true if wanted
   export_ground=false      leave the ground out of the exports
   depth=FILE               metres from a depth image; or use_depth=true for a manifest's
+  depth_kind=inverse       or relative: the depth is a monocular network's, which gives shapes and no metres
   known_length=METRES      metres from the longest side of the first part; or camera_height=METRES
   shard=i/n                do share i of n, counted from 0; torchrun and srun need no setting
 {_MODEL}

@@ -20,6 +20,7 @@ from volparts.config.checks import (
 from volparts.config.settings import Settings
 
 EXPORTS = ("glb", "obj", "mjcf", "urdf")
+DEPTH_KINDS = ("metres", "relative", "inverse")
 LAYOUTS = (
     "single",
     "group",
@@ -117,6 +118,7 @@ class InferConfig(PhotoConfig):
     volume: str | None
     depth: str | None
     use_depth: bool
+    depth_kind: str = one_of(*DEPTH_KINDS)
     known_length: list[Any] | None
     camera_height: float | None = between(1e-6, 1e6)
     depth_scale: float | None = between(1e-9, 1e3)
@@ -129,7 +131,8 @@ class InferConfig(PhotoConfig):
     @property
     def scales(self) -> list[str]:
         """The keys that were given to get metres."""
-        return [key for key in ("depth", "use_depth", "known_length", "camera_height") if getattr(self, key)]
+        depths = ("depth", "use_depth") if self.depth_kind == "metres" else ()
+        return [key for key in (*depths, "known_length", "camera_height") if getattr(self, key)]
 
     def check(self) -> None:
         super().check()
@@ -137,6 +140,8 @@ class InferConfig(PhotoConfig):
         for key, file in (("mask", self.mask), ("depth", self.depth)):
             if file and not Path(file).expanduser().is_file():
                 raise VolpartsError(f"{key}: there is no file {file}")
+        if self.depth and self.use_depth:
+            raise VolpartsError("give only one of depth and use_depth")
         if len(self.scales) > 1:
             raise VolpartsError(f"give only one of {' and '.join(self.scales)}")
         if length := self.known_length:

@@ -18,8 +18,10 @@ from volparts.filling.points import Points
 from volparts.fitting.correspondences import wireframe
 from volparts.geometry import Cameras, Primitives
 from volparts.geometry.contours import lift
+from volparts.parts import Ground, Wall
 from volparts.placement.ground import Horizon
 from volparts.placement.survey import Depth, Survey
+from volparts.placement.walls import find_walls
 from volparts.vocabulary import Volume, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
@@ -49,6 +51,7 @@ class FillingChoices(NamedTuple):
     readings: CueReadings | None
     scales: Float[np.ndarray, " photos"]  # that bring a photo without named parts to its first part at depth 1
     grounds: Float[np.ndarray, "photos 4"]  # of such photos, and 0 for the others
+    walls: list[list[Wall]]
 
 
 class Completion(NamedTuple):
@@ -57,6 +60,7 @@ class Completion(NamedTuple):
     cost: Float[Tensor, " n"] | None
     ground: Float[Tensor, "photos 4"]
     unexplained: Float[np.ndarray, " photos"]
+    walls: list[list[Wall]]
 
 
 @torch.no_grad()
@@ -73,7 +77,7 @@ def choose_filling(
     named = detached(placed.parts)
     zooms, grounds = to_numpy((placed.zoom, placed.ground))
     visible = _visible_points(named) if named else []
-    surveys, faces, ups = [], [], []
+    surveys, faces, ups, walls = [], [], [], []
     own_grounds = np.zeros_like(grounds)
     for photo, (crop, cues) in enumerate(zip(overviews.crops, overviews.cues.host, strict=True)):
         survey, horizon, depth = Survey.of(crop, cues, zooms[photo]), horizons[photo], depths[photo]
@@ -86,9 +90,11 @@ def choose_filling(
             own_grounds[photo] = horizon.plane(in_metres=depth is not None)
         surveys.append(survey)
         faces.append(np.any([np.zeros_like(survey.measured), *(placed.shown[row] for row in rows)], 0))
-        assert crop.perspective is not None
-        normal = (grounds + own_grounds)[photo, :3]
-        ups.append(normal if normal.any() else crop.perspective.up)
+        assert crop.perspective is not None and cues.solids is not None
+        plane = (grounds + own_grounds)[photo].astype(float)
+        ground = Ground(plane[:3], plane[3]) if plane.any() else None
+        ups.append(ground.normal if ground else crop.perspective.up)
+        walls.append(find_walls(survey, (cues.solids.wall > 0.5) & (survey.objects == 0), ups[-1], ground))
 
     filled = Filler(surveys, to_device(ups, placed.zoom.device), vocabulary, settings).fill(named, faces, wanted)
     scales = np.ones(len(surveys))
@@ -99,7 +105,11 @@ def choose_filling(
         scales[photos] = np.where(is_free, 1 / to_numpy(filled.parts.primitives.translation)[firsts, 2], 1)
         has_parts[photos] = True
     own_grounds[:, 3] *= scales
-    return FillingChoices(filled, None, scales, own_grounds * has_parts[:, None])
+    # Without parts, nothing fixes the unit in which a ground or a wall could be given.
+    walls = [
+        [wall.scaled(scale) for wall in own if kept] for own, scale, kept in zip(walls, scales, has_parts, strict=True)
+    ]
+    return FillingChoices(filled, None, scales, own_grounds * has_parts[:, None], walls)
 
 
 def complete(
@@ -109,7 +119,7 @@ def complete(
     (parts, problem, cost, unexplained), device = chosen.filled, placed.zoom.device
     ground = placed.ground + to_device(chosen.grounds, device)
     if not (parts and problem):
-        return Completion(None, None, None, ground, unexplained), chosen
+        return Completion(None, None, None, ground, unexplained, chosen.walls), chosen
     points, primitives = problem.lumps.points, parts.primitives
     now = _read_cues(points, overviews, cameras, placed.zoom)
     if chosen.readings or now.log_depth.requires_grad or now.rays.requires_grad:
@@ -117,7 +127,9 @@ def complete(
         primitives = problem.follow(primitives, _moved(points, then, now), DAMPING)
     primitives = primitives.scaled(to_device(chosen.scales[parts.photo], device))
     upright: Primitives = canonical(primitives, parts.volumes.table(symmetry_of))[0]
-    completion = Completion(parts._replace(primitives=upright), now.solid.mean(1), cost, ground, unexplained)
+    completion = Completion(
+        parts._replace(primitives=upright), now.solid.mean(1), cost, ground, unexplained, chosen.walls
+    )
     return completion, chosen._replace(readings=chosen.readings or detached(now))
 
 

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from volparts.common.errors import VolpartsError
+from volparts.cues.relative_depth import RelativeDepth
 from volparts.geometry import Camera
 from volparts.io.exif import exif_camera
 
@@ -34,6 +35,7 @@ class Photo(NamedTuple):
     camera: Camera  # from EXIF, or the default
     file: str | None
     depth: Float[np.ndarray, "h w"] | None = None  # registered, in metres
+    relative_depth: RelativeDepth | None = None
 
 
 def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:

@@ -12,7 +12,7 @@ from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
 from volparts.geometry import Camera
 from volparts.io.formats import read_versioned
-from volparts.parts import Face, Ground, History, Missed, Part, Reading, Relation, SceneData
+from volparts.parts import Face, Ground, History, Missed, Part, Reading, Relation, SceneData, Wall
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
 FORMAT = 3
@@ -44,6 +44,10 @@ def result_bytes(scene: SceneData) -> bytes:
         },
         "units": scene.units,
         "ground": ground and {"normal": ground.normal.tolist(), "height": ground.height},
+        "walls": [
+            {"normal": wall.normal.tolist(), "offset": wall.offset, "corners": wall.corners.tolist()}
+            for wall in scene.walls
+        ],
         "objects_from": scene.objects_from,
         "one_scale": scene.one_scale,
         "unexplained": scene.unexplained,
@@ -91,6 +95,7 @@ def read_result(path: Path) -> SceneData:
             document.get("objects_from", "contact"),
             one_scale=bool(document.get("one_scale", False)),
             unexplained=None if document.get("unexplained") is None else float(document["unexplained"]),
+            walls=[*map(_wall, document.get("walls", []))],
             history=_history(document["history"], volumes) if document.get("history") else None,
         )
     except KeyError as error:
@@ -103,6 +108,11 @@ def read_result(path: Path) -> SceneData:
 def _vocabulary(definitions: str) -> Vocabulary:
     """A folder's results share one, and with it the meshes and symmetries that follow from it."""
     return parse_vocabulary(json.loads(definitions))
+
+
+def _wall(fields: dict[str, Any]) -> Wall:
+    normal, corners = np.array(fields["normal"], float).reshape(3), np.array(fields["corners"], float).reshape(4, 3)
+    return Wall(normal, float(fields["offset"]), corners)
 
 
 def _history_fields(history: History) -> dict[str, Any]:

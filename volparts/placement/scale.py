@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from jaxtyping import Float
 
@@ -29,9 +30,12 @@ def with_depth(scene: AnyScene, depth: Float[np.ndarray, "h w"]) -> AnyScene:
     check_camera(scene.camera)
     parts, ground = [*scene.parts, *scene.unscaled_parts], None
     if scene.ground:
-        outlines = [face.outline for part in parts for face in part.faces]
+        outlines = [outline for part in parts for outline in _outlines(scene, part)]
         ground = ground_round(scene.camera, depth, outlines, scene.ground.normal)
-    return _in_metres(scene, [_scale_from_depth(scene, part, depth) for part in parts], ground)
+    scales = [_scale_from_depth(scene, part, depth) for part in parts]
+    known = [scale for scale in scales[: len(scene.parts)] if scale]
+    walls = [wall.scaled(float(np.median(known))) for wall in scene.walls if known]
+    return replace(_in_metres(scene, scales, ground), walls=walls)
 
 
 def with_length(scene: AnyScene, metres: float, part: int = 0, axis: str | None = None) -> AnyScene:
@@ -62,7 +66,8 @@ def _all_supported(scene: AnyScene, scale: float) -> AnyScene:
     """What the ground bears shares one scale. Where a depth cue placed the parts, so does all the rest."""
     scales = [scale if scene.one_scale or part.support != "none" else None for part in scene.parts]
     scales += [None] * len(scene.unscaled_parts)
-    return _in_metres(scene, scales, scene.ground and scene.ground._replace(height=scene.ground.height * scale))
+    ground = scene.ground and scene.ground._replace(height=scene.ground.height * scale)
+    return replace(_in_metres(scene, scales, ground), walls=[wall.scaled(scale) for wall in scene.walls])
 
 
 def _longest_axis(part: Part) -> str:
@@ -77,7 +82,11 @@ def _in_metres(scene: AnyScene, scales: list[float | None], ground: Ground | Non
     scaled = [part.scaled(scale) for part, scale in zip(parts, scales, strict=True) if scale]
     unscaled = [part for part, scale in zip(parts, scales, strict=True) if not scale]
     return relate(
-        [_renumbered(replace(scene, parts=scaled, unscaled_parts=unscaled, units="metres", ground=ground), parts)]
+        [
+            _renumbered(
+                replace(scene, parts=scaled, unscaled_parts=unscaled, units="metres", ground=ground, walls=[]), parts
+            )
+        ]
     )[0]
 
 
@@ -86,6 +95,14 @@ def _renumbered(scene: AnyScene, before: list[Part]) -> AnyScene:
     if [part.id for part in before] != list(range(len(before))):
         return scene
     return replace(scene, parts=[replace(part, id=-1) for part in scene.parts])
+
+
+def _outlines(scene: SceneData, part: Part) -> list[Float[np.ndarray, "n 2"]]:
+    """Of a part's faces. An approximate part has none, and the hull of its projection stands in."""
+    if not part.approximate:
+        return [face.outline for face in part.faces]
+    pixels = scene.camera.project(part.solid.place(scene.volumes[part.volume].mesh.vertices)).clamp(-1e4, 1e4)
+    return [cv2.convexHull(pixels.contiguous().numpy())[:, 0]]
 
 
 def _scale_from_depth(scene: SceneData, part: Part, depth: Float[np.ndarray, "h w"]) -> float | None:

@@ -69,10 +69,10 @@ class FindParts(PhotoTask[InferConfig]):
     def _open(self, record: Record) -> Photo:
         config, photo = self.config, open_with_camera(record, self.config)
         if not config.use_depth:
-            return measured(photo, config.depth, config.depth_scale)
+            return measured(photo, config.depth, config.depth_scale, config.depth_kind)
         if record.depth is None:
             raise VolpartsError("use_depth=true needs a manifest that gives this photo a `depth`")
-        return measured(photo, record.depth, config.depth_scale or record.depth_scale)
+        return measured(photo, record.depth, config.depth_scale or record.depth_scale, config.depth_kind)
 
     def _scaled(self, scene: Scene) -> Scene:
         if self.config.known_length:
