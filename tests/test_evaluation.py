@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from staging import CAMERA, PAPER, crf_of, labelled_photos, posed, stage
+from staging import CAMERA, PAPER, crf_of, labelled_photos, on_the_ground, posed, stage
 
 from volparts import VolpartsError
 from volparts.cli import main
@@ -16,6 +16,7 @@ from volparts.data.manifests import read_manifest
 from volparts.data.synthetic.objects import turn
 from volparts.experiments.evaluation import annotated_photo, true_faces, volume_iou
 from volparts.experiments.evaluation.matching import match, pose_errors
+from volparts.experiments.evaluation.shape import largest_object
 from volparts.experiments.evaluation.summary import precision_at_recalls
 from volparts.experiments.training.crf.truth import match_truth
 from volparts.faces.tracing import trace_mask
@@ -158,3 +159,20 @@ def test_summarize_gives_mean_and_spread_and_lists_what_is_missing(tmp_path):
     lines = (tmp_path / "summary.md").read_text().splitlines()
     assert lines[2:4] == ["| T=16 | 2 | 0.600 ± 0.141 |", "| T=128 | 1 | 0.900 |"] and "T=128,seed=1" in lines[-1]
     assert "T=16,2,0.6,0.141" in (tmp_path / "summary.csv").read_text() and (tmp_path / "summary.png").exists()
+
+
+def test_a_manifest_with_true_surfaces_gets_an_f_score_and_a_bad_surface_a_clear_error(model, tmp_path, capsys):
+    staged = on_the_ground(("cuboid", (0.9, 0.7, 0.5), (0, 0, 0.25)))
+    truth = largest_object(staged)
+    Image.fromarray(staged.image).save(tmp_path / "a.png")
+    Image.fromarray(truth.mask).save(tmp_path / "mask.png")
+    np.save(tmp_path / "a.npy", truth.points)
+    record = {"file": "a.png", "K": CAMERA.K.tolist(), "mask": "mask.png", "surface": "a.npy"}
+    (tmp_path / "set.json").write_text(json.dumps([record]))
+    assert main(["evaluate", str(tmp_path / "set.json"), f"output={tmp_path / 'good'}"]) == 0
+    metrics = json.loads((tmp_path / "good/metrics.json").read_text())
+    assert metrics["f_score@5"] > 0.9 and metrics["blank"] == 0 and "recall@0.5" not in metrics
+
+    np.save(tmp_path / "a.npy", truth.points[:, :2])
+    assert main(["evaluate", str(tmp_path / "set.json"), f"output={tmp_path / 'bad'}"]) == 1
+    assert "must hold a row of x, y and z" in "".join(capsys.readouterr())

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import trimesh
 from staging import (
     PAPER,
     faces_from,
@@ -227,11 +228,18 @@ def corner():
 
 
 @pytest.mark.parametrize("measured", [False, True])
-def test_walls_are_upright_planes_that_scale_and_are_stored_with_the_scene(shipped, corner, measured, tmp_path):
+def test_walls_are_upright_planes_that_scale_and_are_stored_and_exported_with_the_scene(
+    shipped, corner, measured, tmp_path
+):
     staged, floor = corner
     scene = completed(staged, shipped, named=(0,), depth=staged.depth if measured else None)
     (scene if measured else scene.with_camera_height(staged.height)).save(tmp_path / "a.json")
     walls = Scene.load(tmp_path / "a.json").walls
+    for kind in ("glb", "obj"):
+        scene.export(tmp_path / f"a.{kind}")
+        meshes = trimesh.load_scene(tmp_path / f"a.{kind}", split_objects=True, group_material=False).dump()
+        upright = [mesh for mesh in meshes if len(mesh.faces) == 2 and abs(mesh.face_normals[0, 1]) < 0.01]
+        assert len(upright) == 2
     rotation, origin = floor.rotation.numpy(), floor.translation.numpy()
     found = sorted((*(wall.normal @ rotation), wall.normal @ origin + wall.offset) for wall in walls)
     np.testing.assert_allclose(found, [(-1, 0, 0, 1.2), (0, -1, 0, 1.5)], atol=0.08)

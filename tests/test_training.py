@@ -22,6 +22,7 @@ from volparts.common.paths import CHECKPOINTS, CONFIGS
 from volparts.crf import Labelings
 from volparts.crf.layout import LABEL_LAYOUT, columns
 from volparts.cues import CueBatch, View
+from volparts.cues.solids import SolidMaps
 from volparts.data.cache import VERSIONS, Samples, cache_folder, read_sample
 from volparts.data.synthetic import render_scene
 from volparts.experiments.evaluation import true_faces
@@ -29,6 +30,7 @@ from volparts.experiments.training.crf.graphs import find_cycles
 from volparts.experiments.training.crf.scenes import Seen
 from volparts.experiments.training.crf.train import _scene_numbers
 from volparts.experiments.training.cues.data import augment
+from volparts.experiments.training.cues.solid_losses import depth_losses
 from volparts.experiments.training.loop import StaggeredBatches
 from volparts.io.checkpoints import load_cue_network, load_curvature_network
 from volparts.io.photos import open_photo
@@ -183,10 +185,31 @@ def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
     assert not torch.equal(old, new)
 
 
+def test_the_solids_task_trains_its_branch_and_leaves_all_else_as_it_was(home, learned):
+    assert train(home, "solids", "task=solids", *learned) == 0
+    before, after = (load_cue_network(home / name / "model").decoder.state_dict() for name in ("cues", "solids"))
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert {name.split(".")[0] for name in changed} == {"solids"}
+    assert weights(home / "solids") == weights(home / "cues") and "val_shape" in metrics(home / "solids")["validation"]
+
+
+def test_the_depth_losses_forgive_a_shift_of_the_picture_and_the_shape_that_of_an_object():
+    objects = (torch.arange(32) // 11).expand(1, 32, 32)
+    depth = 0.1 * torch.rand(1, 32, 32)
+
+    def losses(found):
+        return depth_losses(SolidMaps(*torch.zeros(9, 1, 32, 32))._replace(depth=found), depth, objects)
+
+    shifted, apart, flat = losses(depth + 3), losses(depth + 0.1 * objects), losses(0 * depth)
+    assert max(shifted["distance"], shifted["shape"], apart["shape"], apart["slopes"]) < 1e-3
+    assert min(apart["distance"], flat["shape"], flat["slopes"]) > 0.1
+
+
 @pytest.mark.parametrize(
     "argument",
     [
         "task=nothing",
+        "task=solids",
         "T=1",
         "crf.scenez=3",
         "crf.batch=0",
@@ -305,7 +328,8 @@ def test_compound_objects_can_be_left_out_of_the_scenes():
         objects = [part.object for part in render_scene(vocabulary, "parts", number, size=(96, 96)).parts]
         return len(set(objects)) < len(objects)
 
-    assert len(kept) == 8 and [number for number in range(kept[-1] + 1) if not has_compound(number)] == kept
+    assert len(kept) == 8 and not any(map(has_compound, kept))
+    assert any(has_compound(number) for number in range(kept[-1]) if number not in kept)
 
 
 def test_the_recipe_makes_every_weight_from_nothing_and_resumes(home, first, tiny_backbone, monkeypatch):

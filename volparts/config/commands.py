@@ -129,6 +129,11 @@ class InferConfig(PhotoConfig):
     export_ground: bool
 
     @property
+    def points_out(self) -> bool:
+        """Whether the call asks for one object or one volume, and not for all that is in view."""
+        return any((self.box, self.point, self.mask, self.volume))
+
+    @property
     def scales(self) -> list[str]:
         """The keys that were given to get metres."""
         depths = ("depth", "use_depth") if self.depth_kind == "metres" else ()

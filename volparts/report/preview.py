@@ -22,6 +22,7 @@ def preview(scene: SceneData) -> dict[str, Any]:
         "volumes": {part.volume: _mesh(scene.volumes[part.volume]) for part in scene.parts},
         "units": scene.units,
         "ground": ground,
+        "unexplained": scene.unexplained,
         "unscaled": len(scene.unscaled_parts),
         "unscaled_ids": [part.id for part in scene.unscaled_parts],
     }

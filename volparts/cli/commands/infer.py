@@ -1,5 +1,7 @@
 """`volparts infer`: photos in, a result file and an overlay for each out."""
 
+from typing import Any
+
 from volparts.cli.batch.folder import OutputFolder
 from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, own_share, say, say_where
@@ -9,6 +11,8 @@ from volparts.config.commands import InferConfig
 from volparts.data.inputs import OVERLAY, list_inputs
 from volparts.io.transforms import check_export_options
 from volparts.report import Report
+
+MUCH = 0.25  # the unexplained share of a photo's solids from which the command says so
 
 
 def run(arguments: list[str], config: InferConfig) -> int:
@@ -26,8 +30,9 @@ def run(arguments: list[str], config: InferConfig) -> int:
         report.add(index, source.label, f"{stored.name.as_posix()}{OVERLAY}" if config.overlay else None, preview)
         say_where(source, stored, output)
         if len(inputs) <= 20:
-            parts = [f"{part['volume']} {part['probability']:.2f}" for part in preview["parts"]]
-            say(f"{source.file}: {', '.join(parts) or 'no parts'}")
+            say(f"{source.file}: {_summary(preview['parts'])}")
+        if (preview["unexplained"] or 0) > MUCH and config.approximate is not False and not config.points_out:
+            say(f"{source.file}: no part explains {preview['unexplained']:.0%} of what is solid in it")
         if preview["unscaled"]:
             say(f"{source.file}: {preview['unscaled']} of its parts got no metres, and are under unscaled_parts")
     if config.report or (config.report is None and len(everything) > 1):
@@ -35,3 +40,10 @@ def run(arguments: list[str], config: InferConfig) -> int:
     else:
         say_left_over([*by_products(output / f"report{tag}.html"), *by_products(output / f"parts{tag}.csv")])
     return batch.finish(output / f"failures{tag}.csv", output)
+
+
+def _summary(parts: list[dict[str, Any]]) -> str:
+    listed = [f"{part['volume']} {part['probability_text']}" for part in parts if not part["approximate"]]
+    if approximate := len(parts) - len(listed):
+        listed.append(f"{approximate} approximate")
+    return ", ".join(listed) or "no parts"

@@ -36,6 +36,7 @@ LAYOUTS = {
     "tower": 0.015,
     "raised": 0.01,
 }
+WITHOUT_COMPOUNDS = ("single", "group", "crowd", "stack", "empty", "figures", "grid", "tower")
 # How often a varied scene has each of the conditions that real photos are hard for.
 OVERHEAD, LONG_LENS, GLOSSY_GROUND, GLASS, SOFT_LIGHT, DIM = 0.04, 0.1, 0.08, 0.06, 0.7, 0.15
 

@@ -9,6 +9,7 @@ from trimesh.exchange.gltf import export_glb
 
 from volparts.io.export.shapes import (
     GROUND_MATERIAL,
+    WALL_MATERIAL,
     Material,
     Pose,
     ground_patch,
@@ -17,6 +18,7 @@ from volparts.io.export.shapes import (
     name_of,
     objects_of,
     pose_of,
+    walls_of,
 )
 from volparts.parts import SceneData
 
@@ -29,7 +31,7 @@ Tree = dict[str, Any]  # a glTF file's JSON
 
 
 def glb_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
-    """Return a GLB with a node for each object, a mesh for each of its parts, the ground and the camera."""
+    """Return a GLB with a node for each object, a mesh for each of its parts, the ground, walls and camera."""
     nodes = trimesh.Scene()
     for name, parts in objects_of(scene).items():
         centre = np.mean([pose_of(part, camera_to_file)[:3, 3] for part in parts], 0)
@@ -43,6 +45,8 @@ def glb_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
         pose, reach = ground_patch(scene)
         mesh = trimesh.Trimesh(reach * SQUARE, HALVES, process=False)
         nodes.add_geometry(mesh, "ground", "ground", transform=camera_to_file @ pose)
+    for name, wall in walls_of(scene).items():
+        nodes.add_geometry(trimesh.Trimesh(wall.corners, HALVES, process=False), name, name, transform=camera_to_file)
 
     def complete(tree: Tree) -> None:
         _add_materials(tree, scene)
@@ -56,6 +60,7 @@ def _add_materials(tree: Tree, scene: SceneData) -> None:
     """Paint the meshes. trimesh's own materials have 8 bits, which is too few for a linear colour."""
     of_mesh = {name_of(part): material_of(part) for part in scene.parts}
     of_mesh["ground"] = GROUND_MATERIAL
+    of_mesh |= dict.fromkeys(walls_of(scene), WALL_MATERIAL)
     used: list[Material] = []
     for mesh in tree.get("meshes", []):
         material = of_mesh[mesh["name"]]
@@ -123,6 +128,9 @@ def obj_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
         pose, reach = ground_patch(scene)
         lines.append("o ground")
         add("ground", GROUND_MATERIAL, reach * SQUARE, HALVES, camera_to_file @ pose)
+    for name, wall in walls_of(scene).items():
+        lines.append(f"o {name}")
+        add(name, WALL_MATERIAL, wall.corners, HALVES, camera_to_file)
     return "\n".join([*lines, ""]).encode()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from volparts.geometry.mesh import Mesh
-from volparts.parts import Part, SceneData
+from volparts.parts import Part, SceneData, Wall
 from volparts.vocabulary import Volume
 from volparts.vocabulary.colours import APPROXIMATE_COLOUR, GROUND_COLOUR, Colour, colour_of
 
@@ -21,6 +21,7 @@ class Material(NamedTuple):
 
 
 GROUND_MATERIAL = Material("ground", GROUND_COLOUR)
+WALL_MATERIAL = Material("wall", GROUND_COLOUR)
 APPROXIMATE_MATERIAL = Material("approximate", APPROXIMATE_COLOUR)
 
 
@@ -28,6 +29,10 @@ def objects_of(scene: SceneData) -> dict[str, list[Part]]:
     """Each object's name, and its parts."""
     numbers = sorted({part.object for part in scene.parts})
     return {f"object_{number}": [part for part in scene.parts if part.object == number] for number in numbers}
+
+
+def walls_of(scene: SceneData) -> dict[str, Wall]:
+    return {f"wall_{number}": wall for number, wall in enumerate(scene.walls)}
 
 
 def ground_patch(scene: SceneData) -> tuple[Pose, float]:

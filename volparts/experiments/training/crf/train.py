@@ -16,7 +16,7 @@ from volparts.crf import Potentials
 from volparts.cues import LearnedCues
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
-from volparts.data.synthetic.generator import draw_layout
+from volparts.data.synthetic.generator import WITHOUT_COMPOUNDS, draw_layout
 from volparts.data.synthetic.seeds import scene_generator
 from volparts.experiments.training.crf.end_to_end import EndToEndModule
 from volparts.experiments.training.crf.graphs import Graphs, collate, usable
@@ -107,5 +107,5 @@ def train_parts(
 
 
 def _scene_numbers(stream: str, count: int, compounds: bool) -> list[int]:
-    wanted = (n for n in itertools.count() if compounds or draw_layout(scene_generator(stream, n)) != "compound")
+    wanted = (n for n in itertools.count() if compounds or draw_layout(scene_generator(stream, n)) in WITHOUT_COMPOUNDS)
     return list(itertools.islice(wanted, count))
