@@ -78,11 +78,12 @@ def joined(scene, parts, sureness=1.0, solids=None):
     return objects_of(len(parts), find_joints(masks, host, np.array(solids or [0] * len(parts)))).tolist()
 
 
-def test_where_the_cues_show_solids_those_decide_what_is_one_object():
+def test_parts_of_one_solid_are_joined_on_less_evidence_but_plain_things_are_not():
     scene = on_the_ground(*LAMP, objects=[0, 0, 0], pitch=0.25)
     assert joined(scene, [0, 1, 2], sureness=0.5) == [0, 1, 2]
     assert joined(scene, [0, 1, 2], sureness=0.5, solids=[1, 1, 1]) == [0, 0, 0]
-    assert joined(scene, [0, 1, 2], solids=[1, 1, 2]) == [0, 0, 2]
+    assert joined(scene, [0, 1, 2], sureness=0.5, solids=[1, 1, 2]) == [0, 0, 2]
+    assert joined(scene, [0, 1, 2], sureness=0.1, solids=[1, 1, 1]) == [0, 1, 2]
 
 
 def test_parts_are_linked_through_one_that_was_missed_but_not_to_what_only_touches_them():

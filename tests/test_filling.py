@@ -262,3 +262,18 @@ def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refu
     assert (errors - errors.median())[maps.solid == 1].abs().mean() < 0.008
     with pytest.raises(VolpartsError, match=f"depth_kind={'inverse' if inverse else 'relative'}"):
         with_relative_depths(overviews, [RelativeDepth(values, not inverse)])
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("noise", "noise"), ("constant", "constant"), ("inverse", "inverse")])
+def test_depth_that_contradicts_the_photo_is_refused_with_its_cause(shipped, kind, cause):
+    staged = one_object(LAMP, pitch=0.7)
+    noise = np.random.default_rng(0).uniform(1, 4, staged.depth.shape)
+    depth = {"noise": noise, "constant": 0 * noise + 3, "inverse": 10 / staged.depth}[kind]
+    with pytest.raises(VolpartsError, match=cause):
+        completed(staged, shipped, depth=depth.astype(np.float32))
+
+
+def test_no_part_is_made_of_what_a_sensor_shows_to_be_ground(shipped):
+    staged = on_the_ground(BOX, ("cuboid", (0.5, 0.5, 0.5), (0.7, 0, 0.25)))
+    (part,) = completed(staged, shipped, depth=on_the_ground(BOX).depth).parts
+    assert sorted(part.size) == pytest.approx(sorted(BOX[1]), abs=0.03)

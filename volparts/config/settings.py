@@ -48,7 +48,7 @@ class Fitting:
     depth_weight: float = 60.0
     depth_noise: float = 0.003  # as a share of the distance
     relief_weight: float = 6.0  # of the depth cue within a part
-    distance_weight: float = 1.0  # and of its distance as a whole
+    distance_weight: float = 3.0  # and of its distance as a whole
     thickness_weight: float = 6.0
     normal_noise: float = 0.15
     support_noise: float = 0.15
@@ -60,9 +60,9 @@ class Fitting:
 
 @dataclass(frozen=True)
 class Filling:
-    detail: float = 0.012  # how closely approximate parts follow an object, as a share of its extent
-    noise_share: float = 0.5  # of the depth's spread that counts too; the rest is shared by neighbouring pixels
-    price: float = 0.012  # the share of its object's pixels that a part must explain
+    detail: float = 0.009  # how closely approximate parts follow an object, as a share of its extent
+    noise_share: float = 0.3  # of the depth's spread that counts too; the rest is shared by neighbouring pixels
+    price: float = 0.008  # the share of its object's pixels that a part must explain
     photo_price: float = 0.003  # and the share of all solids' pixels
     unfitted: float = 0.6  # a first guess is taken to cost this share of what it does, since fitting will mend it
     back_weight: float = 0.6  # of the points at which rays leave the solid, beside those at which they enter

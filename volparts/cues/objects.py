@@ -9,14 +9,20 @@ from skimage.segmentation import watershed
 from volparts.cues.solids import SolidMaps
 from volparts.geometry.regions import borders, renamed
 
+SOLID = 0.4  # the probability from which a pixel counts. Thin things seldom reach a half
 INTERIOR = 0.2  # the outline's probability below which a pixel is surely within one object
 SMALLEST_SEED = 6  # pixels of the maps
-SEPARATE = 0.3  # the mean probability of an outline along a border from which two objects meet there
+SEPARATE = 0.22  # the mean evidence along a border from which two objects meet there; chosen on rendered scenes
 
 
-def find_objects(solids: SolidMaps[Float[np.ndarray, "h w"]]) -> Int[np.ndarray, "h w"]:
-    """Number the objects from 1, and leave the background 0."""
-    is_solid = solids.solid > 0.5
+def find_objects(
+    solids: SolidMaps[Float[np.ndarray, "h w"]], joined: Float[np.ndarray, "h w"]
+) -> Int[np.ndarray, "h w"]:
+    """Number the objects from 1, and leave the background 0.
+
+    `joined` is the traits' probability that parts which meet at a pixel are of one object.
+    """
+    is_solid = solids.solid > SOLID
     interior = is_solid & (solids.outline < INTERIOR)
     count, seeds, table, _ = cv2.connectedComponentsWithStats(interior.view(np.uint8), connectivity=4)
     seeds = renamed(seeds, np.arange(count) * (table[:, cv2.CC_STAT_AREA] >= SMALLEST_SEED))
@@ -28,7 +34,7 @@ def find_objects(solids: SolidMaps[Float[np.ndarray, "h w"]]) -> Int[np.ndarray,
 
     # A stem is all outline, but it is the outline against the background, which parts no two objects.
     beside_background = (3 * (1 - cv2.blur(solids.solid, (3, 3)))).clip(0, 1)
-    pairs, lengths, strengths = borders(pieces, solids.outline * (1 - beside_background))
+    pairs, lengths, strengths = borders(pieces, solids.outline * (1 - beside_background) * (1 - joined))
     objects = DisjointSet(range(count + thin_count - 1))
     for first, second in pairs[(pairs[:, 0] > 0) & (strengths < SEPARATE * lengths)].tolist():
         objects.merge(first, second)

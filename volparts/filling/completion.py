@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float
@@ -24,6 +25,9 @@ from volparts.placement.survey import Depth, Survey
 from volparts.placement.walls import find_walls
 from volparts.vocabulary import Volume, symmetry_of
 from volparts.vocabulary.symmetry import canonical
+
+BENDING_REACH = 8.0  # pixels of the survey, over which a named part corrects the depth beside it
+FAINT_ANCHOR = 0.002  # the density of its points at which it makes half of that correction
 
 
 class Placed(NamedTuple):
@@ -88,11 +92,11 @@ def choose_filling(
             survey = _anchored(survey, [visible[row] for row in rows], [placed.shown[row] for row in rows])
         if horizon and not grounds[photo].any() and (depth is not None or not rows):
             own_grounds[photo] = horizon.plane(in_metres=depth is not None)
-        surveys.append(survey)
         faces.append(np.any([np.zeros_like(survey.measured), *(placed.shown[row] for row in rows)], 0))
         assert crop.perspective is not None and cues.solids is not None
         plane = (grounds + own_grounds)[photo].astype(float)
         ground = Ground(plane[:3], plane[3]) if plane.any() else None
+        surveys.append(survey.above(ground) if ground else survey)
         ups.append(ground.normal if ground else crop.perspective.up)
         walls.append(find_walls(survey, (cues.solids.wall > 0.5) & (survey.objects == 0), ups[-1], ground))
 
@@ -143,15 +147,25 @@ def _visible_points(named: Solids) -> list[Float[np.ndarray, "n 3"]]:
 def _anchored(
     survey: Survey, visible: Sequence[Float[np.ndarray, "n 3"]], shown: Sequence[Bool[np.ndarray, "h w"]]
 ) -> Survey:
-    """With each object's depth brought to its named parts, so that what is added to them joins them."""
-    objects, ratios = [], []
+    """With each object's depth brought to its named parts, so that what is added to them joins them.
+
+    Each object is scaled as a whole, and then bent towards the named parts that lie near each pixel.
+    """
+    named_depth = np.zeros_like(survey.depth)
     for points, area in zip(visible, shown, strict=True):
         pixels = survey.camera.project(torch.from_numpy(points)).round().long().numpy()
         columns, rows = pixels.clip(0, np.subtract(survey.camera.size, 1)).T
         seen = area[rows, columns] & (pixels == np.c_[columns, rows]).all(1)
-        objects += survey.objects[rows, columns][seen].tolist()
-        ratios += (points[:, 2] / survey.depth[rows, columns])[seen].tolist()
-    return survey.rescaled(np.array(objects, int), np.array(ratios), float(np.median(ratios or [1])))
+        named_depth[rows[seen], columns[seen]] = points[seen, 2]
+    if not (known := named_depth > 0).any():
+        return survey
+    ratios = named_depth[known] / survey.depth[known]
+    survey = survey.rescaled(survey.objects[known], ratios, float(np.median(ratios)))
+
+    misses = np.log(np.where(known, named_depth / survey.depth, 1))
+    total, density = cv2.GaussianBlur(np.dstack([misses, known]), (0, 0), BENDING_REACH).transpose(2, 0, 1)
+    bends = total / (density + FAINT_ANCHOR) * np.isin(survey.objects, survey.objects[known]) * (survey.objects > 0)
+    return survey._replace(depth=survey.depth * np.exp(bends))
 
 
 def _read_cues(points: Points, overviews: Overviews, cameras: Cameras, zoom: Float[Tensor, " photos"]) -> CueReadings:

@@ -11,6 +11,7 @@ from volparts.geometry import Primitives
 from volparts.vocabulary import Volume, Volumes
 
 LINKS = 3  # that one part may be asked to keep
+FARTHEST = 3.0  # of the smaller part's diagonals. A wider gap means that two things were taken for one
 
 
 def find_neighbours(
@@ -36,6 +37,8 @@ def find_neighbours(
     for number in gaps.argsort():
         pair = sorted(pairs[number].tolist(), key=lambda part: diagonals[part])
         movers = [part for part in pair if movable[part] and links[part, -1] < 0]
+        if gaps[number] > FARTHEST * diagonals[pair[0]]:
+            continue
         touching = gaps[number] < 0.02 * diagonals[pair[0]]
         if (movers or touching) and joined.merge(*pair) and movers:
             links[movers[0], (links[movers[0]] >= 0).sum()] = sum(pair) - movers[0]

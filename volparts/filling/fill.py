@@ -8,6 +8,7 @@ no longer pay follow, each over the whole batch. The last one also makes an obje
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -29,7 +30,8 @@ from volparts.vocabulary import Volume, Volumes
 SAMPLED = 48  # of a lump's points, to which its part is fitted
 FEWEST_PIXELS = 12  # of the survey's maps, that are worth a part
 UNEXPLAINED = 2.5  # the cost of a sample that no part explains; one that a part misses by 3 tolerances costs as much
-NEAR, ON_FACE = 1.5, 5.0  # tolerances within which a named part explains a sample; more if its faces show there
+NEAR = 1.5  # tolerances within which a named part explains a sample
+ON_FACE = 5.0  # the same for a sensor's reading on its faces. There the cue, which is rougher than the part, has no say
 ELABORATE = 1.12  # a taper or a bend must lower the cost by this factor
 DAMPING = 3.0
 
@@ -67,6 +69,12 @@ class Filler:
         self.samples = in_threads(Samples.of, surveys, [settings] * len(surveys))
         self.firsts = starts([samples.rows for samples in self.samples])
         self.points = Points.of(self.samples, surveys, self.device)
+        self.sample_areas = np.array(
+            [
+                survey.solid_pixels / max(len(samples.rows), 1) / survey.camera.K[0, 0] / survey.camera.K[1, 1]
+                for samples, survey in zip(self.samples, surveys, strict=True)
+            ]
+        )
         self.prices = [self._prices(samples, survey) for samples, survey in zip(self.samples, surveys, strict=True)]
 
     @torch.no_grad()
@@ -121,17 +129,22 @@ class Filler:
         misses = to_numpy(
             named.volumes.table(Volume.surface).distance(named.primitives, points.front) / points.tolerance
         )
-        return [
-            misses[named.photo == photo, : len(samples.rows)].min(0, initial=np.inf)
-            > np.where(faces[photo][samples.rows, samples.columns], ON_FACE, NEAR)
-            for photo, samples in enumerate(self.samples)
-        ]
+        left = []
+        for photo, (samples, survey) in enumerate(zip(self.samples, self.surveys, strict=True)):
+            # The mask of the solids spills over a part's outline by a pixel or two.
+            on_faces = cv2.dilate(faces[photo].view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+            reach = np.where(on_faces, np.where(survey.measured, ON_FACE, np.inf), NEAR)
+            nearest = misses[named.photo == photo, : len(samples.rows)].min(0, initial=np.inf)
+            left.append(nearest > reach[samples.rows, samples.columns])
+        return left
 
     def _lumps(self, members: Sequence[Int[np.ndarray, " m"]], photo: Int[np.ndarray, " t"]) -> Lumps:
         """From the samples that belong to each, numbered within its photo."""
         index = np.array([np.resize(samples, SAMPLED) for samples in members]) + self.firsts[photo, None]
         up = self.up[to_device(photo, self.device)]
-        return Lumps(select(self.points, to_device(index, self.device)), up, size=torch.ones_like(up))
+        areas = np.array([len(samples) for samples in members]) * self.sample_areas[photo]
+        points = select(self.points, to_device(index, self.device))
+        return Lumps(points, to_device(areas, self.device), up, size=torch.ones_like(up))
 
     def _propose(self, photos: list[int], left: Sequence[Bool[np.ndarray, " n"]]) -> Solids | None:
         """A part for each lump in the cheapest cut of each photo's trees."""

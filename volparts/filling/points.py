@@ -94,6 +94,7 @@ class EmptySpace(NamedTuple):
 def _clearances(survey: Survey) -> Float[np.ndarray, "h w 2"]:
     background = survey.objects == 0
     # A depth of 0 forbids nothing. Eroding it keeps a part's own rim from reading the far object next to it.
-    nearest = cv2.erode(np.where(background, 0, survey.depth).astype(np.float32), np.ones((3, 3), np.uint8))
+    known = np.where(background & ~survey.measured, 0, survey.depth).astype(np.float32)
+    nearest = cv2.erode(known, np.ones((3, 3), np.uint8))
     beside = (cv2.distanceTransform(background.view(np.uint8), cv2.DIST_L2, 3).clip(0, 1e3) - 0.5).clip(0)
     return np.dstack([nearest, beside / survey.camera.K[0, 0]])

@@ -22,6 +22,7 @@ EVIDENCE = 30.0  # a part's points count as so many independent measurements
 BACK_NOISE = 0.2  # of the point at which a ray leaves the solid, as a share of the thickness
 SHORT = 0.6  # how much less it matters to stop short of that point, since the ray may go on through another part
 SIDEWAYS = 0.6  # a silhouette is known better than a depth, by this factor
+LARGEST = 6.0  # times its lump, beyond which a part's size in the picture counts for no more
 TILT_NOISE = 0.08  # radians
 LONGEST_STEP = 0.3
 
@@ -38,6 +39,7 @@ class Lumps(NamedTuple):
     """What each of t parts is fitted to."""
 
     points: Points  # [t m]
+    area: Float[Tensor, " t"]  # that it covers on the plane at depth 1
     up: Float[Tensor, "t 3"]
     size: Float[Tensor, "t 3"]  # from which its fit began
     neighbours: Neighbours | None = None
@@ -80,7 +82,11 @@ def empty_space(trial: Trial) -> Residuals:
     """No part reaches into space that the photo shows to be empty."""
     in_front, beside = trial.space.intrusion(trial.lumps.points.photo[:, 0], trial.skin).unbind(3)
     misses = ((in_front - trial.tolerance).clamp_min(0) + beside / SIDEWAYS) / trial.tolerance
-    return Residuals(misses, misses.new_full((), trial.settings.empty_weight * EVIDENCE / misses.shape[2]))
+    # A part that is larger in the picture than its lump has as much more to answer for.
+    size, depth = trial.primitives.size[:, :1], trial.lumps.points.front[:, :1, 2]
+    area = (size * size.roll(1, 2)).sum(2) / 2 / depth.square()  # a box's mean projection
+    largeness = (area / trial.lumps.area[:, None]).clamp(1, LARGEST)[..., None]
+    return Residuals(misses, largeness * (trial.settings.empty_weight * EVIDENCE / misses.shape[2]))
 
 
 def level(trial: Trial) -> Residuals:

@@ -51,6 +51,7 @@ def _seen_horizon(crop: Crop, cues: HostCues, depth: Depth | None) -> Horizon | 
     survey = Survey.of(crop, cues)
     on_ground = (cues.solids.ground > 0.5) & (survey.objects == 0)
     if depth is not None:
+        survey.check_readings(crop, depth)
         measured = survey.with_readings(crop, depth, None)
         if ground := measure_ground(measured.points()[on_ground & measured.measured], up):
             return Horizon(ground.normal, MEASURED_SPREAD, ground.height)

@@ -1,4 +1,4 @@
-"""Which of a picture's parts belong to one physical thing, by the cue network's traits."""
+"""Which of a picture's parts belong to one physical thing, by the cue network's traits and solids."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ FOREGROUND = 0.25  # from which a pixel may belong to a part that was not found,
 TOUCHING = 6  # pixels
 JOINED = 0.85  # the probability of a joint, along their border, from which two parts are joined
 SEVERAL = 0.7  # the probability of being on a compound object from which a part may be joined to another
+SEVERAL_ON_ONE_SOLID = 0.4  # the same, for two parts of one solid
 
 
 class Joint(NamedTuple):
@@ -42,9 +43,10 @@ def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, solids: Int[np
         gaps.append(apart[one][border] + apart[other][border])
     found, number = np.unique(np.concatenate(pairs, 1), axis=1, return_inverse=True)
     chances = np.bincount(number, np.concatenate(values)) / np.bincount(number)
-    on_solids = (solids[found] > 0).all(0)
-    by_traits = (chances > JOINED) & (compound[found] > SEVERAL).all(0)
-    linked = np.where(on_solids, solids[found[0]] == solids[found[1]], by_traits)
+    # Two plain things that touch are often taken for one solid, so a part must also look like one of several.
+    solids = solids * (compound > SEVERAL_ON_ONE_SOLID)
+    on_one_solid = (solids[found[0]] == solids[found[1]]) & (solids[found[0]] > 0)
+    linked = on_one_solid | ((chances > JOINED) & (compound[found] > SEVERAL).all(0))
     touching = np.bincount(number, np.concatenate(gaps) < TOUCHING) > 0
     order = np.lexsort((-chances, ~touching))
     joints = [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if linked[n]]
