@@ -6,7 +6,6 @@ from transformers import Dinov2Config, Dinov2Model
 
 import volparts
 from volparts.common.paths import CHECKPOINTS
-from volparts.cues.backbone import locate_backbone
 from volparts.io.checkpoints import load_checkpoint
 
 # Subprocesses run from other folders.
@@ -27,10 +26,6 @@ def shipped():
 
 @pytest.fixture(scope="session")
 def model():
-    try:
-        locate_backbone()
-    except volparts.VolpartsError as error:
-        pytest.skip(str(error))
     return volparts.load()
 
 

@@ -31,6 +31,7 @@ LAYOUTS = (
     "furniture",
     "machine",
     "figures",
+    "clutter",
     "room",
     "shelf",
     "container",

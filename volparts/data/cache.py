@@ -36,7 +36,7 @@ VERSIONS = dict.fromkeys(
         "surfaces",
     ),
     1,
-) | {"rendering": 3, "surfaces": 2}
+) | {"rendering": 4, "surfaces": 2}
 
 
 def cache_folder(root: Path, kind: str, **settings: Any) -> Path:

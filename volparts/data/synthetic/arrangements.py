@@ -36,7 +36,7 @@ def make_furniture(
 def make_machine(rng: Generator, vocabulary: Vocabulary, diameter: float) -> SceneObject:
     odds, lying = zip(*MACHINES.values(), strict=True)
     number = rng.choice(len(odds), p=odds)
-    joinery = Joinery(rng, vocabulary)
+    joinery = Joinery(rng, vocabulary, moulded=bool(rng.random() < 0.5))
     list(MACHINES)[number](joinery)
     return set_down(rng, joinery.finished(diameter), lying[number])
 
@@ -91,6 +91,25 @@ def machine(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 def figures(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
     return gather(rng, vocabulary)
+
+
+def clutter(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
+    """Things of every kind, so close together that they hide one another."""
+    scene_objects: list[SceneObject] = []
+    for _ in range(rng.integers(3, 9)):
+        diameter = rng.uniform(0.7, 1.3)
+        kind = rng.random()
+        if kind < 0.35:
+            thing = make_machine(rng, vocabulary, 1.2 * diameter)
+        elif kind < 0.55:
+            thing = make_figure(rng, 0.8 * diameter)
+        else:
+            thing = make_small_thing(rng, vocabulary, diameter)
+        lower(thing, 0)
+        if scene_objects:
+            join(rng, thing, scene_objects[:2], piled=0.1)
+        scene_objects.append(thing)
+    return scene_objects
 
 
 def shelf(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
@@ -169,5 +188,5 @@ def raised(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 ARRANGEMENTS: dict[str, Callable[[Generator, Vocabulary], list[SceneObject]]] = {
     arrangement.__name__: arrangement
-    for arrangement in (furniture, machine, figures, shelf, container, grid, tower, raised)
+    for arrangement in (furniture, machine, figures, clutter, shelf, container, grid, tower, raised)
 }

@@ -20,25 +20,34 @@ from volparts.vocabulary import Vocabulary
 SIZES = ((256, 256), (288, 224), (224, 288), (320, 208))
 # How often training draws each layout.
 LAYOUTS = {
-    "single": 0.15,
-    "group": 0.05,
-    "crowd": 0.08,
-    "stack": 0.025,
-    "compound": 0.17,
-    "empty": 0.045,
+    "single": 0.13,
+    "group": 0.04,
+    "crowd": 0.06,
+    "stack": 0.02,
+    "compound": 0.13,
+    "empty": 0.04,
     "furniture": 0.09,
-    "machine": 0.13,
-    "figures": 0.09,
-    "room": 0.105,
+    "machine": 0.14,
+    "figures": 0.05,
+    "clutter": 0.09,
+    "room": 0.14,
     "shelf": 0.015,
     "container": 0.0125,
     "grid": 0.0125,
-    "tower": 0.015,
+    "tower": 0.02,
     "raised": 0.01,
 }
 WITHOUT_COMPOUNDS = ("single", "group", "crowd", "stack", "empty", "figures", "grid", "tower")
 # How often a varied scene has each of the conditions that real photos are hard for.
-OVERHEAD, LONG_LENS, GLOSSY_GROUND, GLASS, SOFT_LIGHT, DIM = 0.04, 0.1, 0.08, 0.06, 0.7, 0.15
+OVERHEAD = 0.05
+LONG_LENS = 0.12
+TIGHTLY_FRAMED = 0.15
+BUSY_GROUND = 0.12
+GLOSSY_GROUND = 0.1
+GLASS = 0.06
+SOFT_LIGHT = 0.7
+DIM = 0.15
+ENLARGED = 0.12
 
 
 @dataclass
@@ -75,8 +84,8 @@ def render_scene(
     """Render one scene. An `exact` one holds ideal volumes, wholly in view.
 
     What is not given is drawn at random: the `layout` (one of LAYOUTS), the picture's `size`, the `count` of objects,
-    and the share of the frame that they `fill`. A `varied` scene may also have glass, a glossy ground, dim light, a
-    long lens or a view from straight above.
+    and the share of the frame that they `fill`. A `varied` scene may also have glass, a glossy or busy ground, dim
+    light, few pixels, a tight frame, a long lens or a view from straight above.
     """
     rng = scene_generator(stream, index, seed)
     layout = layout or draw_layout(rng)
@@ -93,11 +102,17 @@ def render_scene(
             framed = ARRANGEMENTS[layout](rng, vocabulary)
         else:
             framed = arrange(rng, layout, vocabulary, exact, count)
+        if len(framed) == 1 and happens(TIGHTLY_FRAMED):
+            fill = fill or rng.uniform(0.93, 1.02)
         fill = fill or _draw_fill(rng, layout, len(framed), exact)
-        from_above = layout in ("empty", "container")
-        shot = aim(rng, framed, size, fill, from_above, overhead=happens(OVERHEAD), long_lens=happens(LONG_LENS))
+        from_above = layout in ("empty", "container", "clutter")
+        subjects = framed[:1] if layout == "clutter" else framed
+        shot = aim(rng, subjects, size, fill, from_above, overhead=happens(OVERHEAD), long_lens=happens(LONG_LENS))
         setting = rng.choice(["studio", "backdrop", "room"], p=[0.17, 0.1, 0.73])
-        scene_objects = framed + (surroundings(rng, framed, props=not exact) if setting == "room" else [])
+        scene_objects = list(framed)
+        if setting == "room":
+            busy = happens(0.6 if layout == "clutter" else BUSY_GROUND)
+            scene_objects += surroundings(rng, framed, props=not exact, busy=busy)
     for scene_object in scene_objects:
         scene_object.move(shot.rotation, shot.shift)
     if layout == "empty" and setting != "studio" and rng.random() < 0.5:  # nothing but the background
@@ -111,6 +126,7 @@ def render_scene(
         dim=setting == "room" and happens(0.6 if layout == "room" else DIM),
         glass=_draw_glass(rng, scene_objects) if happens(GLASS) else (),
         glossy_ground=height if happens(GLOSSY_GROUND) else None,
+        enlargement=rng.uniform(1.4, 2.8) if happens(0.4 if layout == "clutter" else ENLARGED) else 1,
     )
     picture = photograph(rng, scene_objects, shot.camera, up, setting == "studio", effects)
     truth = trace_truth(scene_objects, shot.camera, picture.objects)
@@ -131,7 +147,13 @@ def render_scene(
 def _draw_fill(rng: Generator, layout: str, objects: int, exact: bool) -> float:
     if exact:
         return rng.uniform(0.4, 0.9)
-    ranges = {"single": (0.25, 1.03), "crowd": (0.55, 1.6), "empty": (0.5, 2.2), "figures": (0.55, 1.1 * objects**0.4)}
+    ranges = {
+        "single": (0.25, 1.03),
+        "crowd": (0.55, 1.6),
+        "empty": (0.5, 2.2),
+        "figures": (0.55, 1.1 * objects**0.4),
+        "clutter": (0.3, 0.8),
+    }
     least, most = ranges.get(layout, (0.55, 1.05 if objects == 1 else 1.4))
     return least + (most - least) * rng.random() ** 0.7
 

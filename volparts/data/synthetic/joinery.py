@@ -10,18 +10,22 @@ from numpy.typing import ArrayLike
 
 from volparts.data.synthetic.assembly import Assembly, X
 from volparts.data.synthetic.materials import Finish, Material, object_material
-from volparts.data.synthetic.objects import BALL, BLOCK, ROD, AbstractPart, Body, solid, turn, vector
+from volparts.data.synthetic.objects import BALL, BLOCK, ROD, AbstractPart, Body, realise, solid, turn, vector
 from volparts.data.synthetic.textures import colour, texture
 from volparts.geometry import Primitives
 from volparts.geometry.mesh import Mesh
 from volparts.vocabulary import Vocabulary, Volume
 
+STOUT = 0.18  # the middle side of a piece that may be moulded, in an object that is about 1 long
+
 
 class Joinery(Assembly):
     """An object is built upright on z = 0. It is wide along x, and its front faces -y."""
 
-    def __init__(self, rng: Generator, vocabulary: Vocabulary, exact: bool = False) -> None:
+    def __init__(self, rng: Generator, vocabulary: Vocabulary, exact: bool = False, moulded: bool = False) -> None:
+        """In a `moulded` object, the stout pieces swell, narrow and have worn edges."""
         super().__init__(rng, vocabulary, exact)
+        self.moulded = moulded
         self.main = self.paint()
         self.second = self.main if self.chance(0.4) else self.paint()
         self.ledges: list[tuple[np.ndarray, np.ndarray]] = []  # the corners of the free space on each top or shelf
@@ -112,8 +116,13 @@ class Joinery(Assembly):
         unit = volume.mesh if mesh is None or self.exact or not volume.square else mesh
         extent = (pose.size / pose.size.max()).numpy()
         material = replace(material, extent=extent, wrapped=volume.polygon is None)
-        self.bodies.append(Body(unit._replace(vertices=pose.place(unit.vertices)), unit.vertices, material))
-        self.parts.append(AbstractPart(volume, pose, proxy))
+        body = Body(unit._replace(vertices=pose.place(unit.vertices)), unit.vertices, material)
+        part = AbstractPart(volume, pose, proxy)
+        if self.moulded and mesh is None and pose.size.median() > STOUT:
+            moulding = self._moulding(volume, pose.size.numpy())
+            body, part = realise(self.rng, volume, pose, material, self.exact, moulding=moulding)
+        self.bodies.append(body)
+        self.parts.append(part)
 
 
 @cache

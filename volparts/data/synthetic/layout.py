@@ -125,8 +125,8 @@ def _paper(rng: Generator) -> SceneObject:
     return make_sheet(vector(*rng.uniform(0.5, 1.1, 2), rng.uniform(0, 0.06)), material, relief)
 
 
-def surroundings(rng: Generator, framed: list[SceneObject], props: bool) -> list[SceneObject]:
-    """A table or floor, perhaps the corner of a room, and loose props."""
+def surroundings(rng: Generator, framed: list[SceneObject], props: bool, busy: bool = False) -> list[SceneObject]:
+    """A table or floor, perhaps the corner of a room, and loose props. A `busy` ground is covered in print."""
     points = torch.cat([scene_object.points() for scene_object in framed])
     reach = float(points[:, :2].norm(dim=1).max())
     side = reach * (rng.uniform(2.6, 9) if rng.random() < 0.45 else 24)
@@ -135,6 +135,8 @@ def surroundings(rng: Generator, framed: list[SceneObject], props: bool) -> list
         vector(side, side * rng.uniform(0.8, 1.6), 1),
         sheet_material(rng, side / reach / rng.uniform(2, 7), *kinds, contrast=rng.random() ** 1.5),
     )
+    if busy:
+        ground.bodies[0].material = sheet_material(rng, side / rng.uniform(1.5, 5), "print", "clutter", "pattern")
     yaw = rng.uniform(-0.9, 0.9)
     ground.solid = ground.solid._replace(rotation=turn(0, 0, yaw))
     scene_objects = [ground]

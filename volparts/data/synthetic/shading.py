@@ -34,6 +34,7 @@ class Effects(NamedTuple):
     dim: bool = False  # an underexposed picture, lit unevenly by lamps
     glass: tuple[int, ...] = ()  # the numbers of the scene objects that one can see through
     glossy_ground: float | None = None  # the camera's height over a ground that mirrors what stands on it
+    enlargement: float = 1  # the picture was taken with so many times fewer pixels across
 
 
 class _Layer(NamedTuple):
@@ -78,6 +79,9 @@ def photograph(
         warmth = np.array([1, 0.88, 0.72], np.float32) ** rng.uniform(-0.3, 1.3)
         colours = colours.clip(0) ** rng.uniform(1, 1.8) * np.exp(rng.uniform(0, 0.3) * lamps) * warmth
     image = _develop(rng, colours.astype(np.float32), layer.bodies.astype(np.float32))
+    if effects.enlargement > 1:
+        small = cv2.resize(image, None, None, 1 / effects.enlargement, 1 / effects.enlargement, cv2.INTER_AREA)
+        image = cv2.resize(_compressed(rng, small), camera.size, interpolation=cv2.INTER_CUBIC)
     return Picture(image, layer.depth, layer.normals, objects)
 
 
@@ -249,6 +253,9 @@ def _develop(
     if rng.random() < 0.04:
         image = image.mean(2, keepdims=True).repeat(3, 2)
     image = image + 0.035 * rng.random() ** 3 * rng.standard_normal(image.shape, np.float32)
-    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 100))]
-    _, encoded = cv2.imencode(".jpg", (image.clip(0, 1) * 255).astype(np.uint8), quality)
+    return _compressed(rng, (image.clip(0, 1) * 255).astype(np.uint8))
+
+
+def _compressed(rng: Generator, image: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "h w 3"]:
+    _, encoded = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 100))])
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))

@@ -89,7 +89,7 @@ def trace_truth(scene_objects: list[SceneObject], camera: Camera, seen: Int[np.n
         if (piece := pieces[number]).part >= 0:
             thing = scene_objects[piece.object]
             volume, pose, _ = thing.parts[piece.part]
-            faces = surfaces[number].view(shape).numpy().copy()
+            faces = surfaces[number].view(shape).int().numpy()
             parts.append(TruePart(volume, faces, owners == number, carried(pose, thing.solid), piece.object))
 
     normals = torch.zeros(pixels, 3)

@@ -20,6 +20,7 @@ from volparts.experiments.training.cues.curvatures import true_curvatures
 from volparts.geometry import Camera, look_at
 from volparts.vocabulary import Vocabulary
 
+TRAINING_SIZES = (*SIZES, *SIZES[:2], (176, 368), (368, 176))  # a crop round a long object is narrow
 FAR_AWAY = 23  # every so many scenes show tiny objects, which the first crop of a large photo must notice
 
 
@@ -44,7 +45,7 @@ class TokenedExamples:
 
 def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, margin: int = CELL) -> Sample:
     """The `margin` is for `augment` to crop."""
-    width, height = SIZES[index % len(SIZES)]
+    width, height = TRAINING_SIZES[index % len(TRAINING_SIZES)]
     fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
     scene = render_scene(
         vocabulary, stream, index, seed, size=(width + margin, height + margin), fill=fill, varied=True

@@ -9,8 +9,7 @@ from volparts.components import CueNetwork
 from volparts.cues.backbone import fingerprint, locate_backbone, token_channels
 from volparts.cues.decoder import Decoder
 from volparts.data.cache import Samples, cache_folder
-from volparts.data.synthetic.generator import SIZES
-from volparts.experiments.training.cues.data import TokenedExamples, render_example
+from volparts.experiments.training.cues.data import TRAINING_SIZES, TokenedExamples, render_example
 from volparts.experiments.training.cues.module import CueModule
 from volparts.experiments.training.loop import Batches, StaggeredBatches, fit
 from volparts.experiments.training.run import Run
@@ -71,4 +70,4 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
 
 def _by_size(scenes: Samples) -> list[range]:
     """A batch holds pictures of one size, which follows from a scene's index."""
-    return [range(first, len(scenes), len(SIZES)) for first in range(len(SIZES))]
+    return [range(first, len(scenes), len(TRAINING_SIZES)) for first in range(len(TRAINING_SIZES))]
