@@ -13,7 +13,7 @@ from volparts.data.synthetic import render_scene
 from volparts.experiments.evaluation import true_faces
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Cameras
-from volparts.inference import build_graphs, read_features
+from volparts.naming import build_graphs, read_features
 
 USUAL = 12  # hypotheses; about the mean on photos of single objects
 

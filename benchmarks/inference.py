@@ -31,7 +31,7 @@ def floor(records, device):
     model.front_end.predict = lambda *batch: passes.append(batch) or predict(*batch)
     for photos in model.batches(map(open_record, records)):
         images, cameras = [photo.image for photo in photos], Cameras.of([photo.camera for photo in photos], device)
-        multiscale_crops(images, cameras, [None] * len(photos), model.front_end, model.checkpoint.settings)
+        multiscale_crops(images, cameras, model.front_end, model.checkpoint.settings)
     cells = [padding.cells for _, padding in passes]
     return seconds(lambda: [predict(*batch) and None for batch in passes], 1) / len(records), cells
 

@@ -11,7 +11,7 @@ from PIL import Image
 from volparts import Part, Scene
 from volparts.common.tensors import select
 from volparts.cues import CueBatch, Cues, View
-from volparts.cues.crops import Crop
+from volparts.cues.crops import Crop, Looks, Overviews
 from volparts.cues.framing import Window
 from volparts.cues.maps import GROUND, JOINT
 from volparts.cues.perspective import Perspective
@@ -33,8 +33,10 @@ from volparts.experiments.evaluation import true_faces, volume_iou
 from volparts.experiments.training.cues.data import true_maps, true_solids, true_traits
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Camera, Cameras
-from volparts.inference import Choices, build_graphs, infer, read_features
+from volparts.inference import infer
+from volparts.io.given import with_given
 from volparts.io.photos import Photo
+from volparts.naming import build_graphs, read_features
 from volparts.results import analyses_of
 from volparts.vocabulary import Volumes, load_vocabulary, symmetry_of
 from volparts.vocabulary.symmetry import canonical
@@ -237,11 +239,15 @@ def whole_crop(scene, cues):
 
 
 @torch.no_grad()
-def from_cues(scene, cues, checkpoint, faces=None, depth=None):
-    photo, device = (
-        Photo(Image.fromarray(scene.image), scene.camera, None, depth),
-        checkpoint.aspects.detector.means.device,
-    )
-    cameras, batch = Cameras.of([scene.camera], device), CueBatch.of([cues], device)
-    inference = infer(checkpoint, cameras, batch, Choices([whole_crop(scene, cues)], faces), depths=[depth])
+def from_cues(scene, cues, checkpoint, faces=None, depth=None, **given):
+    device = checkpoint.aspects.detector.means.device
+    photo = Photo(Image.fromarray(scene.image), scene.camera, None)
+    photo = with_given(photo, checkpoint.aspects.labels.vocabulary, **given)
+    photo = photo._replace(given=photo.given._replace(depth=depth))
+    crop = whole_crop(scene, cues)
+    prompts = [prompt.in_crop(crop.window, scene.camera.size) for prompt in photo.given.prompts]
+    crops = [crop._replace(prompt=prompt) for prompt in prompts] or [crop]
+    overviews = Overviews.of([crop], CueBatch.of([cues], device))
+    looks = Looks(crops, CueBatch.of([cues] * len(crops), device), Cameras.of([photo.camera], device), overviews)
+    inference = infer(checkpoint, looks, [photo.given], faces=faces)
     return analyses_of(inference, [photo], checkpoint.aspects.labels)[0]

@@ -13,7 +13,7 @@ from volparts.cues import CueBatch
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.training.crf.truth import match_truth
 from volparts.geometry import Cameras
-from volparts.inference import read_features
+from volparts.naming import read_features
 
 LABELS = 2
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Shaped, UInt8
 from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor, nn
@@ -19,26 +19,26 @@ from volparts.common.errors import VolpartsError
 from volparts.common.host import ahead
 from volparts.common.paths import checkpoint_folder
 from volparts.components import Checkpoint, CueNetwork
-from volparts.config import ADJUSTABLE, check_choice, check_number
-from volparts.config.commands import DEPTH_KINDS
+from volparts.config import ADJUSTABLE, check_number
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
-from volparts.cues.crops import Crop, Overviews, cameras_of, cut, multiscale_crops
+from volparts.cues.crops import Looks, Viewer, multiscale_crops
 from volparts.cues.maps import Picture
-from volparts.cues.prompts import Prompt
-from volparts.cues.relative_depth import RelativeDepth, with_relative_depths
+from volparts.cues.relative_depth import with_relative_depths
 from volparts.geometry import Camera, Cameras
-from volparts.inference import Choices, Inference, infer
+from volparts.inference import Inference, infer
 from volparts.io.checkpoints import load_checkpoint, save_checkpoint
-from volparts.io.depth import read_depth, read_relative_depth
+from volparts.io.given import with_given
 from volparts.io.photos import Photo, PhotoLike, open_photo
-from volparts.io.prompts import read_prompt
-from volparts.placement.scale import check_camera
-from volparts.placement.survey import Depth
+from volparts.io.tensors import checked_cameras, checked_images, given_with_tensors
+from volparts.placement.given import Given
 from volparts.placement.tracking import continued
-from volparts.results import Analysis, Prediction, analyses_of, prediction_of
+from volparts.prediction import Prediction, prediction_of
+from volparts.replay import replay
+from volparts.results import Analysis, analyses_of
 from volparts.scene import Scene
 from volparts.surfaces import Labelled, Labeller, label_photo
+from volparts.vocabulary import Vocabulary
 
 PIXELS_EACH = 1_000_000  # for each photo that a batch may hold; large photos make a batch smaller
 Item = TypeVar("Item")
@@ -72,7 +72,11 @@ class Model(nn.Module):
 
     @property
     def volumes(self) -> list[str]:
-        return list(self.checkpoint.aspects.labels.vocabulary)
+        return list(self.vocabulary)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.checkpoint.aspects.labels.vocabulary
 
     def forward(
         self,
@@ -82,19 +86,29 @@ class Model(nn.Module):
         *,
         box: ArrayLike | None = None,
         point: ArrayLike | None = None,
-        mask: PhotoLike | None = None,
+        mask: PhotoLike | Sequence[PhotoLike] | None = None,
+        name: str | Sequence[str | None] | None = None,
         volume: str | None = None,
         depth: PhotoLike | Sequence[PhotoLike | None] | None = None,
         depth_scale: float | None = None,
         depth_kind: str = "metres",
+        up: ArrayLike | None = None,
+        ground: tuple[ArrayLike, float] | None = None,
+        start: Scene | str | Path | None = None,
         previous: Scene | None = None,
     ) -> Any:
-        """The `Scene` of a photo, or one for each of a list of photos, with one camera for all or one for each.
+        """Return the `Scene` of a photo, or one for each of a list of photos, with one camera for all or one for each.
 
-        A `box` (x0, y0, x1, y1), `point` (x, y) or `mask` points out one object, which always gets its best fit.
-        `volume` fixes the parts' name. A registered `depth` image for each photo takes part in the fit, and gives
-        metres, unless its `depth_kind` is relative or inverse. With `previous`, the photos are the frames that follow
-        it, and parts keep their ids. It keeps no graph; `predict` does.
+        A `box` (x0, y0, x1, y1), a `point` (x, y) or a `mask` points out one object, and a list of them or a label
+        image several. Each may have a `name`. `volume` fixes the volume of every part.
+
+        A registered `depth` image for each photo takes part in the fit, and gives metres, unless its `depth_kind` is
+        relative or inverse. `up` is a known direction, and `ground` a known normal and the camera's height in metres.
+
+        `start` is an earlier scene of the photo. What is pointed out is added to it, and a part whose volume was
+        changed is fitted again. With `previous`, the photos are the frames that follow it, and parts keep their ids.
+
+        It keeps no graph; `predict` does.
         """
         sources: Any = photos if isinstance(photos, list | tuple) else [photos]
         cameras: Any = camera if _holds_several(camera) else [camera] * len(sources)
@@ -105,86 +119,84 @@ class Model(nn.Module):
             raise VolpartsError(f"a list of {len(sources)} photos needs a list of as many depth images")
         if not isinstance(previous, Scene | None):
             raise VolpartsError(f"previous must be the Scene of the frame before, not {type(previous).__name__}")
+        if start is not None and (previous or len(sources) > 1):
+            raise VolpartsError("start belongs to one photo, so it goes with neither a list of photos nor previous")
 
+        @torch_defaults()
         def read(number: int) -> Photo:
-            return measured(
+            return with_given(
                 _seen_by(open_photo(sources[number], channels), cameras[number]),
-                depths[number],
-                depth_scale,
-                depth_kind,
+                self.vocabulary,
+                box=box,
+                point=point,
+                mask=mask,
+                name=name,
+                depth=depths[number],
+                depth_scale=depth_scale,
+                depth_kind=depth_kind,
+                up=up,
+                ground=ground,
+                start=start,
             )
 
         # A caller's own pictures may share a file that is still being read, so they are opened in turn.
-        shared = any(isinstance(source, Image.Image) for source in (*sources, *depths))
+        masks = mask if isinstance(mask, list | tuple) else [mask]
+        shared = any(isinstance(source, Image.Image) for source in (*sources, *depths, *masks))
         opened = ahead(read, range(len(sources)), 0 if shared else torch.get_num_threads())
-        found = (self.analyse(batch, volume, box=box, point=point, mask=mask) for batch in self.batches(opened))
-        scenes: list[Scene] = [analysis.scene for analyses in found for analysis in analyses]
+        scenes = [analysis.scene for batch in self.batches(opened) for analysis in self.analyse(batch, volume)]
         if previous:
             with torch_defaults():
-                scenes = [
-                    *accumulate(scenes, lambda before, scene: continued(scene, before), initial=previous.conformed())
-                ][1:]
+                frames = accumulate(
+                    scenes, lambda before, scene: continued(scene, before), initial=previous.conformed()
+                )
+                scenes = list(frames)[1:]
         return scenes if sources is photos else scenes[0]
 
     def predict(
         self,
         images: Float[Tensor, "B 3 H W"],
         K: Float[Tensor, "B 3 3"] | None = None,
-        choices: Choices | None = None,
+        choices: Inference | None = None,
         *,
+        depth: Float[Tensor, "B H W"] | None = None,
+        mask: Shaped[Tensor, "B H W"] | None = None,
         cropped: bool = False,
     ) -> Prediction:
-        """The parts of pictures in 0..1 as padded tensors, with gradients to the pixels, to K and to the weights.
+        """Return the parts of pictures in 0..1 as padded tensors, with gradients to the pixels, K and the weights.
 
+        `depth` is in metres. A `mask` points out one object in each picture, or as a label image several.
         `choices`, from an earlier prediction, holds its faces, ASV neighbours, correspondences and parts fixed.
         A K that seems to belong to a picture of another size is refused, unless the images are `cropped`.
         """
-        if not isinstance(images, Tensor) or not images.is_floating_point():
-            raise VolpartsError(f"images must be a float tensor, not {getattr(images, 'dtype', type(images))}")
-        if images.ndim != 4 or images.shape[1] != 3 or not images.numel():
-            raise VolpartsError(f"images must have the shape [B, 3, H, W], not {list(images.shape)}")
-        if choices and choices.shape != images.shape:
-            raise VolpartsError(
-                f"these choices were made for images of {list(choices.shape)}, not {list(images.shape)}"
-            )
         with torch_defaults(torch.is_grad_enabled()):
-            # A tensor from inference mode cannot take part in the gradients that the CRF needs, but a copy can.
-            images = images.to(self.device, torch.float32, copy=images.is_inference())
-            size = images.shape[3], images.shape[2]
-            low, high = torch.stack(images.detach().aminmax()).tolist()
-            if not -0.5 <= low <= high <= 1.5:
-                raise VolpartsError(f"images must lie in 0..1, and not be normalised, but these span {low:g}..{high:g}")
-            cameras = Cameras.of(choices.cameras if choices else [Camera.default(size)] * len(images), self.device)
-            if K is not None:
-                K = torch.as_tensor(K).to(self.device, torch.float32, copy=True)
-                if K.shape not in ((3, 3), (len(images), 3, 3)):
-                    raise VolpartsError(f"K must have the shape [{len(images)}, 3, 3], not {list(K.shape)}")
-                K = K.expand(len(images), 3, 3)
-                cameras = Cameras(
-                    K, [Camera.from_opencv(matrix, None, size, cropped=cropped) for matrix in K.numpy(force=True)]
-                )
+            images = checked_images(images, self.device)
+            count, size = len(images), (images.shape[3], images.shape[2])
             pictures = list(images.permute(0, 2, 3, 1))
-            inference = self._infer(pictures, cameras, [None] * len(images), None, choices)
-            cameras = Cameras.of(inference.choices.cameras, self.device) if K is None else cameras
-            return prediction_of(inference, cameras, tuple(images.shape))
+            cameras = None if K is None else checked_cameras(K, count, size, cropped, self.device)
+            if choices is None:
+                cameras = cameras or Cameras.of([Camera.default(size)] * count, self.device)
+                given = given_with_tensors(cameras.each, depth, mask)
+                looks = self._look(pictures, cameras, given)
+                choices = infer(self.checkpoint, looks, given)
+                if not torch.is_grad_enabled():
+                    return prediction_of(choices, choices)
+            elif depth is not None or mask is not None:
+                raise VolpartsError("choices hold the depth and the mask that they were made with, so give neither")
+            else:
+                looks = self._look_again(pictures, cameras, choices.looks)
+            return prediction_of(replay(self.checkpoint, choices, looks), choices)
 
     @torch_defaults()
-    def analyse(self, photos: Sequence[Photo], volume: str | None = None, **prompt: Any) -> list[Analysis]:
-        """The scenes, with all that led to them. Running out of GPU memory halves the batch from then on."""
+    def analyse(self, photos: Sequence[Photo], volume: str | None = None) -> list[Analysis]:
+        """Return the scenes, with all that led to them. Running out of GPU memory halves the batch from then on."""
         self.check_volume(volume)
         analyses: list[Analysis] = []
         while batch := photos[len(analyses) : len(analyses) + self.batch]:
             cameras = Cameras.of([photo.camera for photo in batch], self.device)
-            prompts = [read_prompt(photo.image.size, **prompt) for photo in batch]
+            given = [photo.given for photo in batch]
             try:
-                inference = self._infer(
-                    [photo.image for photo in batch],
-                    cameras,
-                    prompts,
-                    volume,
-                    depths=[photo.depth for photo in batch],
-                    relative_depths=[photo.relative_depth for photo in batch],
-                )
+                looks = self._look([photo.image for photo in batch], cameras, given)
+                inference = infer(self.checkpoint, looks, given, volume)
                 analyses += analyses_of(inference, batch, self.checkpoint.aspects.labels)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
@@ -192,43 +204,25 @@ class Model(nn.Module):
                 self._batch = len(batch) // 2
         return analyses
 
-    def _infer(
-        self,
-        pictures: Sequence[Picture],
-        cameras: Cameras,
-        prompts: Sequence[Prompt | None],
-        volume: str | None,
-        choices: Choices | None = None,
-        depths: Sequence[Depth | None] = (),
-        relative_depths: Sequence[RelativeDepth | None] = (),
-    ) -> Inference:
+    def _look(self, pictures: Sequence[Picture], cameras: Cameras, given: Sequence[Given]) -> Looks:
         if (dtype := self.potentials.selection_penalty.dtype) != torch.float32:
             raise VolpartsError(
                 f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
             )
-        if choices is None:
-            looks = multiscale_crops(pictures, cameras, prompts, self.front_end, self.checkpoint.settings)
-            depths = depths if looks.cues.traits else ()
-            return infer(
-                self.checkpoint,
-                looks.cameras,
-                looks.cues,
-                Choices(looks.crops),
-                volume,
-                depths,
-                with_relative_depths(looks.overviews, relative_depths),
-            )
-        crops, overviews = (_recut(own, pictures, cameras) for own in (choices.crops, choices.overviews))
-        # An overview is often one of the crops, and then needs no pass of its own.
-        distinct = {(crop.photo, crop.window): crop for crop in (*crops, *overviews)}
-        looked_at = list(distinct.values())
-        every = self.front_end([crop.view for crop in looked_at], cameras_of(looked_at, cameras))
-        numbers = {key: number for number, key in enumerate(distinct)}
-        cues, overview_cues = (
-            every.pick([numbers[crop.photo, crop.window] for crop in own]) for own in (crops, overviews)
-        )
-        given = choices._replace(crops=crops)
-        return infer(self.checkpoint, cameras, cues, given, volume, overviews=Overviews(overviews, overview_cues))
+        prompts = [own.prompts for own in given]
+        has_start = [own.start is not None for own in given]
+        looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, has_start)
+        return looks._replace(overviews=with_relative_depths(looks.overviews, [own.relative_depth for own in given]))
+
+    def _look_again(self, pictures: Sequence[Tensor], cameras: Cameras | None, earlier: Looks) -> Looks:
+        """Look through the same windows at other pictures. Without `cameras`, they have the earlier ones."""
+        width, height = earlier.cameras.each[0].size
+        expected, shape = [len(earlier.cameras.each), 3, height, width], [len(pictures), 3, *pictures[0].shape[:2]]
+        if shape != expected:
+            raise VolpartsError(f"these choices were made for images of {expected}, not {shape}")
+        viewer = Viewer(pictures, cameras or Cameras.of(earlier.cameras.each, self.device), self.front_end)
+        viewer.look([(crop.photo, crop.window) for crop in (*earlier.crops, *earlier.overviews.crops)])
+        return viewer.looks(earlier.crops, earlier.overviews.crops)
 
     def batches(
         self, items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo
@@ -312,23 +306,6 @@ def checked_backbone(network: CueNetwork, backbone: str | Path | None) -> Path:
             f"the backbone in {folder} is not the one that the cue network was trained on ({REPOSITORY}, if shipped)"
         )
     return folder
-
-
-def measured(photo: Photo, depth: PhotoLike | None, depth_scale: float | None, depth_kind: str = "metres") -> Photo:
-    """With its registered depth image, if it has one."""
-    check_choice("depth_kind", depth_kind, DEPTH_KINDS)
-    if depth is None:
-        return photo
-    if depth_kind != "metres":
-        return photo._replace(relative_depth=read_relative_depth(depth, photo.image.size, depth_kind == "inverse"))
-    check_camera(photo.camera)
-    return photo._replace(depth=read_depth(depth, photo.image.size, depth_scale))
-
-
-def _recut(crops: Sequence[Crop], pictures: Sequence[Picture], cameras: Cameras) -> list[Crop]:
-    """The same windows, on other pictures."""
-    fresh = cut(pictures, cameras, [(crop.photo, crop.window) for crop in crops])
-    return [crop._replace(view=recut.view) for crop, recut in zip(crops, fresh, strict=True)]
 
 
 def _holds_several(camera: Any) -> bool:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from skimage.measure import points_in_poly
 
 from volparts.common.errors import VolpartsError
+from volparts.config.checks import check_name
 from volparts.geometry import Camera, Primitives
 from volparts.vocabulary import Vocabulary
 
@@ -81,6 +82,9 @@ class Part:
     support: str = "none"  # ground; object, if it rests on another; or attached, if its own object holds it up
     id: int = -1  # its place in the scene's list, unless it was kept from an earlier frame
     approximate: bool = False  # it fills what the CRF's parts left unexplained, so its volume's name is no claim
+    name: str | None = None  # the user's own
+    fitted_as: str | None = None  # the volume that its shape was fitted for. A part whose `volume` differs was edited
+    hollow: bool = False  # it holds another object, so it is exported as walls and a floor
 
     @property
     def presence(self) -> float:
@@ -144,6 +148,7 @@ class SceneData:
     unexplained: float | None = None  # the share of the solids' pixels that no part explains, if the cues show solids
     walls: list[Wall] = field(default_factory=list)
     history: History | None = None  # if it followed a `previous` frame
+    thumbnail: str | None = None  # tells its photo from others of that size
 
     @property
     def used_volumes(self) -> Vocabulary:
@@ -151,13 +156,22 @@ class SceneData:
 
     def named(self) -> Self:
         """Without the approximate parts. The rest keep their ids."""
-        left_out = {part.id for part in self.parts + self.unscaled_parts if part.approximate}
-        return replace(
-            self,
-            parts=[part for part in self.parts if not part.approximate],
-            unscaled_parts=[part for part in self.unscaled_parts if not part.approximate],
-            relations=[relation for relation in self.relations if left_out.isdisjoint(relation.parts)],
-        )
+        parts = [part for part in self.parts if not part.approximate]
+        unscaled = [part for part in self.unscaled_parts if not part.approximate]
+        return replace(self, parts=parts, unscaled_parts=unscaled, relations=self._relations_among(parts))
+
+    def remove(self, *ids: int) -> None:
+        """Take out the parts with these ids, and their relations. The rest keep their ids."""
+        known = [part.id for part in self.parts + self.unscaled_parts]
+        if unknown := [number for number in ids if number not in known]:
+            raise VolpartsError(f"the scene has no part {unknown[0]!r}: its ids are {', '.join(map(str, known))}")
+        self.parts = [part for part in self.parts if part.id not in ids]
+        self.unscaled_parts = [part for part in self.unscaled_parts if part.id not in ids]
+        self.relations = self._relations_among(self.parts)
+
+    def _relations_among(self, parts: list[Part]) -> list[Relation]:
+        ids = {part.id for part in parts}
+        return [relation for relation in self.relations if ids.issuperset(relation.parts)]
 
     def conformed(self) -> Self:
         """With each part's `shape` made to suit its `volume`, and ids that differ. The user may have changed either."""
@@ -167,6 +181,7 @@ class SceneData:
         def conform(part: Part) -> Part:
             if part.volume not in self.volumes:
                 raise VolpartsError(f"{part.volume} is not one of this scene's volumes: {', '.join(self.volumes)}")
+            check_name(part.name)
             ranges = {name: getattr(self.volumes[part.volume], name) for name in ("taper", "bend")}
             return replace(
                 part,
@@ -174,4 +189,6 @@ class SceneData:
                 id=next(numbers),
             )
 
-        return replace(self, parts=[*map(conform, self.parts)], unscaled_parts=[*map(conform, self.unscaled_parts)])
+        parts = [*map(conform, self.parts)]
+        unscaled = [*map(conform, self.unscaled_parts)]
+        return replace(self, parts=parts, unscaled_parts=unscaled, relations=self._relations_among(parts))

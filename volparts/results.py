@@ -1,184 +1,38 @@
-"""A batch's inference in the forms that callers get: padded tensors, or a scene for each photo."""
+"""A scene for each photo of an inference, and a record of what led to it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from jaxtyping import Bool, Float, Int
-from torch import Tensor
 from torch.nn import functional
 
 from volparts.common.files import path_digest
-from volparts.common.host import starts, to_device
-from volparts.common.tensors import cat, select, to_numpy
+from volparts.common.host import in_threads, starts, to_device
+from volparts.common.tensors import select, to_numpy
 from volparts.crf import FaceGraph
 from volparts.cues import Cues
 from volparts.cues.crops import Crop
 from volparts.faces import Cycles
-from volparts.geometry import Cameras, Primitives
-from volparts.inference import Choices, Inference
-from volparts.io.photos import Photo
+from volparts.fitting.truncation import truncated_axes
+from volparts.geometry import Primitives
+from volparts.inference import Inference
+from volparts.io.photos import Photo, thumbnail
 from volparts.parts import Face, Ground, Part, Reading
-from volparts.placement.objects import objects_of
+from volparts.placed import Placed, placed_parts
+from volparts.placement.editing import extended
 from volparts.placement.relations import relate
-from volparts.placement.scale import with_depth
+from volparts.placement.walls import find_walls
 from volparts.scene import Scene
-from volparts.vocabulary import Labels, Volume
-
-
-class Prediction(NamedTuple):
-    """The parts of B photos, padded to N each, the most probable first. Padding is 0, or -1 for an index."""
-
-    valid: Bool[Tensor, "B N"]
-    approximate: Bool[Tensor, "B N"]  # it only fills what the named parts left, and comes after them
-    volume: Int[Tensor, "B N"]  # among `model.volumes`
-    probability: Float[Tensor, "B N"]
-    presence: Float[Tensor, "B N"]  # of a part there, under any name
-    cost: Float[Tensor, "B N"]  # of the fit: its robust sum of squared residuals
-    size: Float[Tensor, "B N 3"]
-    taper: Float[Tensor, "B N"]
-    bend: Float[Tensor, "B N"]
-    rotation: Float[Tensor, "B N 3 3"]
-    translation: Float[Tensor, "B N 3"]
-    object: Int[Tensor, "B N"]  # the place of the first part of its object
-    ground: Float[Tensor, "B 4"]  # its normal and the camera's height; 0 where there is none
-    K: Float[Tensor, "B 3 3"]  # as given, or as estimated
-    log_partition: Float[Tensor, " B"]  # of the CRF, summed over the photo's crops
-    choices: Choices
-
-
-class _Rows(NamedTuple):
-    """The parts of a whole batch, run together, as the fields of a `Prediction`."""
-
-    valid: Bool[Tensor, " n"]
-    approximate: Bool[Tensor, " n"]
-    volume: Int[Tensor, " n"]
-    probability: Float[Tensor, " n"]
-    presence: Float[Tensor, " n"]
-    cost: Float[Tensor, " n"]
-    primitives: Primitives
-
-
-def prediction_of(inference: Inference, cameras: Cameras, batch_shape: tuple[int, ...]) -> Prediction:
-    photos, device = batch_shape[0], inference.log_partition.device
-    owners = to_device([crop.photo for crop in inference.choices.crops], device)
-    log_partition = inference.log_partition.new_zeros(photos).index_add(0, owners, inference.log_partition)
-
-    # Padding is a row of its own, tied to the graph so that a loss on no parts still has a gradient.
-    zero, no = 0 * log_partition[:1], torch.zeros(1, dtype=torch.bool, device=device)
-    nothing = Primitives(zero.expand(1, 3), zero, zero, zero.expand(1, 3, 3), zero.expand(1, 3))
-    rows = cat(
-        [
-            *_named_rows(inference),
-            *_approximate_rows(inference),
-            _Rows(no, no, no.long() - 1, zero, zero, zero, nothing),
-        ]
-    )
-    photo, objects = _photos_and_objects(inference)
-    table = np.full((photos, np.bincount(photo, minlength=1).max()), -1)
-    first_of_object = table.copy()
-    for number in np.unique(photo):
-        own = np.flatnonzero(photo == number)
-        table[number, : len(own)] = own
-        first_of_object[number, : len(own)] = (objects[own, None] == objects[own]).argmax(1)
-    padded = select(rows, to_device(table, device))._asdict()
-    primitives = padded.pop("primitives")._asdict()
-
-    zoom = inference.parts.zoom if inference.parts else log_partition.new_ones(photos)
-    ground = _grounds(inference)
-    return Prediction(
-        **padded,
-        **primitives,
-        object=to_device(first_of_object, device),
-        ground=log_partition.new_zeros(photos, 4) if ground is None else ground,
-        K=cameras.K * functional.pad(zoom[:, None, None].expand(-1, 1, 2), (0, 1), value=1),
-        log_partition=log_partition,
-        choices=inference.choices._replace(shape=batch_shape),
-    )
-
-
-def _grounds(inference: Inference) -> Float[Tensor, "photos 4"] | None:
-    last = inference.completion or inference.parts
-    return last.ground if last else None
-
-
-def _named_rows(inference: Inference) -> list[_Rows]:
-    parts, candidates, ranking = inference.parts, inference.choices.candidates, inference.choices.ranking
-    if not (parts and candidates and ranking):
-        return []
-    device = parts.cost.device
-    yes, volume = torch.ones_like(parts.cost, dtype=torch.bool), to_device(candidates.volume[ranking.candidate], device)
-    rows = _Rows(yes, ~yes, volume, parts.probability, parts.presence, parts.cost, parts.primitives)
-    return [select(rows, to_device(np.flatnonzero(ranking.reported), device))]
-
-
-def _approximate_rows(inference: Inference) -> list[_Rows]:
-    if not (inference.completion and (parts := inference.completion.parts)):
-        return []
-    probability, cost = inference.completion.probability, inference.completion.cost
-    assert probability is not None and cost is not None
-    yes = torch.ones_like(cost, dtype=torch.bool)
-    return [_Rows(yes, yes, parts.volumes.number, probability, probability, cost, parts.primitives)]
-
-
-def _photos_and_objects(inference: Inference) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """Of the reported named parts, and then of the approximate ones. Objects are numbered from 0 in each photo."""
-    keys: list[tuple[int, Any]] = []
-    on_solid: dict[tuple[int, int], int] = {}
-    if ranking := inference.choices.ranking:
-        firsts = objects_of(len(ranking.photo), ranking.joints or [])
-        for row in np.flatnonzero(ranking.reported):
-            keys.append((ranking.photo[row], firsts[row]))
-            on_solid.setdefault((ranking.photo[row], ranking.solid[row]), firsts[row])
-    if inference.completion and (parts := inference.completion.parts):
-        keys += [
-            (photo, on_solid.get((photo, solid), -solid))
-            for photo, solid in zip(parts.photo, parts.object, strict=True)
-        ]
-    numbers = defaultdict[int, dict[int, int]](dict)
-    objects = [numbers[photo].setdefault(key, len(numbers[photo])) for photo, key in keys]
-    return np.array([photo for photo, _ in keys], int), np.array(objects, int)
-
-
-def _approximate_parts(inference: Inference, photos: int) -> list[list[Part]]:
-    """For each photo."""
-    found: list[list[Part]] = [[] for _ in range(photos)]
-    if not (inference.completion and (parts := inference.completion.parts)):
-        return found
-    objects = _photos_and_objects(inference)[1][-len(parts.photo) :]
-    primitives, numbers, probabilities = to_numpy(
-        (parts.primitives, parts.volumes.number, inference.completion.probability)
-    )
-    for row, photo in enumerate(parts.photo):
-        volume = parts.volumes.choices[numbers[row]]
-        size, taper, bend, rotation, translation = (field[row].astype(float) for field in primitives)
-        part = Part(
-            volume=volume.name,
-            probability=float(probabilities[row]),
-            size=size,
-            shape=_shape(volume, taper, bend),
-            rotation=rotation,
-            translation=translation,
-            object=int(objects[row]),
-            approximate=True,
-        )
-        part.unseen = [axis for axis in part.end_on if axis == "z" or not volume.tied]
-        found[photo].append(part)
-    return found
-
-
-def _shape(volume: Volume, taper: float, bend: float) -> dict[str, float]:
-    return {name: float(value) for name, value in (("taper", taper), ("bend", bend)) if getattr(volume, name)[1]}
+from volparts.vocabulary import Labels, Volume, symmetry_of
+from volparts.vocabulary.symmetry import canonical
 
 
 class Found(NamedTuple):
-    """A part, with the crop and the faces there that it was fitted to."""
+    """A named part, with the crop and the faces there that it was fitted to."""
 
     part: Part
     reported: bool
-    placed: bool  # at the scale of its scene
     crop: int
     faces: list[int]
 
@@ -204,105 +58,145 @@ class Analysis(NamedTuple):
     photo: int
 
     def crops(self) -> list[CropReport]:
-        (crops, faces, graphs, *_), reports = self.inference.choices, []
-        assert faces is not None
-        for number in (number for number, crop in enumerate(crops) if crop.photo == self.photo):
-            graph, probabilities = graphs[number] if graphs else None, np.zeros(0)
-            if graphs and graph and self.inference.marginals is not None:
-                groups = slice(*starts([other.circuit.kept for other in graphs])[number : number + 2])
-                probabilities = to_numpy(self.inference.marginals[groups]).sum(1) @ graph.uses()
-            contours = to_numpy(faces.contours[slice(*faces.firsts[number : number + 2])])
-            found = [found for found in self.found if found.crop == number]
-            reports.append(
-                CropReport(
-                    crops[number],
-                    self.inference.cues[number],
-                    faces.of_picture[number],
-                    contours,
-                    graph,
-                    probabilities,
-                    found,
-                )
-            )
-        return reports
+        return [self._report(n, crop) for n, crop in enumerate(self.inference.looks.crops) if crop.photo == self.photo]
+
+    def _report(self, number: int, crop: Crop) -> CropReport:
+        faces, labelling = self.inference.faces, self.inference.labelling
+        graph = None
+        probabilities = np.zeros(0)
+        if labelling:
+            graph = labelling.graphs[number]
+            groups = slice(*starts([own.circuit.kept for own in labelling.graphs])[number : number + 2])
+            probabilities = to_numpy(labelling.marginals[groups]).sum(1) @ graph.uses()
+        return CropReport(
+            crop=crop,
+            cues=self.inference.looks.cues[number],
+            cycles=faces.of_picture[number],
+            contours=to_numpy(faces.contours[slice(*faces.firsts[number : number + 2])]),
+            graph=graph,
+            face_probabilities=probabilities,
+            found=[found for found in self.found if found.crop == number],
+        )
 
 
 def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -> list[Analysis]:
-    (crops, _, graphs, *_), found = inference.choices, [list[Found]() for _ in photos]
-    for entry in _found(inference, labels):
-        found[crops[entry.crop].photo].append(entry)
-    parts, fit, scenes = inference.parts, inference.choices.scene_fit, []
-    grounds, lenses = to_numpy((_grounds(inference), (parts.zoom, fit.focal_spreads) if parts and fit else None))
-    approximate = _approximate_parts(inference, len(photos))
-    for number, (photo, camera, entries) in enumerate(zip(photos, inference.choices.cameras, found, strict=True)):
-        scene = Scene([], camera, dict(labels.vocabulary), photo.file, photo.file and path_digest(photo.file))
-        if grounds is not None and grounds[number].any():
-            scene.ground = Ground(grounds[number, :3].astype(float), float(grounds[number, 3]))
-        if lenses and camera.focal_spread:
-            scene.camera = camera.estimated(float(lenses[0][number]), lenses[1][number])
-        measured = photo.depth is not None and inference.cues.traits is not None
-        for part, reported, placed, *_ in entries:
-            if reported:
-                (scene.parts if placed or not measured else scene.unscaled_parts).append(part)
-        scene.parts += approximate[number]
-        if inference.completion:
-            scene.unexplained = round(float(inference.completion.unexplained[number]), 3)
-            scene.walls = inference.completion.walls[number]
-            scene.one_scale = all(entry.placed for entry in entries if entry.reported)
-        scene.units, scene.objects_from = (
-            "metres" if measured else "relative",
-            "cues" if inference.cues.traits else "contact",
+    placed = placed_parts(inference)
+    found = _named_parts(inference, placed, labels)
+    parts = [entry.part for entry in found if entry.reported] + _approximate_parts(placed)
+    grounds, units, zooms = to_numpy((placed.ground, placed.unit, placed.zoom))
+    surveys = inference.layout.revised(inference.surveys)
+    crops = inference.looks.crops
+    dropped = np.zeros(len(photos), int)
+    for crop, graph in zip(crops, inference.labelling.graphs if inference.labelling else [], strict=False):
+        dropped[crop.photo] += (~graph.circuit.kept).sum()
+
+    def scene_of(number: int) -> Scene:
+        photo, survey, given = photos[number], surveys[number], inference.given[number]
+        camera = inference.looks.cameras.each[number]
+        if camera.focal_spread:
+            camera = camera.estimated(float(zooms[number]), inference.layout.focal_spreads[number])
+        ground = Ground(grounds[number, :3].astype(float), float(grounds[number, 3])) if grounds[number].any() else None
+        if ground and given.up is not None:  # what the user gave comes back as it was, and not rounded
+            ground = Ground(given.up, given.height or ground.height)
+        in_metres = survey.in_metres or bool(given.height and ground)
+        rows = np.flatnonzero(placed.table.photo == number)
+        objects = dict.fromkeys(placed.table.object[rows].tolist())
+        prompts = dict(zip(survey.asked_for or (), given.prompts, strict=False))
+        scene = Scene(
+            parts=[],
+            camera=camera,
+            volumes=dict(labels.vocabulary),
+            file=photo.file,
+            path_digest=photo.file and path_digest(photo.file),
+            thumbnail=thumbnail(photo.image),
+            units="metres" if in_metres else "relative",
+            dropped_groups=int(dropped[number]),
+            ground=ground,
+            objects_from="cues" if inference.looks.cues.traits else "contact",
+            one_scale=survey.sees_depth,
+            unexplained=round(float(inference.filled.unexplained[number]), 3) if survey.sees_depth else None,
         )
-        scenes.append(scene)
-    for crop, graph in zip(crops, graphs or [], strict=False):
-        scenes[crop.photo].dropped_groups += int((~graph.circuit.kept).sum())
-    scenes = [
-        scene if photo.depth is None or inference.cues.traits else with_depth(scene, photo.depth)
-        for scene, photo in zip(relate(scenes, inference.cues.device), photos, strict=True)
+        if len(rows) or ground:  # else nothing fixes the unit in which a wall could be given
+            scene.walls = [wall.scaled(1 / float(units[number])) for wall in find_walls(survey)]
+        replaced = {}
+        for row in rows:
+            part, prompt = parts[row], prompts.get(placed.table.object[row])
+            part.object = list(objects).index(placed.table.object[row])
+            part.name = prompt and prompt.name
+            if prompt and prompt.replaces:
+                replaced[prompt.replaces] = part
+            else:
+                (scene.unscaled_parts if in_metres and not placed.at_scale[row] else scene.parts).append(part)
+        return extended(given.start, scene, replaced) if given.start else scene
+
+    scenes = relate(in_threads(scene_of, range(len(photos))), placed.table.device)
+    return [
+        Analysis(scene, [entry for entry in found if crops[entry.crop].photo == number], inference, number)
+        for number, scene in enumerate(scenes)
     ]
-    return [Analysis(scene, found[n], inference, n) for n, scene in enumerate(scenes)]
 
 
-def _found(inference: Inference, labels: Labels) -> list[Found]:
-    (crops, faces, _, candidates, *_), fits, parts = inference.choices, inference.fits, inference.parts
-    if not (faces and candidates and fits and parts and (ranking := inference.choices.ranking)):
-        return []
-    wanted = parts.primitives, fits.probability, parts.surfaces, parts.truncated, faces.contours
-    primitives, probabilities, surfaces, truncated, contours = to_numpy(wanted)
-    volumes, firsts, found = list(labels.vocabulary.values()), faces.firsts, []
-    objects, placed = objects_of(len(ranking.photo), ranking.joints or []), np.zeros(len(ranking.photo), bool)
-    if inference.choices.scene_fit:
-        placed[ranking.reported] = inference.choices.scene_fit.placed
-    for row, (detection, winner) in enumerate(zip(ranking.detection, ranking.candidate, strict=True)):
-        size, taper, bend, rotation, translation = (field[row].astype(float) for field in primitives)
-        volume, crop, members = volumes[candidates.volume[winner]], candidates.picture[winner], candidates.faces[winner]
-        members, rivals = (
-            members[members >= 0],
-            zip(candidates.table[detection], probabilities[detection].tolist(), strict=True),
+def _part(volume: Volume, probability: float, primitives: Primitives, row: int) -> Part:
+    """Make a part of one row of some primitives on the host."""
+    size, taper, bend, rotation, translation = (np.asarray(field[row], float) for field in primitives)
+    shape = {name: float(value) for name, value in (("taper", taper), ("bend", bend)) if getattr(volume, name)[1]}
+    part = Part(volume.name, probability, size, shape, rotation, translation, fitted_as=volume.name)
+    part.unseen = [axis for axis in part.end_on if axis == "z" or not volume.tied]
+    return part
+
+
+def _approximate_parts(placed: Placed) -> list[Part]:
+    table = placed.table
+    primitives, numbers, probabilities = to_numpy((table.primitives, table.volumes.number, placed.probability))
+    return [
+        replace(
+            _part(table.volumes.choices[numbers[row]], float(probabilities[row]), primitives, row), approximate=True
         )
+        for row in np.flatnonzero(placed.approximate)
+    ]
+
+
+def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[Found]:
+    """Describe every detection's winner, in the order of the ranking."""
+    if not (inference.detections and (ranking := inference.ranking)):
+        return []
+    candidates, _, fits = inference.detections
+    faces, crops, device = inference.faces, inference.looks.crops, placed.table.device
+    winners = fits.primitives, fits.volumes, fits.targets, fits.optima.surfaces
+    primitives, kinds, targets, surfaces = select(winners, to_device(ranking.candidate, device))
+    # Those that are not reported keep their place in the picture, under the new focal length.
+    zoom = placed.zoom[to_device(ranking.photo, device)]
+    primitives = primitives._replace(
+        translation=primitives.translation * functional.pad(zoom[:, None], (2, 0), value=1)
+    )
+    primitives, renamed, _ = canonical(primitives, kinds.table(symmetry_of))
+    reported = to_device(np.flatnonzero(ranking.reported), device)
+    for old, new in zip((*primitives, renamed), (*placed.table.primitives, placed.renamed), strict=True):
+        old[reported] = new[: len(reported)]
+    truncated = truncated_axes(kinds, primitives, targets.zoomed(zoom))
+    primitives, probabilities, surfaces, truncated, contours = to_numpy(
+        (primitives, fits.probability, renamed.gather(1, surfaces), truncated, faces.contours)
+    )
+
+    volumes, first_faces = kinds.choices, faces.firsts
+    found = []
+    for row, (detection, winner) in enumerate(zip(ranking.detection, ranking.candidate, strict=True)):
+        volume, crop = volumes[candidates.volume[winner]], int(candidates.picture[winner])
+        members = candidates.faces[winner][candidates.faces[winner] >= 0]
         readings = {
             rival: Reading(volumes[candidates.volume[rival]].name, probability)
-            for rival, probability in rivals
+            for rival, probability in zip(candidates.table[detection], probabilities[detection].tolist(), strict=True)
             if rival >= 0
         }
+        part = _part(volume, readings.pop(winner).probability, primitives, row)
+        part.runners_up = sorted(readings.values(), key=lambda reading: -reading.probability)
+        part.aspect = labels.aspect_name(labels.of_order(len(members))[candidates.label[winner]])
         outlines = crops[crop].to_photo(contours[members].astype(complex))
-        part = Part(
-            *readings.pop(winner),
-            size,
-            _shape(volume, taper, bend),
-            rotation,
-            translation,
-            labels.aspect_name(labels.of_order(len(members))[candidates.label[winner]]),
-            [
-                Face(volume.surfaces[surface], np.c_[outline.real, outline.imag])
-                for surface, outline in zip(surfaces[row], outlines, strict=False)
-            ],
-            sorted(readings.values(), key=lambda reading: -reading.probability),
-            object=int((np.unique(objects[ranking.photo == ranking.photo[row]]) < objects[row]).sum()),
-        )
-        unseen = {*part.end_on, *(axis for axis, cut in zip("xyz", truncated[row], strict=True) if cut)}
-        part.unseen = sorted(unseen & {"z"} if volume.tied else unseen)
-        found.append(
-            Found(part, bool(ranking.reported[row]), bool(placed[row]), int(crop), (members - firsts[crop]).tolist())
-        )
+        part.faces = [
+            Face(volume.surfaces[surface], np.c_[outline.real, outline.imag])
+            for surface, outline in zip(surfaces[row], outlines, strict=False)
+        ]
+        cut_off = {axis for axis, cut in zip("xyz", truncated[row], strict=True) if cut}
+        part.unseen = sorted({*part.unseen, *(cut_off & {"z"} if volume.tied else cut_off)})
+        found.append(Found(part, bool(ranking.reported[row]), crop, (members - first_faces[crop]).tolist()))
     return found

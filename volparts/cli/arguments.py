@@ -31,12 +31,14 @@ PATH_KEYS = (
     "backbone",
     "mask",
     "depth",
+    "start",
     "index",
     "objects",
     "models",
     "vocabulary",
     "cue_network.vocabulary",
-    "volume",  # a name, which may hold what a path may
+    "volume",  # these two are names, which may hold what a path may
+    "name",
     *PATH_LIST_KEYS,
 )
 LIST_KEYS = (
@@ -44,6 +46,8 @@ LIST_KEYS = (
     "distortion",
     "box",
     "point",
+    "up",
+    "ground",
     "export",
     "known_length",
     "camera_to_world",
@@ -139,7 +143,7 @@ def _for_hydra(key: str, value: str, sweep: bool, keys: list[str]) -> str:
     if key in LIST_KEYS and value != "null":
         choices = _choices(key, value) if sweep and value.startswith(("choice(", "[")) else [value]
         return ",".join(f"[{choice.replace('[', '').replace(']', '')}]" for choice in choices)
-    if value.startswith("glob(") and key != "vocabulary" and (key == "volume" or key not in PATH_KEYS):
+    if value.startswith("glob(") and key != "vocabulary" and (key in ("volume", "name") or key not in PATH_KEYS):
         if not (CONFIGS / key).is_dir():
             raise VolpartsError(f"glob() matches shipped configs or files, and {key} is neither: list its values")
         return ",".join(_choices(key, value))

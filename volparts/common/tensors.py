@@ -20,8 +20,12 @@ def cat(batches: Sequence[Tensors], dim: int = 0) -> Tensors:
 
 
 def where(condition: Tensor, these: Tensors, those: Tensors) -> Tensors:
-    """Rows of `these` where a condition on the first axis holds, and of `those` elsewhere."""
-    return tree_map(lambda a, b: torch.where(condition.view(-1, *[1] * (a.ndim - 1)), a, b), these, those)
+    """Take from `these` where a condition on the first axes holds, and from `those` elsewhere."""
+
+    def choose(this: Tensor, that: Tensor) -> Tensor:
+        return torch.where(condition.view(*condition.shape, *[1] * (this.ndim - condition.ndim)), this, that)
+
+    return tree_map(choose, these, those)
 
 
 def moved(tensors: Tensors, device: torch.device | str) -> Tensors:

@@ -14,7 +14,8 @@ from volparts.config.checks import (
     check_fields,
     check_number,
     check_numbers,
-    check_prompt,
+    checked_ground,
+    checked_prompts,
     one_of,
 )
 from volparts.config.settings import Settings
@@ -116,7 +117,12 @@ class InferConfig(PhotoConfig):
     box: list[float] | None
     point: list[float] | None
     mask: str | None
+    name: str | None
+    use_prompts: bool
     volume: str | None
+    start: str | None
+    up: list[float] | None
+    ground: list[float] | None
     depth: str | None
     use_depth: bool
     depth_kind: str = one_of(*DEPTH_KINDS)
@@ -135,20 +141,28 @@ class InferConfig(PhotoConfig):
         return any((self.box, self.point, self.mask, self.volume))
 
     @property
+    def prompts(self) -> dict[str, Any]:
+        """As the model takes them. The command line runs the numbers of several boxes or points together."""
+        return {"box": _in_rows(self.box, 4), "point": _in_rows(self.point, 2), "mask": self.mask}
+
+    @property
     def scales(self) -> list[str]:
         """The keys that were given to get metres."""
         depths = ("depth", "use_depth") if self.depth_kind == "metres" else ()
-        return [key for key in (*depths, "known_length", "camera_height") if getattr(self, key)]
+        return [key for key in (*depths, "known_length", "camera_height", "ground") if getattr(self, key)]
 
     def check(self) -> None:
         super().check()
-        check_prompt(self.box, self.point, self.mask)
-        for key, file in (("mask", self.mask), ("depth", self.depth)):
+        checked_prompts(**self.prompts)
+        if self.name is not None and not (self.box or self.point or self.mask):
+            raise VolpartsError("name needs a box, a point or a mask")
+        checked_ground(self.up, self.ground)
+        for key, file in (("mask", self.mask), ("depth", self.depth), ("start", self.start)):
             if file and not Path(file).expanduser().is_file():
                 raise VolpartsError(f"{key}: there is no file {file}")
         if self.depth and self.use_depth:
             raise VolpartsError("give only one of depth and use_depth")
-        if len(self.scales) > 1:
+        if len(self.scales) > 1 and self.scales not in (["depth", "ground"], ["use_depth", "ground"]):
             raise VolpartsError(f"give only one of {' and '.join(self.scales)}")
         if length := self.known_length:
             check_number("known_length", length[0], 1e-6, 1e6)
@@ -221,3 +235,9 @@ class ImportConfig(Config):
 @dataclass(kw_only=True)
 class DownloadConfig(Config):
     output: str | None
+
+
+def _in_rows(numbers: list[float] | None, width: int) -> Any:
+    if numbers is None or len(numbers) % width or len(numbers) <= width:
+        return numbers
+    return [numbers[first : first + width] for first in range(0, len(numbers), width)]

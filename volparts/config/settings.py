@@ -68,9 +68,26 @@ class Filling:
     back_weight: float = 0.6  # of the points at which rays leave the solid, beside those at which they enter
     empty_weight: float = 1.5  # of staying out of empty space, in the same way
     level_weight: float = 0.5  # in measurements, of standing level
-    contact_weight: float = 30.0  # and of touching the rest of the object
     starts: int = 3  # volumes and poses from which each part is refined
-    steps: int = 4  # of the solver, in each of three rounds
+    steps: int = 4  # of the solver, in each of two rounds
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Of the hypotheses between a scene's parts. A weight counts in measurements whose noise is the tolerance."""
+
+    doubt: float = 3.0  # spreads of the evidence, by which a hypothesis may miss and still be kept
+    gap_tolerance: float = 0.05  # in diagonals of a part
+    angle_tolerance: float = 0.06  # radians
+    size_tolerance: float = 0.1  # as a share of a length
+    loose_joint: float = 20.0  # gap tolerances across which an approximate part reaches for its object
+    joint_weight: float = 40.0
+    apart_weight: float = 20.0
+    resting_weight: float = 60.0
+    level_weight: float = 40.0
+    square_weight: float = 6.0
+    axis_weight: float = 3.0
+    like_weight: float = 4.0
 
 
 @dataclass(kw_only=True)
@@ -99,6 +116,7 @@ class Settings(InferenceSettings):
     grouping: Grouping = Grouping()
     fitting: Fitting = Fitting()
     filling: Filling = Filling()
+    placement: Placement = Placement()
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -4,20 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from volparts.common.host import in_threads
 from volparts.config import Settings
-from volparts.cues.framing import LONGEST, Plan, Window, faint_objects, object_regions, plan_crops, plan_overview
-from volparts.cues.maps import CueBatch, FrontEnd, Picture, View
+from volparts.cues.flat import with_flat_solids
+from volparts.cues.framing import Plan, Window, faint_objects, object_regions, plan_crops, plan_overview
+from volparts.cues.maps import CueBatch, FrontEnd, HostCues, Picture, View
 from volparts.cues.perspective import Perspective
-from volparts.cues.prompts import CropPrompt, Prompt
+from volparts.cues.prompts import CropPrompt, Prompt, window_round
 from volparts.geometry import Cameras
 
 SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
-VANISHED = 0.1  # the share of the first crop's foreground below which a closer crop has lost the objects
 
 
 class Crop(NamedTuple):
@@ -54,6 +55,32 @@ class Overviews(NamedTuple):
 
     crops: list[Crop]
     cues: CueBatch
+    sees_depth: bool  # else the front end gives no solids, and these are flat stand-ins
+
+    @classmethod
+    def of(cls, crops: list[Crop], cues: CueBatch) -> "Overviews":
+        if cues.solids:
+            return cls(crops, cues, sees_depth=True)
+        return cls(crops, with_flat_solids(cues, [crop.perspective for crop in crops]), sees_depth=False)
+
+    def area_of(self, mask: Bool[np.ndarray, "h w"], crop: Crop) -> Bool[np.ndarray, "y x"]:
+        """Carry an area of a crop over to the solids' maps of its photo. It keeps at least one pixel."""
+        overview = self.crops[crop.photo]
+        origin, diagonal = (overview.from_photo(crop.to_photo(np.array([0, 1 + 1j]))) - 0.5 - 0.5j) / 2
+        step = diagonal - origin
+        matrix = np.array([[step.real, 0, origin.real], [0, step.imag, origin.imag]])
+        size = np.floor_divide(overview.view.camera.size, 2)
+        area = cv2.warpAffine(mask.view(np.uint8), matrix, size.tolist(), flags=cv2.INTER_NEAREST).view(bool)
+        if not area.any():
+            x, y = (matrix @ [*np.argwhere(mask).mean(0)[::-1], 1]).round().clip(0, size - 1).astype(int)
+            area[y, x] = True
+        return area
+
+    def prompt_of(self, prompt: Prompt, photo: int) -> CropPrompt:
+        """Carry a prompt over to the solids' maps of its photo."""
+        overview = self.crops[photo]
+        seen = prompt.in_crop(overview.window, overview.view.camera.size)
+        return seen._replace(mask=self.area_of(seen.mask, overview))
 
 
 class Looks(NamedTuple):
@@ -64,96 +91,138 @@ class Looks(NamedTuple):
     cameras: Cameras  # of the photos, with guesses estimated
     overviews: Overviews
 
+    @classmethod
+    def of(cls, crops: list[Crop], cues: CueBatch, cameras: Cameras) -> "Looks":
+        """From one crop for each photo, which is also its overview."""
+        return cls(crops, cues, cameras, Overviews.of(crops, cues))
+
 
 def cameras_of(crops: Sequence[Crop], cameras: Cameras) -> Cameras:
     """From those of their photos."""
     return cameras.cropped([crop.photo for crop in crops], [crop.view.camera for crop in crops])
 
 
-def cut(photos: Sequence[Picture], cameras: Cameras, windows: Sequence[tuple[int, Window]]) -> list[Crop]:
-    """Each window comes with the number of its photo."""
+class Viewer:
+    """Passes windows on a batch of photos through the front end, each only once."""
 
-    def crop(photo: int, window: Window) -> Crop:
-        return Crop(photo, window, window.view(photos[photo], cameras.each[photo]))
+    def __init__(self, photos: Sequence[Picture], cameras: Cameras, front_end: FrontEnd) -> None:
+        self.photos = photos
+        self.cameras = cameras
+        self.front_end = front_end
+        self.crops: dict[tuple[int, Window], Crop] = {}
+        self.cues: dict[tuple[int, Window], HostCues] = {}
+        self.batches: list[CueBatch] = []
 
-    if isinstance(photos[0], Tensor):  # torch's modes, such as no_grad, do not reach other threads
-        return [crop(*pair) for pair in windows]
-    return in_threads(crop, *zip(*windows, strict=True))
+    def look(self, windows: Sequence[tuple[int, Window]], whole: bool = False) -> None:
+        """Each window comes with the number of its photo."""
+
+        def cut(photo: int, window: Window) -> Crop:
+            return Crop(photo, window, window.view(self.photos[photo], self.cameras.each[photo]))
+
+        if not (new := [key for key in dict.fromkeys(windows) if key not in self.crops]):
+            return
+        if isinstance(self.photos[0], Tensor):  # torch's modes, such as no_grad, do not reach other threads
+            crops = [cut(*key) for key in new]
+        else:
+            crops = in_threads(cut, *zip(*new, strict=True))
+        batch = self.front_end([crop.view for crop in crops], cameras_of(crops, self.cameras), len(self.photos), whole)
+        self.batches.append(batch)
+        self.crops.update(zip(new, crops, strict=True))
+        self.cues.update(zip(new, batch.host, strict=True))
+
+    def estimate_cameras(self) -> list[Perspective | None]:
+        """Take the focal lengths that the first look at the whole photos has found, and return their perspectives."""
+        perspectives = [cues.perspective for cues in self.batches[0].host]
+        if known := [perspective for perspective in perspectives if perspective]:
+            self.cameras = self.cameras.estimated([own.zoom for own in known], [own.zoom_spread for own in known])
+            for key, crop in self.crops.items():
+                self.crops[key] = crop._replace(view=crop.view.estimated(perspectives[crop.photo]))
+        return perspectives
+
+    def looks(self, crops: Sequence[Crop], overviews: Sequence[Crop]) -> Looks:
+        """Give some crops their views and their cues. Their windows must have been looked at."""
+        numbers = {key: number for number, key in enumerate(self.crops)}
+        every = CueBatch.cat(self.batches, range(len(numbers)))
+
+        def seen(wanted: Sequence[Crop]) -> tuple[list[Crop], CueBatch]:
+            viewed = [crop._replace(view=self.crops[crop.photo, crop.window].view) for crop in wanted]
+            return viewed, every.pick([numbers[crop.photo, crop.window] for crop in wanted])
+
+        return Looks(*seen(crops), self.cameras, Overviews.of(*seen(overviews)))
+
+
+class _Search(NamedTuple):
+    """For the named parts of a whole photo, or of one prompt's object."""
+
+    photo: int
+    prompt: Prompt | None
+    window: Window  # in which its objects are first sought
 
 
 def multiscale_crops(
     photos: Sequence[Picture],
     cameras: Cameras,
-    prompts: Sequence[Prompt | None],
     front_end: FrontEnd,
     settings: Settings,
+    prompts: Sequence[Sequence[Prompt]] = (),
+    whole_overviews: Sequence[bool] = (),
 ) -> Looks:
-    side, largest, prompts = settings.side, settings.largest_side, list(prompts)
-    tried: list[Crop] = []
-    batches: list[CueBatch] = []
-
-    def add(windows: list[tuple[int, Window]], whole: bool = False) -> range:
-        """Returns the new crops' numbers among those tried."""
-        if crops := cut(photos, cameras, windows):
-            batches.append(front_end([crop.view for crop in crops], cameras_of(crops, cameras), len(photos), whole))
-            tried.extend(crops)
-        return range(len(tried) - len(crops), len(tried))
-
-    def zooms(photo: int) -> bool:
-        prompt = prompts[photo]
-        return front_end.knows_objects and largest > 0 and not (prompt and prompt.bounds)
-
+    """Each photo may have `prompts`. Its overview then shows only what they point out, unless it must be whole."""
+    prompts = prompts or [()] * len(photos)
+    side, largest = settings.side, settings.largest_side
+    zooms = front_end.knows_objects and largest > 0
+    viewer = Viewer(photos, cameras, front_end)
     wholes = [Window.whole(camera, side) for camera in cameras.each]
-    firsts = list(add(list(enumerate(wholes)), whole=True))
-    perspectives = [cues.perspective for cues in batches[0].host]
-    if known := [perspective for perspective in perspectives if perspective]:
-        cameras = cameras.estimated([entry.zoom for entry in known], [entry.zoom_spread for entry in known])
-        tried[:] = [crop._replace(view=crop.view.estimated(entry)) for crop, entry in zip(tried, known, strict=True)]
-    objects, again = in_threads(object_regions, batches[0].host), []
-    for photo, prompt in enumerate(prompts):
-        if prompt and (box := prompt if prompt.bounds else prompt.as_box(batches[0][photo])):
-            prompts[photo] = box
-            again.append((photo, box.window(side)))
-        elif (
-            zooms(photo)
-            and (objects[photo] > 0).mean() < SPARSE
-            and math.prod(wholes[photo].box[2:]) > (2 * largest) ** 2
-        ):
-            # A large photo may hold objects too small for the first crop to show at all.
-            again.append((photo, wholes[photo]._replace(side=largest)))
-    for (photo, _), number, cues in zip(again, add(again), batches[-1].host, strict=False):
-        firsts[photo], objects[photo] = number, faint_objects(cues)
+    viewer.look(list(enumerate(wholes)), whole=True)
+    perspectives = viewer.estimate_cameras()
+    regions = in_threads(object_regions, viewer.batches[0].host)
 
-    def plan(photo: int) -> list[Plan]:
-        regions, first, prompt = objects[photo] * zooms(photo), tried[firsts[photo]], prompts[photo]
+    def search_for(photo: int, prompt: Prompt | None) -> _Search:
+        if prompt and (box := prompt if prompt.bounds else prompt.as_box(viewer.batches[0][photo])):
+            return _Search(photo, box, window_round([box], side))
+        # A large photo may hold objects too small for the first crop to show at all.
+        is_large = math.prod(wholes[photo].box[2:]) > (2 * largest) ** 2
+        if zooms and is_large and (regions[photo] > 0).mean() < SPARSE:
+            return _Search(photo, prompt, wholes[photo]._replace(side=largest))
+        return _Search(photo, prompt, wholes[photo])
+
+    def plan(search: _Search) -> list[Plan]:
+        photo, prompt, window = search
+        if not zooms or (prompt and prompt.bounds):
+            return [Plan(window, None)]
+        view = viewer.crops[photo, window].view
+        objects: Int[np.ndarray, "h w"]
+        objects = regions[photo] if window == wholes[photo] else faint_objects(viewer.cues[photo, window])
         if prompt:
-            regions *= np.isin(regions, regions[prompt.in_crop(first.window, cameras.each[photo]).mask])
-        return plan_crops(regions, first.view, cameras.each[photo], side, largest, LONGEST if known else math.inf)
+            objects = objects * np.isin(objects, objects[prompt.in_crop(window, view.camera.size).mask])
+        plans = plan_crops(objects, view, viewer.cameras.each[photo], side, largest)
+        return [own._replace(window=own.window or window) for own in plans[: 1 if prompt else None]]
 
-    plans = [(photo, entry) for photo, planned in enumerate(in_threads(plan, range(len(photos)))) for entry in planned]
-    windows = [(photo, entry.window) for photo, entry in plans if entry.window]
-    overviews = [first if prompt else photo for photo, (first, prompt) in enumerate(zip(firsts, prompts, strict=True))]
-    for photo, cues in enumerate(batches[0].host):
-        planned = [window for own, window in windows if own == photo]
-        if zooms(photo) and (window := plan_overview(cues, tried[photo].view, cameras.each[photo], side, planned)):
-            windows += [(photo, window)] * (window not in planned)
-            overviews[photo] = len(tried) + windows.index((photo, window))
-    closer = iter(add(windows))
-    numbers, crops = [next(closer) if entry.window else firsts[photo] for photo, entry in plans], []
-    hosts = [cues for batch in batches for cues in batch.host]
+    searches = [search_for(photo, prompt) for photo, own in enumerate(prompts) for prompt in own or [None]]
+    viewer.look([(search.photo, search.window) for search in searches])
+    planned = [
+        (search, own) for search, plans in zip(searches, in_threads(plan, searches), strict=True) for own in plans
+    ]
 
-    def shown(number: int) -> float:
-        """The foreground of a crop, in pixels of its photo."""
-        left, top, right, bottom = tried[number].window.box
-        return float((hosts[number].foreground > 0.5).mean()) * (right - left) * (bottom - top)
+    def overview_of(photo: int) -> Window:
+        own = [(search.prompt, entry.window) for search, entry in planned if search.photo == photo]
+        if whole_overviews and whole_overviews[photo]:
+            return wholes[photo]
+        if all(prompt and prompt.bounds for prompt, _ in own):
+            return window_round([prompt for prompt, _ in own if prompt], side)
+        if prompts[photo] or not zooms:
+            return wholes[photo]
+        key = photo, wholes[photo]
+        windows = [window for _, window in own if window and window != wholes[photo]]
+        closer = plan_overview(viewer.cues[key], viewer.crops[key].view, viewer.cameras.each[photo], side, windows)
+        return closer or wholes[photo]
 
-    for place, (photo, entry) in enumerate(plans):
-        # From near by, one plain face can pass for a sheet of paper.
-        if known and entry.territory is None and shown(numbers[place]) < VANISHED * shown(firsts[photo]):
-            numbers[place] = firsts[photo]
-        number, prompt = numbers[place], prompts[photo]
-        in_crop = prompt.in_crop(tried[number].window, cameras.each[photo]) if prompt else None
-        crops.append(tried[number]._replace(prompt=in_crop, territory=entry.territory, perspective=perspectives[photo]))
-    overview_crops = [tried[number]._replace(perspective=perspectives[photo]) for photo, number in enumerate(overviews)]
-    every = CueBatch.cat(batches, range(len(tried)))
-    return Looks(crops, every.pick(numbers), cameras, Overviews(overview_crops, every.pick(overviews)))
+    overviews = [(photo, overview_of(photo)) for photo in range(len(photos))]
+    windows = [(search.photo, entry.window or search.window) for search, entry in planned]
+    viewer.look([*windows, *overviews])
+    crops = []
+    for key, (search, entry) in zip(windows, planned, strict=True):
+        crop = viewer.crops[key]
+        prompt = search.prompt and search.prompt.in_crop(crop.window, crop.view.camera.size)
+        crops.append(crop._replace(prompt=prompt, territory=entry.territory, perspective=perspectives[crop.photo]))
+    return viewer.looks(crops, [viewer.crops[key]._replace(perspective=perspectives[key[0]]) for key in overviews])

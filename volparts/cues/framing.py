@@ -67,19 +67,14 @@ def faint_objects(cues: HostCues) -> Int[np.ndarray, "h w"]:
     return np.where(objects > 0, objects, expand_labels(objects * specks, FAINT_SIDE / 4))
 
 
-def plan_crops(
-    objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int, longest: float
-) -> list[Plan]:
-    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny.
-
-    No window makes an object longer than `longest`.
-    """
+def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int) -> list[Plan]:
+    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
     table = region_table(objects, objects.max() + 1)
     if not len(numbers := np.flatnonzero(table[1:, AREA]) + 1):
         return [Plan(None, None)]
 
     def frame(chosen: Int[np.ndarray, " m"]) -> Frame:
-        return _frame(table[chosen], view, largest_side, longest)
+        return _frame(table[chosen], view, largest_side)
 
     def window(framed: Frame) -> Window | None:
         return _closer_window(framed, view, camera, side, largest_side)
@@ -130,12 +125,12 @@ def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:
     return float(sides[np.searchsorted(sides.cumsum(), 0.4 * sides.sum())])
 
 
-def _frame(objects: Int[np.ndarray, "n 5"], view: View, largest_side: int, longest: float) -> Frame:
+def _frame(objects: Int[np.ndarray, "n 5"], view: View, largest_side: int) -> Frame:
     """Of some rows of a region table."""
     typical, firsts, ends = _typical_side(objects), objects[:, :2], objects[:, 2:4] + 1
     margin = 4 + 0.3 * typical
     low, high = np.maximum(firsts.min(0) - margin, 0), np.minimum(ends.max(0) + margin, view.camera.size)
-    zooms = PART_SIDE / typical, longest / (ends - firsts).max(), largest_side / np.sqrt((high - low).prod())
+    zooms = PART_SIDE / typical, LONGEST / (ends - firsts).max(), largest_side / np.sqrt((high - low).prod())
     return Frame(min(zooms), low, high)
 
 

@@ -73,8 +73,9 @@ class HostCues(NamedTuple):
 
     def with_solids(self, channels: Float[np.ndarray, "9 h/2 w/2"]) -> "HostCues":
         solids = SolidMaps(*np.ascontiguousarray(channels))
-        assert self.traits is not None
-        joined = cv2.resize(self.traits[JOINT] * self.traits[COMPOUND], solids.solid.shape[::-1])
+        joined = np.zeros_like(solids.solid)
+        if self.traits is not None:
+            joined = cv2.resize(self.traits[JOINT] * self.traits[COMPOUND], solids.solid.shape[::-1])
         return self._replace(solids=solids, objects=find_objects(solids, joined))
 
     def trait(self, channel: int) -> Float[np.ndarray, "h w"]:

@@ -1,5 +1,6 @@
-"""The box, point or mask with which a user points out one object."""
+"""The boxes, points and masks with which a user points out objects."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -11,7 +12,7 @@ from torch.nn import functional
 from volparts.cues.backbone import CELL
 from volparts.cues.framing import Window
 from volparts.cues.maps import Cues, HostCues
-from volparts.geometry import Camera
+from volparts.parts import Part
 
 ALIKE = 0.55  # the likeness of two patches of one object, as a share of a patch's own
 LEAST_FOREGROUND = 0.3  # the user's word that there is an object, where the cues see none
@@ -20,18 +21,27 @@ LEAST_FOREGROUND = 0.3  # the user's word that there is an object, where the cue
 class Prompt(NamedTuple):
     mask: Image.Image  # of the photo's size
     kind: str  # box, point or mask
+    name: str | None = None  # the user's own, for its object
+    place: int = 0  # among its photo's prompts
+    replaces: Part | None = None  # a part of an earlier scene, which is fitted again here as the volume that it now is
 
     @property
     def bounds(self) -> bool:
         """The object lies within it, which a point does not promise."""
         return self.kind != "point"
 
-    def in_crop(self, window: Window, camera: Camera) -> "CropPrompt":
-        # A point is drawn out to the size of a working pixel, or resizing would lose it.
-        reach = 0 if self.bounds else round(max(np.subtract(window.box[2:], window.box[:2])) / window.side)
-        mask = cv2.dilate(np.asarray(self.mask), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
-        seen = window.view(Image.fromarray(mask), camera).image
-        return CropPrompt(seen >= seen.max() / 2, self.kind)
+    @property
+    def volume(self) -> str | None:
+        return self.replaces and self.replaces.volume
+
+    def in_crop(self, window: Window, size: tuple[int, int]) -> "CropPrompt":
+        """Carry it over to a window's view of this size."""
+        mask = self.mask.crop(window.box)
+        if not self.bounds:  # a point is drawn out to the size of a working pixel, or resizing would lose it
+            reach = round(max(mask.size) / window.side)
+            mask = Image.fromarray(cv2.dilate(np.asarray(mask), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)))
+        seen = np.asarray(mask.resize(size, Image.Resampling.BILINEAR))
+        return CropPrompt(seen >= seen.max() / 2, self.kind, self.place, self.volume)
 
     def as_box(self, cues: Cues) -> "Prompt | None":
         """For a point at which the cues see no object: the box round what looks alike to the backbone."""
@@ -47,14 +57,19 @@ class Prompt(NamedTuple):
         left, top, width, height = cv2.boundingRect((pieces == pieces[y, x]).view(np.uint8))
         box = Image.new("L", size)
         box.paste(255, (left, top, left + width, top + height))
-        return Prompt(box.resize(self.mask.size, Image.Resampling.BOX), "box")
+        return self._replace(mask=box.resize(self.mask.size, Image.Resampling.BOX), kind="box")
 
-    def window(self, side: int) -> Window:
-        """A square round the prompt, with some context."""
-        left, top, right, bottom = self.mask.getbbox() or (0, 0, *self.mask.size)
-        centre, reach = np.array([left + right, top + bottom]) / 2, 0.8 * max(right - left, bottom - top) + 2
-        (left, top), (right, bottom) = (centre - reach).clip(0), np.ceil(centre + reach).clip(None, self.mask.size)
-        return Window((int(left), int(top), int(right), int(bottom)), side)
+
+def window_round(prompts: Sequence[Prompt], side: int) -> Window:
+    """Make a square window round some prompts, with some context."""
+    size = prompts[0].mask.size
+    boxes = np.array([prompt.mask.getbbox() or (0, 0, *size) for prompt in prompts])
+    low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
+    centre = (low + high) / 2
+    reach = 0.8 * (high - low).max() + 2
+    left, top = (centre - reach).clip(0)
+    right, bottom = np.ceil(centre + reach).clip(None, size)
+    return Window((int(left), int(top), int(right), int(bottom)), side)
 
 
 class CropPrompt(NamedTuple):
@@ -62,6 +77,8 @@ class CropPrompt(NamedTuple):
 
     mask: Bool[np.ndarray, "h w"]
     kind: str
+    place: int = 0
+    volume: str | None = None  # that its best fit must be
 
     def steer(self, cues: HostCues) -> HostCues:
         """Faces are sought only in the foreground, so this steers the search. The CRF still sees the true cues."""

@@ -26,7 +26,7 @@ class RelativeDepth(NamedTuple):
 def with_relative_depths(overviews: Overviews, depths: Sequence[RelativeDepth | None]) -> Overviews:
     if not any(depths):
         return overviews
-    if overviews.cues.solids is None:
+    if not overviews.sees_depth:
         raise VolpartsError("this checkpoint's cues have no depth, so it can use only depth_kind=metres")
     host = [
         _replaced(crop, cues, depth) if depth else cues

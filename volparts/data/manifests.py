@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from volparts.common.errors import VolpartsError
+from volparts.config.checks import checked_prompts
 from volparts.io.formats import read_json
 
 DESCRIPTIONS = ("source", "licence", "labels", "background", "category", "notes")
@@ -24,6 +25,8 @@ RECORD_KEYS = (
     "ground",
     "surface",
     "box",
+    "point",
+    "name",
 )
 PART_KEYS = (
     "volume",
@@ -68,6 +71,15 @@ class Record:
     complete: bool = False
     ground: tuple[list[float], float] | None = None  # its normal, and the camera's height in metres
     surface: Path | None = None  # points on the whole outer surface of the object that `mask` marks
+    box: Any = None  # these three are as the model takes them
+    point: Any = None
+    name: Any = None
+
+    @property
+    def prompts(self) -> dict[str, Any]:
+        """Of a mask, a box and a point, the first that it has."""
+        kind = next((kind for kind in ("mask", "box", "point") if getattr(self, kind) is not None), None)
+        return {kind: getattr(self, kind), "name": self.name} if kind else {}
 
 
 def read_manifest(path: Path, labels: bool = False) -> list[Record]:
@@ -109,6 +121,11 @@ def _record(fields: Any, folder: Path, labels: bool) -> Record:
             raise VolpartsError(f"{key} must be positive, not {fields[key]}")
     if "width" in fields and "height" in fields:
         record.size = round(fields["width"]), round(fields["height"])
+    record.box = fields.get("box")
+    record.point = fields.get("point")
+    record.name = fields.get("name")
+    checked_prompts(record.box, None, None)
+    checked_prompts(None, record.point, None)
     record.split = fields.get("split")
     if record.split not in (None, "train", "test"):
         raise VolpartsError(f"split must be train or test, not {record.split}")

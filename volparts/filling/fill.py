@@ -1,8 +1,8 @@
 """Filling what the named parts leave unexplained, with as few volumes of the vocabulary as will do.
 
 The unexplained samples are merged into a tree of lumps. Each lump is costed as one part, and the cheapest cut of the
-tree is taken, where each part also has a price. Rounds of fitting, reassigning the samples and dropping the parts that
-no longer pay follow, each over the whole batch. The last one also makes an object's parts touch.
+tree is taken, where each part also has a price. The samples are then reassigned, the parts that no longer pay are
+dropped, and the rest are fitted again. Each step takes the whole batch.
 """
 
 from collections.abc import Sequence
@@ -15,16 +15,19 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from volparts.common.host import in_threads, starts, to_device
-from volparts.common.tensors import cat, select, to_numpy
+from volparts.common.tensors import select, to_numpy
 from volparts.config.settings import Filling
-from volparts.filling.contacts import find_neighbours
+from volparts.filling.evidence import LumpEvidence
 from volparts.filling.points import EmptySpace, Points, Samples
-from volparts.filling.residuals import EVIDENCE, LumpProblem, Lumps, Neighbours, point_misses
+from volparts.filling.residuals import EVIDENCE, LumpProblem, Lumps, point_misses
 from volparts.filling.starts import bounding_boxes, poses_of, put_into
 from volparts.filling.tree import Forest, grow_forest
 from volparts.fitting.levenberg_marquardt import minimise
 from volparts.geometry import Primitives
+from volparts.placement.layout import Layout
+from volparts.placement.ranking import Ranking
 from volparts.placement.survey import Survey
+from volparts.placement.table import PartTable
 from volparts.vocabulary import Volume, Volumes
 
 SAMPLED = 48  # of a lump's points, to which its part is fitted
@@ -36,77 +39,81 @@ ELABORATE = 1.12  # a taper or a bend must lower the cost by this factor
 DAMPING = 3.0
 
 
-class Solids(NamedTuple):
-    """Parts of a batch, photo by photo."""
-
-    primitives: Primitives
-    volumes: Volumes
-    photo: Int[np.ndarray, " n"]
-    object: Int[np.ndarray, " n"]  # its number in the photo's survey
-
-    def take(self, rows: Int[np.ndarray, " m"]) -> "Solids":
-        on_device = select((self.primitives, self.volumes), to_device(rows, self.volumes.number.device))
-        return Solids(*on_device, self.photo[rows], self.object[rows])
-
-
 class Filled(NamedTuple):
-    parts: Solids | None
-    problem: LumpProblem | None  # of which the parts are the optimum
-    cost: Float[Tensor, " n"] | None
-    unexplained: Float[np.ndarray, " photos"]  # the share of the solids' pixels
+    """The approximate parts of a batch, in each photo the largest first. They are None if there are none."""
+
+    unexplained: Float[np.ndarray, " photos"]  # the share of the wanted pixels
+    parts: PartTable | None = None
+    evidence: LumpEvidence | None = None
+    cost: Float[Tensor, " n"] | None = None
+
+
+def fill(
+    layout: Layout,
+    surveys: Sequence[Survey],
+    ranking: Ranking | None,
+    vocabulary: tuple[Volume, ...],
+    settings: Filling,
+    adds_parts: bool,
+) -> Filled:
+    """Find what a layout's parts leave unexplained, and if it `adds_parts`, explain that."""
+    if not surveys[0].sees_depth:
+        return Filled(np.zeros(len(surveys)))
+    faces = [np.zeros_like(survey.measured) for survey in surveys]
+    if ranking:
+        for photo, area in zip(ranking.photo[ranking.reported], ranking.areas, strict=True):
+            faces[photo] |= area
+    table = layout.table
+    placed = table.take(rows) if len(rows := layout.rows("kept", "named")) else None
+    return Filler(surveys, vocabulary, settings, table.device).fill(placed, faces, adds_parts)
 
 
 class Filler:
     def __init__(
-        self,
-        surveys: Sequence[Survey],
-        up: Float[Tensor, "photos 3"],
-        vocabulary: tuple[Volume, ...],
-        settings: Filling,
+        self, surveys: Sequence[Survey], vocabulary: tuple[Volume, ...], settings: Filling, device: torch.device
     ) -> None:
-        self.surveys, self.up, self.vocabulary, self.settings = surveys, up, vocabulary, settings
-        self.device = up.device
+        self.surveys = surveys
+        self.vocabulary = vocabulary
+        self.settings = settings
+        self.device = device
+        self.up = to_device([survey.horizon.up for survey in surveys], device)
         self.samples = in_threads(Samples.of, surveys, [settings] * len(surveys))
         self.firsts = starts([samples.rows for samples in self.samples])
         self.points = Points.of(self.samples, surveys, self.device)
         self.sample_areas = np.array(
             [
-                survey.solid_pixels / max(len(samples.rows), 1) / survey.camera.K[0, 0] / survey.camera.K[1, 1]
+                samples.pixels_each / survey.camera.K[0, 0] / survey.camera.K[1, 1]
                 for samples, survey in zip(self.samples, surveys, strict=True)
             ]
         )
-        self.prices = [self._prices(samples, survey) for samples, survey in zip(self.samples, surveys, strict=True)]
+        self.prices = [*map(self._prices, self.samples)]
 
     @torch.no_grad()
-    def fill(self, named: Solids | None, faces: Sequence[Bool[np.ndarray, "h w"]], wanted: Sequence[bool]) -> Filled:
-        """`faces` shows where each photo's `named` parts were found. Only the `wanted` photos get further parts."""
+    def fill(self, named: PartTable | None, faces: Sequence[Bool[np.ndarray, "h w"]], adds_parts: bool) -> Filled:
+        """`faces` shows where each photo's `named` parts were found."""
         left = self._left_by(named, faces)
-        photos = [
-            photo for photo, samples in enumerate(left) if wanted[photo] and self._is_worth_a_part(photo, samples)
-        ]
+        nothing = Filled(self._shares(left))
+        photos = [photo for photo, samples in enumerate(left) if adds_parts and self._is_worth_a_part(photo, samples)]
         if not photos:
-            return Filled(None, None, None, self._shares(left))
+            return nothing
         self.space = EmptySpace.of(self.surveys, self.device)
         if (parts := self._propose(photos, left)) is None:
-            return Filled(None, None, None, self._shares(left))
-        for last in (False, True):
-            kept, members, _ = self._assign(parts, left)
+            return nothing
+        for steps in (self.settings.steps, 0):  # the scene's problem takes the steps of the second round
+            kept, members, remaining = self._assign(parts, left)
             if not len(kept):
-                return Filled(None, None, None, self._shares(left))
+                return nothing
             parts = parts.take(kept)
             lumps = self._lumps(members, parts.photo)._replace(size=parts.primitives.size)
-            if last:
-                lumps = lumps._replace(neighbours=_neighbours(parts, named))
             problem = LumpProblem(parts.volumes, lumps, self.space, self.settings)
-            primitives, model = minimise(problem, parts.primitives, self.settings.steps, DAMPING)
-            parts = parts._replace(primitives=primitives)
-        return Filled(parts, problem, model.cost, self._shares(self._assign(parts, left, prune=False)[2]))
+            if steps:
+                parts = parts._replace(primitives=minimise(problem, parts.primitives, steps, DAMPING)[0])
+        return Filled(self._shares(remaining), parts, LumpEvidence(problem, lumps), problem.cost(parts.primitives))
 
-    def _prices(self, samples: Samples, survey: Survey) -> Float[np.ndarray, " objects"]:
+    def _prices(self, samples: Samples) -> Float[np.ndarray, " objects"]:
         """What one more part costs in each object, in the units of the samples' costs."""
-        counts = np.bincount(samples.object, minlength=survey.objects.max() + 1)
-        sampled = len(samples.object) / max(survey.solid_pixels, 1)
-        least = max(FEWEST_PIXELS * sampled, self.settings.photo_price * len(samples.object))
+        counts = np.bincount(samples.object, minlength=1)
+        least = max(FEWEST_PIXELS / samples.pixels_each, self.settings.photo_price * len(samples.object))
         return UNEXPLAINED * np.maximum(self.settings.price * counts, least)
 
     def _is_worth_a_part(self, photo: int, left: Bool[np.ndarray, " n"]) -> bool:
@@ -121,7 +128,9 @@ class Filler:
         first, end = self.firsts[photo, None], self.firsts[photo + 1, None]
         return select(self.points, to_device(np.minimum(first + np.arange((end - first).max()), end - 1), self.device))
 
-    def _left_by(self, named: Solids | None, faces: Sequence[Bool[np.ndarray, "h w"]]) -> list[Bool[np.ndarray, " n"]]:
+    def _left_by(
+        self, named: PartTable | None, faces: Sequence[Bool[np.ndarray, "h w"]]
+    ) -> list[Bool[np.ndarray, " n"]]:
         """For each photo, the samples that no named part explains."""
         if named is None or not self.firsts[-1]:
             return [np.ones(len(samples.rows), bool) for samples in self.samples]
@@ -146,11 +155,11 @@ class Filler:
         points = select(self.points, to_device(index, self.device))
         return Lumps(points, to_device(areas, self.device), up, size=torch.ones_like(up))
 
-    def _propose(self, photos: list[int], left: Sequence[Bool[np.ndarray, " n"]]) -> Solids | None:
+    def _propose(self, photos: list[int], left: Sequence[Bool[np.ndarray, " n"]]) -> PartTable | None:
         """A part for each lump in the cheapest cut of each photo's trees."""
 
         def grow(photo: int) -> Forest:
-            return grow_forest(self.samples[photo], left[photo], self.surveys[photo].solid_pixels)
+            return grow_forest(self.samples[photo], left[photo])
 
         forests = in_threads(grow, photos)
         forest = Forest.cat(forests)
@@ -176,7 +185,7 @@ class Filler:
             return None
         primitives, volumes, costs = self._fit_best_volume(lumps_of(nodes))
         chosen = np.searchsorted(nodes, cut(nodes, costs))
-        return Solids(primitives, volumes, photo[nodes], forest.object[nodes]).take(chosen) if len(chosen) else None
+        return PartTable(primitives, volumes, photo[nodes], forest.object[nodes]).take(chosen) if len(chosen) else None
 
     def _try_poses(
         self, lumps: Lumps, numbers: Int[np.ndarray, " s"]
@@ -205,7 +214,7 @@ class Filler:
         return select((primitives, volumes, model.cost), best)
 
     def _assign(
-        self, parts: Solids, left: Sequence[Bool[np.ndarray, " n"]], prune: bool = True
+        self, parts: PartTable, left: Sequence[Bool[np.ndarray, " n"]]
     ) -> tuple[Int[np.ndarray, " k"], list[Int[np.ndarray, " m"]], list[Bool[np.ndarray, " n"]]]:
         """The parts that pay their price, largest first; the samples that each explains best; and those left over."""
         front, back = point_misses(parts.primitives, parts.volumes.table(Volume.surface), self._points_of(parts.photo))
@@ -215,7 +224,7 @@ class Filler:
             rows, samples = np.flatnonzero(parts.photo == photo), self.samples[photo]
             open_to = left[photo] & (samples.object == parts.object[rows, None])
             costs = np.where(open_to, all_costs[rows, : len(samples.rows)], np.inf)
-            paying = _paying(costs, self.prices[photo][parts.object[rows]] * prune)
+            paying = _paying(costs, self.prices[photo][parts.object[rows]])
             paying = paying[np.argsort(-(costs[paying] < UNEXPLAINED).sum(1), stable=True)]
             rows, costs = rows[paying], costs[paying]
             least = costs.min(0, initial=np.inf)
@@ -239,11 +248,3 @@ def _paying(costs: Float[np.ndarray, "parts samples"], prices: Float[np.ndarray,
             break
         alive = np.delete(alive, surplus.argmin())
     return alive
-
-
-def _neighbours(parts: Solids, named: Solids | None) -> Neighbours | None:
-    every = [parts, named] if named else [parts]
-    primitives = cat([solids.primitives for solids in every])
-    volumes = parts.volumes._replace(number=torch.cat([solids.volumes.number for solids in every]))
-    objects = np.concatenate([solids.photo + 1j * solids.object for solids in every])
-    return find_neighbours(primitives, volumes, objects, np.arange(len(objects)) < len(parts.photo))

@@ -28,12 +28,14 @@ class Samples(NamedTuple):
     front: Float[np.ndarray, "n 3"]
     back: Float[np.ndarray, "n 3"]
     tolerance: Float[np.ndarray, " n"]  # how far a part's surface may pass from the front
+    pixels_each: float  # of the survey, that one sample stands for
 
     @classmethod
     def of(cls, survey: Survey, settings: Filling) -> "Samples":
         # The order is the same for every mask, so a pixel more or less leaves the other samples as they are.
         order = np.random.default_rng(0).permutation(survey.objects.size)
-        chosen = np.unravel_index(order[survey.objects.ravel()[order] > 0][:MOST_POINTS], survey.objects.shape)
+        wanted = order[survey.wanted.ravel()[order]]
+        chosen = np.unravel_index(wanted[:MOST_POINTS], survey.objects.shape)
         objects, front = survey.objects[chosen], survey.points()[chosen]
         counts = np.bincount(objects).clip(1)
         variances = sum(
@@ -44,7 +46,8 @@ class Samples(NamedTuple):
         pixel = front[:, 2] / survey.camera.K[0, 0]
         noise = settings.noise_share * survey.shape_spread[chosen] * front[:, 2]
         tolerance = np.sqrt((settings.detail * extents) ** 2 + noise**2 + (pixel / 2) ** 2)
-        return cls(chosen[0], chosen[1], objects, front, front * np.exp(survey.thickness[chosen])[:, None], tolerance)
+        back = front * np.exp(survey.thickness[chosen])[:, None]
+        return cls(chosen[0], chosen[1], objects, front, back, tolerance, max(len(wanted) / MOST_POINTS, 1))
 
 
 class Points(NamedTuple):

@@ -12,7 +12,7 @@ from volparts.common.tensors import select, where
 from volparts.config.settings import Filling
 from volparts.filling.points import EmptySpace, Points
 from volparts.fitting.correspondences import wireframe
-from volparts.fitting.levenberg_marquardt import Linearised, Quadratic, Residuals, damped_step, nudges
+from volparts.fitting.levenberg_marquardt import Linearised, Quadratic, Residuals, nudges
 from volparts.fitting.steps import FOCAL, ShapeSpace, in_proportion, shape_space, shortened, stepped, within_limits
 from volparts.geometry import Primitives
 from volparts.vocabulary import Volume, Volumes
@@ -27,14 +27,6 @@ TILT_NOISE = 0.08  # radians
 LONGEST_STEP = 0.3
 
 
-class Neighbours(NamedTuple):
-    """The parts that each one must touch, padded to one number."""
-
-    primitives: Primitives  # [t links]
-    surfaces: Surface
-    used: Bool[Tensor, "t links"]
-
-
 class Lumps(NamedTuple):
     """What each of t parts is fitted to."""
 
@@ -42,7 +34,6 @@ class Lumps(NamedTuple):
     area: Float[Tensor, " t"]  # that it covers on the plane at depth 1
     up: Float[Tensor, "t 3"]
     size: Float[Tensor, "t 3"]  # from which its fit began
-    neighbours: Neighbours | None = None
 
 
 class Trial(NamedTuple):
@@ -101,16 +92,7 @@ def size(trial: Trial) -> Residuals:
     return Residuals((trial.primitives.size / trial.lumps.size[:, None]).log() / 0.6, None)
 
 
-def contact(trial: Trial) -> Residuals | None:
-    """A part reaches its neighbours in its object."""
-    if (neighbours := trial.lumps.neighbours) is None:
-        return None
-    others, surfaces, used = select(neighbours, (slice(None), None))
-    gaps = surfaces.distance(others, trial.skin[:, :, None]).amin(3).clamp_min(0)
-    return Residuals(gaps / (2 * trial.tolerance), trial.settings.contact_weight * used)
-
-
-RESIDUALS: tuple[Callable[[Trial], Residuals | None], ...] = (surface, empty_space, level, size, contact)
+RESIDUALS: tuple[Callable[[Trial], Residuals], ...] = (surface, empty_space, level, size)
 
 
 class LumpProblem:
@@ -129,7 +111,7 @@ class LumpProblem:
         tolerance = lumps.points.tolerance.mean(1)[:, None, None]
         surfaces = select(self.shapes.surface, (slice(None), None))
         trial = Trial(varied, varied.place(self.skin), surfaces, lumps, tolerance, self.space, self.settings)
-        return Linearised.of([term for residual in RESIDUALS if (term := residual(trial))])
+        return Linearised.of([residual(trial) for residual in RESIDUALS])
 
     def cost(self, primitives: Primitives) -> Float[Tensor, " t"]:
         return self.linearise(primitives, self.lumps, jacobian=False).cost()
@@ -140,15 +122,10 @@ class LumpProblem:
     def stepped(self, primitives: Primitives, change: Float[Tensor, "t parameters"]) -> Primitives:
         change = shortened(change, LONGEST_STEP)[:, None]
         moved = select(stepped(select(primitives, (slice(None), None)), change, self.shapes.free), (slice(None), 0))
-        return in_proportion(within_limits(moved, self.shapes.limits), self.shapes.limits)
+        return self.constrain(moved)
+
+    def constrain(self, primitives: Primitives) -> Primitives:
+        return in_proportion(within_limits(primitives, self.shapes.limits), self.shapes.limits)
 
     def choose(self, better: Bool[Tensor, " t"], new: Primitives, old: Primitives) -> Primitives:
         return where(better, new, old)
-
-    def follow(self, optima: Primitives, points: Points, damping: float) -> Primitives:
-        """Where the optima go, to first order, as the lumps' points become these. It is differentiable in them."""
-        before = self.linearise(optima, self.lumps)
-        after = self.linearise(optima, self.lumps._replace(points=points), jacobian=False)
-        change = damped_step(*before.normal_equations(after.residuals - before.residuals), damping)
-        moved = stepped(select(optima, (slice(None), None)), change.mT, self.shapes.free)
-        return within_limits(select(moved, (slice(None), 0)), self.shapes.limits)

@@ -35,9 +35,9 @@ class Forest(NamedTuple):
         return np.flatnonzero(_best_cut(self.children, costs))
 
 
-def grow_forest(samples: Samples, wanted: Bool[np.ndarray, " n"], solid_pixels: int) -> Forest:
+def grow_forest(samples: Samples, wanted: Bool[np.ndarray, " n"]) -> Forest:
     """Merge the `wanted` samples so that each lump stays as compact as it can."""
-    side = np.sqrt(CELL_POINTS * solid_pixels / len(wanted))
+    side = np.sqrt(CELL_POINTS * samples.pixels_each)
     slices = samples.front[:, 2] / (DEPTH_STEP * np.median(samples.tolerance))
     keys = np.c_[samples.object, samples.rows / side, samples.columns / side, slices].astype(int)[wanted]
     _, firsts, cell = np.unique(keys @ 1000 ** np.arange(4)[::-1], return_index=True, return_inverse=True)

@@ -15,11 +15,11 @@ from volparts.common.tensors import cat, select
 from volparts.config import Settings
 from volparts.crf import Detection, FaceGraph
 from volparts.crf.detections import UNHEARD_OF
+from volparts.fitting.problem import Optima, refine
 from volparts.fitting.rescoring import Rivals, Weights, log_probabilities
-from volparts.fitting.solver import Optima, Solver
 from volparts.fitting.targets import Targets
 from volparts.geometry import Primitives
-from volparts.vocabulary import FaceViews, Labels, Volume, Volumes, symmetry_of
+from volparts.vocabulary import FaceViews, Labels, Volumes
 
 DEPTH_COST = 2.0  # what depth adds to a fit's cost, as a share of the rest. The rescoring is calibrated without it
 
@@ -82,67 +82,61 @@ class Candidates(NamedTuple):
 class Fits(NamedTuple):
     """One for each candidate."""
 
-    primitives: Primitives  # each at depth 1
-    surfaces: Int[Tensor, "c 3"]  # that its faces are
+    optima: Optima
     volumes: Volumes
     targets: Targets
-    cost: Float[Tensor, " c"]
     features: Float[Tensor, "detections most 9"]  # for rescoring
     probability: Float[Tensor, "detections most"]  # after it
-    optima: Optima | None  # as the solver left them, with no graph
+
+    @property
+    def primitives(self) -> Primitives:
+        """The best fits, each at depth 1."""
+        return self.optima.primitives.scaled(1 / self.optima.primitives.translation[:, 2])
 
 
+@torch.no_grad()
 def fit_candidates(
     candidates: Candidates,
-    probability: Float[Tensor, " c"],
+    volumes: Volumes,
     views: FaceViews,
     targets: Targets,
-    guessed: Bool[Tensor, " pictures"],
-    labels: Labels,
     spaces: Sequence[Spaces],
-    weights: Weights,
     settings: Settings,
-    earlier: Optima | None = None,
-) -> Fits:
-    """`probability` is the CRF's, `views` are those of all faces, and `targets` those of `candidates.groups()`."""
-    device, steps = probability.device, settings.refinement_steps
-    volumes = Volumes(tuple(labels.vocabulary.values()), to_device(candidates.volume, device))
-    group = to_device(candidates.groups()[1], device)
-    targets, optima = select(targets, group), None
-    if steps:
-        solver = Solver(volumes, earlier.targets if earlier else targets, settings.fitting)
-        upright = volumes.table(_upright_axes) & (probability[:, None] > 0.5)
-        with torch.no_grad():  # an optimum does not depend on its start
-            solution = optima = earlier or solver.solve(*_look_up(candidates, views, spaces, settings), upright, steps)
-        if earlier or targets.needs_gradients:
-            solution = solver.follow(optima, targets)
-    else:
-        nearest, surfaces = select(_look_up(candidates, views, spaces, settings), np.s_[:, 0])
-        solution = Optima(nearest, surfaces, torch.zeros_like(probability), torch.zeros_like(nearest.rotation), targets)
+) -> Optima:
+    """Look each candidate up, and refine it. `views` are those of all faces, and `targets` the candidates' own."""
+    starts, surfaces = _look_up(candidates, views, spaces, settings)
+    if settings.refinement_steps:
+        return refine(volumes, targets, starts, surfaces, settings.refinement_steps, settings.fitting)
+    return Optima(select(starts, np.s_[:, 0]), surfaces[:, 0], torch.zeros_like(targets.noise))
 
+
+def rescore(
+    candidates: Candidates,
+    optima: Optima,
+    volumes: Volumes,
+    targets: Targets,
+    marginals: Float[Tensor, "groups labels"],
+    guessed: Bool[Tensor, " pictures"],
+    weights: Weights,
+) -> Fits:
+    """Correct the CRF's probabilities by how well each candidate fits. `guessed` marks unknown focal lengths."""
+    device = marginals.device
     table = to_device(candidates.table, device)
+    rows = torch.where(table >= 0, table, table[:, :1])
     coverage = targets.depth_coverage()
-    columns = (
-        probability,
-        solution.cost / (1 if coverage is None else 1 + DEPTH_COST * coverage),
-        targets.area,
-        targets.occluded.float().mean(1),
-        group,
-        guessed[targets.picture],
+    cost = optima.cost if coverage is None else optima.cost / (1 + DEPTH_COST * coverage)
+    rivals = Rivals(
+        valid=table >= 0,
+        probability=candidates.probabilities(marginals, len(volumes.choices))[rows],
+        cost=cost[rows],
+        area=targets.area[rows],
+        occluded=targets.occluded.float().mean(1)[rows],
+        faces=to_device(candidates.groups()[1], device)[rows],
+        guessed=guessed[targets.picture][rows],
     )
-    rivals = Rivals(table >= 0, *select(columns, torch.where(table >= 0, table, table[:, :1])))
     features = rivals.features()
-    final = log_probabilities(features, rivals.valid, to_device(weights if steps else Weights(), device))
-    return Fits(
-        solution.primitives.scaled(1 / solution.primitives.translation[:, 2]),
-        solution.surfaces,
-        volumes,
-        targets,
-        solution.cost,
-        features,
-        final[:, :-1].exp(),
-        optima,
-    )
+    final = log_probabilities(features, rivals.valid, to_device(weights, device))
+    return Fits(optima, volumes, targets, features, final[:, :-1].exp())
 
 
 def _look_up(
@@ -159,8 +153,3 @@ def _look_up(
         )
         found.append((primitives, functional.pad(surfaces, (0, 3 - order))))
     return select(cat(found), to_device(orders.argsort(stable=True).argsort(), device))
-
-
-def _upright_axes(volume: Volume) -> Bool[Tensor, " 3"]:
-    """Those of which one is vertical when the volume stands on the ground."""
-    return torch.tensor([not symmetry_of(volume).axial] * 2 + [True]) & (not volume.rounded and not volume.bend[1])

@@ -46,9 +46,11 @@ class Linearised(NamedTuple):
         jacobian = ((values[..., 1:, :] - values[..., :1, :]) / NUDGE).nan_to_num()
         return cls(values[..., 0, :], jacobian, torch.cat(weights, -1)[..., 0, :], to_device(robust, values.device))
 
-    def cost(self) -> Float[Tensor, "*b"]:
+    def cost(self, width: float = 1) -> Float[Tensor, "*b"]:
+        """Sum the residuals' losses. Cauchy's has this width."""
         squares = self.residuals.square()
-        return (self.weights * torch.where(self.robust, squares.log1p(), squares)).sum(-1).nan_to_num(torch.inf)
+        robust = squares.log1p() if width == 1 else width**2 * (squares / width**2).log1p()
+        return (self.weights * torch.where(self.robust, robust, squares)).sum(-1).nan_to_num(torch.inf)
 
     def normal_equations(
         self, misses: Float[Tensor, "*b m"], width: float = 1
@@ -57,19 +59,19 @@ class Linearised(NamedTuple):
         weighted = self.jacobian * (self.weights / (1 + (self.residuals * self.robust / width).square()))[..., None, :]
         return weighted @ self.jacobian.mT, weighted @ misses[..., None]
 
-    def quadratic(self) -> Quadratic:
-        return Quadratic(self.cost(), *self.normal_equations(self.residuals))
+    def quadratic(self, width: float = 1) -> Quadratic:
+        return Quadratic(self.cost(width), *self.normal_equations(self.residuals, width))
 
 
 class Problem(Protocol[State]):
     def expand(self, state: State) -> Quadratic: ...
 
-    def cost(self, state: State) -> Float[Tensor, " b"]:
+    def cost(self, state: State) -> Float[Tensor, "*b"]:
         """With any correspondences as the last `expand` found them, so that the two costs compare."""
 
-    def stepped(self, state: State, change: Float[Tensor, "b p"]) -> State: ...
+    def stepped(self, state: State, change: Float[Tensor, "*b p"]) -> State: ...
 
-    def choose(self, better: Bool[Tensor, " b"], new: State, old: State) -> State:
+    def choose(self, better: Bool[Tensor, "*b"], new: State, old: State) -> State:
         """The new state of those problems for which it is `better`, and the old one of the rest."""
 
 
@@ -87,7 +89,7 @@ def minimise(problem: Problem[State], state: State, steps: int, damping: float) 
         if step:
             model = problem.expand(state)
             least = model.cost.where(at_best, least)
-        trial = problem.stepped(state, damped_step(model.hessian, model.gradient, dampings[:, None])[..., 0])
+        trial = problem.stepped(state, damped_step(model.hessian, model.gradient, dampings[..., None])[..., 0])
         cost = problem.cost(trial)
         better = cost < least
         on_probation = at_best & ~better

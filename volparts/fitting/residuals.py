@@ -84,11 +84,12 @@ def relief(trial: Trial) -> Residuals | None:
     shares = weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
     misses = trial.depths.clamp_min(1e-6).log() - trial.log_zoom - cues.log_depth
     offset = (misses * shares).sum(3, keepdim=True)
-    distance_spread = (cues.distance_spread[:, :, :1] * shares).sum(3, keepdim=True).clamp_min(1e-6)
-    in_cue_units = 0 if trial.targets.in_cue_units is None else trial.targets.in_cue_units[:, None, None, None]
-    distance_weight = trial.settings.distance_weight * weights.sum(3, keepdim=True) * in_cue_units
+    shape_spread = cues.shape_spread[:, :, :1]
+    mean_spread = (shape_spread * shares).sum(3, keepdim=True).clamp_min(1e-6)
+    cue_share = 0 if trial.targets.cue_share is None else trial.targets.cue_share[:, None, None, None]
+    distance_weight = trial.settings.distance_weight * weights.sum(3, keepdim=True) * cue_share
     return Residuals(
-        torch.cat([(misses - offset) / cues.shape_spread[:, :, :1], offset / distance_spread], 3),
+        torch.cat([(misses - offset) / shape_spread, offset / mean_spread], 3),
         torch.cat([trial.settings.relief_weight * weights, distance_weight], 3),
     )
 

@@ -18,7 +18,10 @@ from volparts.geometry import Primitives
 from volparts.vocabulary import Volume
 from volparts.vocabulary.volume import Surface
 
-DISTANCE, FOCAL, PARAMETERS = 10, 11, 12
+ROTATION = slice(5, 8)
+DISTANCE = 10
+FOCAL = 11
+PARAMETERS = 12
 
 
 class ShapeSpace(NamedTuple):
@@ -56,7 +59,7 @@ def stepped(
     shape = (change[..., :5].flatten(1, -2) @ free).unflatten(1, change.shape[1:-1])
     half_cross, identity = _constants(size.device)
     # Cayley's formula, which agrees with a turn by that vector for small steps.
-    cross = (change[..., 5:8] @ half_cross).unflatten(-1, (3, 3))
+    cross = (change[..., ROTATION] @ half_cross).unflatten(-1, (3, 3))
     turn = identity.addcdiv(cross + cross @ cross, 0.5 + cross.square().sum((-2, -1), keepdim=True) / 4)
     translation = translation.addcmul(functional.pad(change[..., 8:DISTANCE], (0, 1)), size.norm(dim=-1, keepdim=True))
     if change.shape[-1] > FOCAL:  # a longer lens also steps back, so that only the perspective changes
@@ -82,6 +85,12 @@ def within_limits(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Pr
     return primitives._replace(
         taper=primitives.taper.clamp(low[..., 3], high[..., 3]), bend=primitives.bend.clamp(low[..., 4], high[..., 4])
     )
+
+
+def off_limits(primitives: Primitives, limits: Float[Tensor, "t 2 5"], unknowns: int) -> Bool[Tensor, "t unknowns"]:
+    """Mark all unknowns but a taper or a bend that is at its limit."""
+    at_limit = (torch.stack([primitives.taper, primitives.bend], 1)[:, None] == limits[..., 3:]).any(1)
+    return ~functional.pad(at_limit, (3, unknowns - 5))
 
 
 def in_proportion(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Primitives:

@@ -21,6 +21,7 @@ from volparts.geometry.maps import Maps
 CYCLE_POINTS = 80
 MAP_SIDE = 96
 SOLIDS_SIDE = 48
+GROUND_SURENESS = 0.7  # the normals of a flat background are some 15 degrees off
 MARGIN = 0.3  # of the faces' extent, on each side of the maps
 
 
@@ -30,7 +31,6 @@ class SolidCues(NamedTuple):
     log_depth: Tensor
     thickness: Tensor
     shape_spread: Tensor
-    distance_spread: Tensor
     solid: Tensor  # the probability that there is one
 
 
@@ -52,12 +52,8 @@ class Targets(NamedTuple):
     confidence: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # in the distance, and in the normals
     ground: Float[Tensor, "t 3"]  # the mean normal of the background round the part; short where it is not flat
     depth: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"] | None = None  # measured, times its validity; and that validity
-    solids: Float[Tensor, "t 5 SOLIDS_SIDE SOLIDS_SIDE"] | None = None  # the channels of SolidCues
-    in_cue_units: Bool[Tensor, " t"] | None = None  # its part lies at the scale of the depth cue
-
-    @property
-    def needs_gradients(self) -> bool:
-        return any(field is not None and field.requires_grad for field in self)
+    solids: Float[Tensor, "t 4 SOLIDS_SIDE SOLIDS_SIDE"] | None = None  # the channels of SolidCues
+    cue_share: Float[Tensor, " t"] | None = None  # how much the depth cue has to say of its part's distance
 
     def depth_coverage(self) -> Float[Tensor, " t"] | None:
         """The share of the faces that has readings."""
@@ -66,13 +62,20 @@ class Targets(NamedTuple):
         inside = self.confidence[:, 1]
         return (inside * self.depth[:, 1]).sum((1, 2)) / inside.sum((1, 2)).clamp_min(1)
 
-    def cue_depth(self) -> Float[Tensor, "t 2 h w"] | None:
-        """The depth cue, in the form of a measured `depth`."""
-        if self.solids is None:
-            return None
+    def cue_depth(self) -> Float[Tensor, "t 2 h w"]:
+        """Return the depth cue, in the form of a measured `depth`."""
+        assert self.solids is not None
+        depth = SolidCues(*self.solids.unbind(1)).log_depth.exp()
+        return torch.stack([depth, torch.ones_like(depth)], 1)
+
+    def in_scene(self, log_scale: Float[Tensor, " t"]) -> "Targets":
+        """Let the depth cue, so scaled, place each part as far as no sensor does. The scene has a ground of its own."""
+        assert self.solids is not None
         cues = SolidCues(*self.solids.unbind(1))
-        valid = (cues.solid > 0.5).float()
-        return torch.stack([cues.log_depth.exp() * valid, valid], 1)
+        cues = cues._replace(log_depth=cues.log_depth + log_scale[:, None, None])
+        coverage = self.depth_coverage()
+        share = torch.ones_like(log_scale) if coverage is None else (1 - 4 * coverage.detach()).clamp_min(0)
+        return self._replace(solids=torch.stack(cues, 1), cue_share=share, ground=0 * self.ground)
 
     def zoomed(self, factor: Float[Tensor, " t"]) -> "Targets":
         """For a focal length that is so many times longer."""
@@ -100,7 +103,6 @@ class Targets(NamedTuple):
             log_depth=side * solids.depth,
             thickness=side * solids.log_thickness.exp(),
             shape_spread=side * solids.log_shape_spread.exp(),
-            distance_spread=side * solids.log_distance_spread.exp(),
             solid=solids.solid,
         )
         return self._replace(solids=torch.stack(cues, 1))
@@ -198,6 +200,6 @@ def make_targets(
         (distance / noise[:, None, None])[:, None],
         normals[:, :2] / sureness.clamp_min(0.5)[:, None],
         torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
-        (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
+        GROUND_SURENESS * (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
         depth.sample(picture, pixels).permute(0, 3, 1, 2).contiguous() if depth else None,
     )

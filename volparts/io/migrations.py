@@ -56,7 +56,10 @@ def from_format_3(index: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_format_4(index: dict[str, Any]) -> dict[str, Any]:
-    """No cue network before format 5 sees solids, so the settings of the filling have no effect."""
+    """No cue network before format 5 sees solids. Those before 4 took no steps to place their parts."""
     if "settings" not in index:  # a cue network, a labeller or aspects alone
         return index
-    return index | {"settings": index["settings"] | {"filling": {}}}
+    settings = index["settings"] | {"filling": {}, "placement": {}}
+    if not (index["cue_network"] or {}).get("sees_scenes"):
+        settings["scene_steps"] = 6
+    return index | {"settings": settings}

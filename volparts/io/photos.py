@@ -12,14 +12,13 @@ import cv2
 import numpy as np
 import pi_heif
 import torch
-from jaxtyping import Float
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from volparts.common.errors import VolpartsError
-from volparts.cues.relative_depth import RelativeDepth
 from volparts.geometry import Camera
 from volparts.io.exif import exif_camera
+from volparts.placement.given import Given
 
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 MOST_PIXELS = 200_000_000
@@ -34,8 +33,7 @@ class Photo(NamedTuple):
     image: Image.Image
     camera: Camera  # from EXIF, or the default
     file: str | None
-    depth: Float[np.ndarray, "h w"] | None = None  # registered, in metres
-    relative_depth: RelativeDepth | None = None
+    given: Given = Given()
 
 
 def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:
@@ -84,6 +82,11 @@ def opened(source: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image
 def _header(file: BinaryIO) -> Image.Image:
     with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(file)
+
+
+def thumbnail(image: Image.Image) -> str:
+    """Return 8 by 8 grey levels in hexadecimal. They tell one photo from another, however it was saved."""
+    return image.resize((8, 8), Image.Resampling.BOX, reducing_gap=4).convert("L").tobytes().hex()
 
 
 def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:

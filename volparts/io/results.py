@@ -10,6 +10,7 @@ import numpy as np
 
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
+from volparts.config.checks import check_name
 from volparts.geometry import Camera
 from volparts.io.formats import read_versioned
 from volparts.parts import Face, Ground, History, Missed, Part, Reading, Relation, SceneData, Wall
@@ -32,6 +33,7 @@ def result_bytes(scene: SceneData) -> bytes:
         "image": {
             "file": scene.file,
             "path_digest": scene.path_digest,
+            "thumbnail": scene.thumbnail,
             "width": camera.size[0],
             "height": camera.size[1],
         },
@@ -97,6 +99,7 @@ def read_result(path: Path) -> SceneData:
             unexplained=None if document.get("unexplained") is None else float(document["unexplained"]),
             walls=[*map(_wall, document.get("walls", []))],
             history=_history(document["history"], volumes) if document.get("history") else None,
+            thumbnail=image.get("thumbnail") and bytes.fromhex(image["thumbnail"]).hex(),
         )
     except KeyError as error:
         raise VolpartsError(f"{path} lacks the field {error}") from error
@@ -128,13 +131,16 @@ def _history(fields: dict[str, Any], volumes: Vocabulary) -> History:
 def _part_fields(part: Part) -> dict[str, Any]:
     return {
         "id": part.id,
+        **({} if part.name is None else {"name": part.name}),
         "volume": part.volume,
+        "fitted_as": part.fitted_as,
         "probability": part.probability,
         "approximate": part.approximate,
         "shape": part.shape,
         **{name: getattr(part, name).tolist() for name in ARRAYS},
         "object": part.object,
         "support": part.support,
+        "hollow": part.hollow,
         "unseen": part.unseen,
         "aspect": part.aspect,
         "faces": [{"surface": face.surface, "outline": face.outline.round(1).tolist()} for face in part.faces],
@@ -143,6 +149,7 @@ def _part_fields(part: Part) -> dict[str, Any]:
 
 
 def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
+    check_name(fields.get("name"))
     size, rotation, translation = (np.array(fields[name], float).reshape(shape) for name, shape in ARRAYS.items())
     return Part(
         volumes[fields["volume"]].name,
@@ -159,4 +166,7 @@ def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
         str(fields.get("support", "none")),
         int(fields["id"]),
         bool(fields.get("approximate", False)),
+        name=fields.get("name"),
+        fitted_as=fields.get("fitted_as", fields["volume"]),
+        hollow=bool(fields.get("hollow", False)),
     )

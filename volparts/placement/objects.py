@@ -1,65 +1,76 @@
-"""Which of a picture's parts belong to one physical thing, by the cue network's traits and solids."""
+"""Settling a survey's objects, once the named parts and the user's prompts have had their say."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Int
-from scipy.cluster.hierarchy import DisjointSet
-from skimage.segmentation import watershed
 
-from volparts.cues import HostCues
-from volparts.cues.maps import COMPOUND, JOINT
+from volparts.cues.prompts import CropPrompt
 
-FOREGROUND = 0.25  # from which a pixel may belong to a part that was not found, and so link two that were
-TOUCHING = 6  # pixels
-JOINED = 0.85  # the probability of a joint, along their border, from which two parts are joined
-SEVERAL = 0.7  # the probability of being on a compound object from which a part may be joined to another
-SEVERAL_ON_ONE_SOLID = 0.4  # the same, for two parts of one solid
+Area = Bool[np.ndarray, "h w"]
+Objects = Int[np.ndarray, "h w"]
+MOST_OF_A_SOLID = 0.6  # the share of it from which a plain part is the solid itself, with some trim
+WITHIN = 0.75  # the share of an object that a box must hold, to hold it whole
+FILLS_BOX = 0.6  # the IoU of their bounds from which an area is what a box points out
 
 
-class Joint(NamedTuple):
-    a: int
-    b: int
-    touching: bool  # else something lies between them that was not found
+def object_under(area: Area, objects: Objects) -> int:
+    return int(np.bincount(objects[area], minlength=1).argmax())
 
 
-def find_joints(masks: Bool[np.ndarray, "n h w"], cues: HostCues, solids: Int[np.ndarray, " n"]) -> list[Joint]:
-    """Between parts with these visible areas, the surest first. `solids` numbers the thing under each, or is 0."""
-    if len(masks) < 2:
-        return []
-    labels = (masks * np.arange(1, len(masks) + 1, dtype=np.int32)[:, None, None]).max(0)
-    on_compound = cues.trait(COMPOUND)
-    compound = np.array([on_compound[mask].mean() for mask in masks])
-    # Each part takes over the unexplained foreground beside it, so that parts meet across one that was missed.
-    reach = cv2.dilate(((cues.foreground > FOREGROUND) | (labels > 0)).view(np.uint8), np.ones((3, 3), np.uint8))
-    apart = cv2.distanceTransform((labels == 0).view(np.uint8), cv2.DIST_L2, 3)
-    grown, joint = watershed(apart, labels, mask=reach), cues.trait(JOINT)
-    pairs, values, gaps = [], [], []
-    for one, other in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
-        border = (grown[one] != grown[other]) & (grown[one] > 0) & (grown[other] > 0)
-        pairs.append(np.sort([grown[one][border], grown[other][border]], 0) - 1)
-        values.append(joint[one][border])
-        gaps.append(apart[one][border] + apart[other][border])
-    found, number = np.unique(np.concatenate(pairs, 1), axis=1, return_inverse=True)
-    chances = np.bincount(number, np.concatenate(values)) / np.bincount(number)
-    # Two plain things that touch are often taken for one solid, so a part must also look like one of several.
-    solids = solids * (compound > SEVERAL_ON_ONE_SOLID)
-    on_one_solid = (solids[found[0]] == solids[found[1]]) & (solids[found[0]] > 0)
-    linked = on_one_solid | ((chances > JOINED) & (compound[found] > SEVERAL).all(0))
-    touching = np.bincount(number, np.concatenate(gaps) < TOUCHING) > 0
-    order = np.lexsort((-chances, ~touching))
-    joints = [Joint(int(found[0, n]), int(found[1, n]), bool(touching[n])) for n in order if linked[n]]
-    # Parts of one solid belong together even where nothing that looks like a part lies between them.
-    for first, second in np.argwhere(np.triu((solids[:, None] == solids) & (solids > 0), 1)).tolist():
-        if len(set(objects_of(len(masks), joints)[[first, second]])) > 1:
-            joints.append(Joint(first, second, touching=False))
-    return joints
+def with_own_objects(objects: Objects, areas: Sequence[Area], plain: Sequence[bool]) -> Objects:
+    """Make an object of each part that lies on no solid, or is a `plain` thing in a much larger one.
+
+    Things that touch are often taken for one solid. A plain part is one that does not look like one of several.
+    """
+    sizes = np.bincount(objects.ravel())
+    separated = objects.copy()
+    for number, (area, is_plain) in enumerate(zip(areas, plain, strict=True), len(sizes)):
+        solid = object_under(area, objects)
+        if solid == 0 or (is_plain and area.sum() < MOST_OF_A_SOLID * sizes[solid]):
+            separated[area] = number
+    return separated
 
 
-def objects_of(count: int, joints: list[Joint]) -> Int[np.ndarray, " count"]:
-    """For each part, the first part of its object."""
-    objects = DisjointSet(range(count))
-    for a, b, _ in joints:
-        objects.merge(a, b)
-    return np.array([min(objects.subset(part)) for part in range(count)], int)
+def with_prompts(objects: Objects, prompts: Sequence[CropPrompt], stand_ins: Sequence[Area]) -> Objects:
+    """Make an object of what each prompt points out, numbered on from the last. Smaller ones lie on top.
+
+    Where the cues see nothing solid at a prompt, its stand-in is its object.
+    """
+    areas = [_pointed_out(objects, prompt) for prompt in prompts]
+    areas = [area if area.any() else stand_in for area, stand_in in zip(areas, stand_ins, strict=True)]
+    claimed = objects.copy()
+    for place in np.argsort([-area.sum() for area in areas], stable=True):
+        claimed[areas[place]] = objects.max() + 1 + place
+    return claimed
+
+
+def _pointed_out(objects: Objects, prompt: CropPrompt) -> Area:
+    if prompt.kind == "mask":
+        return prompt.mask
+    solid = objects > 0
+    if prompt.kind == "point":
+        return solid & (objects == object_under(prompt.mask & solid, objects))
+    sizes = np.bincount(objects.ravel())
+    inside = np.bincount(objects[prompt.mask & solid], minlength=len(sizes))
+    if not inside.any():
+        return solid & prompt.mask
+    # The object that fills most of the box comes first. Others follow if they lie within it, and fill it further.
+    first, *others = np.argsort(-inside * np.sqrt(inside / sizes.clip(1)), stable=True)[: np.count_nonzero(inside)]
+    area = _without_scraps(prompt.mask & (objects == first))
+    for other in others:
+        wider = area | (prompt.mask & (objects == other))
+        if inside[other] > WITHIN * sizes[other] and prompt.agreement(wider) > prompt.agreement(area) + 0.02:
+            area = wider
+    for candidate in (area, solid & prompt.mask):
+        if prompt.agreement(candidate) > FILLS_BOX:
+            return candidate
+    return prompt.mask
+
+
+def _without_scraps(area: Area) -> Area:
+    """Leave out the scraps that a box cuts from the rest of a large solid. Pieces of some size stay."""
+    _, pieces, table, _ = cv2.connectedComponentsWithStats(area.view(np.uint8))
+    sizes = table[:, cv2.CC_STAT_AREA]
+    return area & (sizes > 0.1 * sizes[1:].max())[pieces]

@@ -1,25 +1,33 @@
 """Which detections are reported, under which name, and in which object."""
 
-import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.sparse.csgraph import connected_components
 
 from volparts.common.host import in_threads
 from volparts.common.tensors import to_numpy
-from volparts.cues import CueBatch
-from volparts.cues.crops import Crop, Overviews
+from volparts.config import Settings
+from volparts.cues.crops import Looks
+from volparts.cues.maps import COMPOUND
+from volparts.cues.prompts import CropPrompt, Prompt
 from volparts.faces import Hypotheses
 from volparts.fitting.fits import Candidates, Fits
-from volparts.placement.hulls import Hull
-from volparts.placement.joints import are_twins
-from volparts.placement.objects import Joint, find_joints, objects_of
+from volparts.geometry import Primitives
+from volparts.placement.given import Given
+from volparts.placement.objects import Area, object_under, with_own_objects, with_prompts
+from volparts.placement.survey import Survey
 
-POINTED_AT = 0.5  # the least agreement with a prompt of an object that answers it
 ATTACHED = 0.75  # the share of the threshold that a part needs if another of its object passes it
+PLAIN = 0.4  # the probability of being on a compound object, below which a part is a thing by itself
+POINTED_AT = 0.5  # the least agreement with a prompt of an object that answers it
+WHOLE = 0.75  # the IoU with its object from which one fit stands for all of it
+SMALLEST_FILLED = 24  # pixels of the survey. A smaller object that is pointed out gets its best fit
+ALIKE = 1.35  # the greatest ratio of like sides
+ELONGATED = 2.0  # a rod's longest side over the next
 
 
 class Ranking(NamedTuple):
@@ -29,116 +37,154 @@ class Ranking(NamedTuple):
     detection: Int[np.ndarray, " n"]
     candidate: Int[np.ndarray, " n"]
     reported: Bool[np.ndarray, " n"]
-    joints: list[Joint] | None  # between rows; None if the cues know no objects
-    shown: list[Bool[np.ndarray, "h w"] | None]  # a reported part's faces, in the solids' maps of its photo's overview
-    solid: Int[np.ndarray, " n"]  # the number of the solid thing there, or 0
+    object: Int[np.ndarray, " n"]  # its number in the photo's survey
+    areas: list[Area]  # of the reported ones' faces, in their surveys
+
+
+@dataclass
+class _Detection:
+    """One that may be reported."""
+
+    number: int
+    prompt: int | None  # the place of that for which its crop was searched
+    is_best_fit: bool  # to that prompt, however improbable
+    presence: float
+    area: Area
+    is_plain: bool
+    object: int = 0
 
 
 def rank(
-    crops: Sequence[Crop],
-    cues: CueBatch,
-    overviews: Overviews,
+    looks: Looks,
     faces: Hypotheses,
     candidates: Candidates,
     fits: Fits,
-    threshold: float,
+    surveys: Sequence[Survey],
+    given: Sequence[Given],
+    settings: Settings,
     volume: str | None,
-) -> Ranking:
-    """In a crop with a prompt, the first detection is the one that was pointed out."""
-    table, volumes, firsts = candidates.table, fits.volumes.choices, faces.firsts
-    probabilities, (sizes, _, _, rotations, _) = to_numpy((fits.probability, fits.primitives))
-    named = np.array([choice.name == volume for choice in volumes])[candidates.volume[table]] & (table >= 0)
-    slot, picture = (probabilities + named).argmax(1), candidates.picture[table[:, 0]]
+) -> tuple[Ranking, list[Survey]]:
+    """Also return the surveys with their objects settled. In a crop with a prompt, the first detection is its best fit."""
+    table = candidates.table
+    probabilities, primitives = to_numpy((fits.probability, fits.primitives))
+    crop_of = candidates.picture[table[:, 0]]
+    photo_of = np.array([crop.photo for crop in looks.crops])[crop_of]
+    names = np.array([choice.name for choice in fits.volumes.choices])[candidates.volume[table]]
+    wanted = np.array([(crop.prompt and crop.prompt.volume) or volume or "" for crop in looks.crops])[crop_of]
+    slot = (probabilities + ((names == wanted[:, None]) & (table >= 0))).argmax(1)
     presence = probabilities.sum(1)
-    reported, possible = presence >= threshold, presence >= ATTACHED * threshold
+    has_prompt = np.array([crop.prompt is not None for crop in looks.crops])[crop_of]
+    is_best_fit = has_prompt & (np.searchsorted(crop_of, crop_of) == np.arange(len(table)))
+    possible = is_best_fit | (presence >= ATTACHED * settings.threshold)
+    first_faces = faces.firsts
 
-    def mask_of(detection: int) -> Bool[np.ndarray, "h w"]:
-        members, number = candidates.faces[table[detection, slot[detection]]], picture[detection]
-        cycles = faces.of_picture[number].select(members[members >= 0] - firsts[number])
-        return np.asarray(cycles.unions.any(0))[cycles.picture]
-
-    shown: dict[int, Bool[np.ndarray, "h w"]] = {}
-    solid = np.zeros(len(table), int)
-
-    def find_solid(detection: int) -> None:
-        crop = crops[picture[detection]]
-        if (objects := overviews.cues.host[crop.photo].objects) is not None:
-            shown[detection] = _carried_over(mask_of(detection), crop, overviews.crops[crop.photo])
-            solid[detection] = np.bincount(objects[shown[detection]], minlength=1).argmax()
-
-    def hull_of(detection: int) -> Hull:
-        row, nothing = table[detection, slot[detection]], np.zeros((0, 3))
-        return Hull(
-            detection, volumes[candidates.volume[row]], sizes[row], rotations[row], np.zeros(3), nothing, nothing
+    def describe(number: int) -> _Detection:
+        crop, cues = looks.crops[crop_of[number]], looks.cues.host[crop_of[number]]
+        members = candidates.faces[table[number, slot[number]]]
+        cycles = faces.of_picture[crop_of[number]].select(members[members >= 0] - first_faces[crop_of[number]])
+        mask = np.asarray(cycles.unions.any(0))[cycles.picture]
+        return _Detection(
+            number=number,
+            prompt=crop.prompt and crop.prompt.place,
+            is_best_fit=is_best_fit[number],
+            presence=presence[number],
+            area=looks.overviews.area_of(mask, crop),
+            is_plain=cues.traits is not None and cues.trait(COMPOUND)[mask].mean() < PLAIN,
         )
 
-    def group(number: int) -> tuple[list[int], list[Joint]]:
-        """A crop's reported detections, and the joints between them."""
-        detections, prompt = np.flatnonzero(picture == number), crops[number].prompt
-        found = [detection for detection in detections[bool(prompt) :].tolist() if possible[detection]]
-        masks = np.array([*map(mask_of, found)] if cues.traits and len(found) > 1 else [])
-        for detection in {*found, *detections[: bool(prompt)].tolist()}:
-            find_solid(detection)
-        joints = find_joints(masks, cues.host[number], solid[found])
-        objects = objects_of(len(found), joints)
-        believed = np.isin(objects, objects[reported[found]])
-        kept = list(itertools.compress(found, believed))
-        if prompt:
-            kept, best = (
-                [detections[0]],
-                max(prompt.agreement(mask_of(detections[0])) * reported[detections[0]], POINTED_AT),
-            )
-            for first in np.flatnonzero(np.bincount(objects[believed]) > 1):
-                if (agreement := prompt.agreement(masks[objects == first].any(0))) >= best:
-                    kept, best = np.array(found)[objects == first].tolist(), agreement
-        return kept, [
-            Joint(found[a], found[b], touching) for a, b, touching in joints if {found[a], found[b]} <= {*kept}
-        ]
+    def choose(photo: int) -> tuple[list[_Detection], Survey]:
+        found = [describe(number) for number in np.flatnonzero(possible & (photo_of == photo))]
+        if given[photo].wants_everything:
+            return _choose_all(found, surveys[photo], settings.threshold)
+        prompts = [looks.overviews.prompt_of(prompt, photo) for prompt in given[photo].prompts]
+        fills = settings.approximate and surveys[photo].sees_depth and not volume
+        return _choose_for(given[photo].prompts, prompts, found, surveys[photo], settings.threshold, fills)
 
-    groups = in_threads(group, np.unique(picture).tolist())
-    joints = [joint for _, of_crop in groups for joint in of_crop]
-    reported = np.isin(np.arange(len(table)), [detection for kept, _ in groups for detection in kept])
-    for kept, of_crop in groups:
-        if len(of_crop) > 1 and volume is None:
-            hulls = {detection: hull_of(detection) for detection in kept}
-            twins = [Joint(a, b, False) for a, b in itertools.combinations(kept, 2) if are_twins(hulls, of_crop, a, b)]
-            _name_alike(
-                objects_of(len(table), twins), np.where(table >= 0, candidates.volume[table], -1), probabilities, slot
-            )
+    chosen, settled = zip(*in_threads(choose, range(len(surveys))), strict=True)
+    kept = {detection.number: detection for of_photo in chosen for detection in of_photo}
+    objects = np.array([kept[number].object if number in kept else 0 for number in range(len(table))])
+    volumes = np.where(table >= 0, candidates.volume[table], -1)
+    for of_photo in chosen:
+        numbers = np.array([detection.number for detection in of_photo if not wanted[detection.number]], int)
+        for twins in _twins(
+            numbers, objects[numbers], Primitives(*(f[table[numbers, slot[numbers]]] for f in primitives))
+        ):
+            slot[twins] = name_alike(volumes[twins], probabilities[twins], slot[twins])
 
-    winner, photo = (np.arange(len(table)), slot), np.array([crop.photo for crop in crops])[picture]
-    order = np.lexsort((-probabilities[winner], ~reported, photo))
-    row = order.argsort().tolist()
-    ranked = [Joint(row[a], row[b], touching) for a, b, touching in joints] if cues.traits else None
-    return Ranking(
-        photo[order],
-        order,
-        table[winner][order],
-        reported[order],
-        ranked,
-        [*map(shown.get, order.tolist())],
-        solid[order],
-    )
+    winner = np.arange(len(table)), slot
+    reported = np.isin(winner[0], list(kept))
+    order = np.lexsort((-probabilities[winner], ~reported, photo_of))
+    areas = [kept[number].area for number in order[reported[order]]]
+    return Ranking(photo_of[order], order, table[winner][order], reported[order], objects[order], areas), [*settled]
 
 
-def _carried_over(mask: Bool[np.ndarray, "h w"], crop: Crop, overview: Crop) -> Bool[np.ndarray, "y x"]:
-    """An area of a crop, in the solids' maps of an overview of the same photo."""
-    origin, diagonal = (overview.from_photo(crop.to_photo(np.array([0, 1 + 1j]))) - 0.5 - 0.5j) / 2
-    step = diagonal - origin
-    matrix = np.array([[step.real, 0, origin.real], [0, step.imag, origin.imag]])
-    width, height = overview.view.camera.size
-    return cv2.warpAffine(mask.view(np.uint8), matrix, (width // 2, height // 2), flags=cv2.INTER_NEAREST).view(bool)
+def _choose_all(found: list[_Detection], survey: Survey, threshold: float) -> tuple[list[_Detection], Survey]:
+    sure = [detection for detection in found if detection.presence >= threshold]
+    objects = with_own_objects(survey.objects, [own.area for own in sure], [own.is_plain for own in sure])
+    for detection in found:
+        detection.object = object_under(detection.area, objects)
+    believed = {detection.object for detection in sure} - {0}
+    kept = [own for own in found if own.object in believed and (own.presence >= threshold or not own.is_plain)]
+    return kept, survey._replace(objects=objects)
 
 
-def _name_alike(
-    sets: Int[np.ndarray, " d"],
-    volumes: Int[np.ndarray, "d most"],
-    probabilities: Float[np.ndarray, "d most"],
-    slot: Int[np.ndarray, " d"],
-) -> None:
-    """Moves the `slot` of each set's detections to the volume that they favour together, if it was fitted to them."""
-    for first in np.flatnonzero(np.bincount(sets) > 1):
-        members = np.flatnonzero(sets == first)
-        favourite = np.bincount(volumes[members].ravel() + 1, probabilities[members].ravel()).argmax() - 1
-        fitted = volumes[members] == favourite
-        slot[members] = np.where(fitted.any(1), fitted.argmax(1), slot[members])
+def _choose_for(
+    prompts: Sequence[Prompt],
+    in_survey: Sequence[CropPrompt],
+    found: list[_Detection],
+    survey: Survey,
+    threshold: float,
+    fills: bool,
+) -> tuple[list[_Detection], Survey]:
+    """Each prompt gets the named parts of its object. Unless the filling will do the rest, it gets its best fit."""
+    best_fits = {detection.prompt: detection for detection in found if detection.is_best_fit}
+    believed, survey = _choose_all([own for own in found if not own.is_best_fit], survey, threshold)
+    stand_ins = [best_fits[n].area if n in best_fits else prompt.mask for n, prompt in enumerate(in_survey)]
+    objects = with_prompts(survey.objects, in_survey, stand_ins)
+    numbers = range(survey.objects.max() + 1, survey.objects.max() + 1 + len(prompts))
+    kept = []
+    for place, (number, prompt, seen) in enumerate(zip(numbers, prompts, in_survey, strict=True)):
+        area, best_fit = objects == number, best_fits.get(place)
+        own = [one for one in believed if one.prompt == place and area[one.area].mean() > 0.5]
+        together = np.any([np.zeros_like(area), *(one.area for one in own)], 0)
+        if fills and not prompt.volume:
+            is_whole = best_fit and (best_fit.area & area).sum() > WHOLE * (best_fit.area | area).sum()
+            takes_best_fit = not own and (is_whole or area.sum() < SMALLEST_FILLED)
+        else:
+            rival = seen.agreement(best_fit.area) * (best_fit.presence >= threshold) if best_fit else 0
+            takes_best_fit = prompt.volume or len(own) < 2 or seen.agreement(together) < max(rival, POINTED_AT)
+        if takes_best_fit and best_fit:
+            own = [best_fit]
+            # That one fit is all of the object, so the filling has nothing to add to it.
+            objects = np.where(best_fit.area, number, np.where(area, 0, objects))
+        for detection in own:
+            detection.object = number
+        kept += own
+    return kept, survey._replace(objects=objects, asked_for=tuple(numbers))
+
+
+def _twins(
+    numbers: Int[np.ndarray, " n"], objects: Int[np.ndarray, " n"], shapes: Primitives
+) -> list[Int[np.ndarray, " m"]]:
+    """Find the sets of like parts, such as legs or wheels, among those of objects that have three or more."""
+    if len(numbers) < 3:
+        return []
+    sizes = np.sort(np.asarray(shapes.size), 1)
+    ratios = np.abs(np.log(sizes[:, None] / sizes))
+    # Rods need only be parallel and of one width, since an end may be hidden.
+    is_rod = sizes[:, 2] > ELONGATED * sizes[:, 1]
+    axes = np.asarray(shapes.rotation)[np.arange(len(numbers)), :, np.asarray(shapes.size).argmax(1)]
+    like_rods = (ratios[..., :2].mean(2) < np.log(ALIKE)) & (np.abs(axes @ axes.T) > 0.75)
+    alike = np.where(is_rod[:, None] & is_rod, like_rods, ratios.max(2) < np.log(ALIKE) / 2)
+    together = objects[:, None] == objects
+    _, sets = connected_components(alike & together & (together.sum(1) > 2), directed=False)
+    return [numbers[sets == number] for number in np.flatnonzero(np.bincount(sets) > 1)]
+
+
+def name_alike(
+    volumes: Int[np.ndarray, "d most"], probabilities: Float[np.ndarray, "d most"], slots: Int[np.ndarray, " d"]
+) -> Int[np.ndarray, " d"]:
+    """Move some detections' slots to the volume that they favour together, if it was fitted to them."""
+    favourite = np.bincount(volumes.ravel() + 1, probabilities.ravel()).argmax() - 1
+    fitted = volumes == favourite
+    return np.where(fitted.any(1), fitted.argmax(1), slots)

@@ -1,7 +1,7 @@
 """Walls: the upright planes behind a photo's solids."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from volparts.parts import Ground, Wall
 from volparts.placement.survey import Survey
@@ -13,10 +13,10 @@ ON_WALL = 1.5  # spreads of the depth, by which a wall's pixels may miss it
 ROUGHNESS = 0.012  # as a share of the distance, since pictures and doors stand out from a wall
 
 
-def find_walls(
-    survey: Survey, on_wall: Bool[np.ndarray, "h w"], up: Float[np.ndarray, " 3"], ground: Ground | None
-) -> list[Wall]:
+def find_walls(survey: Survey) -> list[Wall]:
     """Find them as lines in the view from above, the largest first. Each reaches down to any ground."""
+    on_wall = survey.on_wall & (survey.objects == 0)
+    up = survey.horizon.up
     if on_wall.mean() < SMALLEST:
         return []
     rng = np.random.default_rng(0)
@@ -34,7 +34,7 @@ def find_walls(
         held = misses[((1 - misses**2).clip(0).sum(1) * is_seen).argmax()] < 1
         if held.sum() / POINTS * on_wall.mean() < SMALLEST or not is_seen.any():
             break
-        walls.append(_wall_through(points[held], up, ground))
+        walls.append(_wall_through(points[held], up, survey.horizon.ground))
         points, tolerances = points[~held], tolerances[~held]
         if len(points) / POINTS * on_wall.mean() < SMALLEST:
             break

@@ -1,5 +1,6 @@
 """The work of `volparts infer`."""
 
+import csv
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,10 @@ from volparts.data.manifests import Record
 from volparts.draw import draw_overlay, draw_stages, stacked
 from volparts.io.export import export_bytes
 from volparts.io.formats import picture_bytes
+from volparts.io.given import with_given
 from volparts.io.photos import Photo, read_values
+from volparts.io.prompts import read_prompts
 from volparts.io.results import result_bytes
-from volparts.model import measured
 from volparts.report.preview import preview
 from volparts.results import Analysis
 from volparts.scene import Scene
@@ -25,7 +27,7 @@ Done = tuple[Stored, dict[str, Any]]  # a photo's files, and what the report sho
 class FindParts(PhotoTask[InferConfig]):
     def __init__(self, config: InferConfig) -> None:
         super().__init__(config)
-        self.prompt = {"box": config.box, "point": config.point, "mask": config.mask and read_values(config.mask)}
+        self.prompts = config.prompts | {"mask": config.mask and read_values(config.mask), "name": config.name}
         self.model.check_volume(config.volume)  # a wrong name is a wrong call, not many failures
         self.folder = OutputFolder.for_parts(config)
 
@@ -36,7 +38,7 @@ class FindParts(PhotoTask[InferConfig]):
         return Pending(self._open(source.record), origin)
 
     def compute(self, photos: list[Photo]) -> list[Analysis]:
-        return self.model.analyse(photos, self.config.volume, **self.prompt)
+        return self.model.analyse(photos, self.config.volume)
 
     def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Done:
         config, (photo, origin) = self.config, opened
@@ -67,12 +69,27 @@ class FindParts(PhotoTask[InferConfig]):
         return self.folder.write(source, origin, contents, meshes), preview(scene)
 
     def _open(self, record: Record) -> Photo:
-        config, photo = self.config, open_with_camera(record, self.config)
-        if not config.use_depth:
-            return measured(photo, config.depth, config.depth_scale, config.depth_kind)
-        if record.depth is None:
+        config = self.config
+        photo = open_with_camera(record, config)
+        if config.use_depth and record.depth is None:
             raise VolpartsError("use_depth=true needs a manifest that gives this photo a `depth`")
-        return measured(photo, record.depth, config.depth_scale or record.depth_scale, config.depth_kind)
+        prompts = self.prompts
+        if config.box or config.point or config.mask:
+            if config.name and len(read_prompts(photo.image.size, **prompts | {"name": None})) > 1:
+                prompts = prompts | {"name": next(csv.reader([config.name.removeprefix("[").removesuffix("]")]))}
+        elif config.use_prompts:
+            prompts = record.prompts
+        return with_given(
+            photo,
+            self.model.vocabulary,
+            **prompts,
+            depth=record.depth if config.use_depth else config.depth,
+            depth_scale=config.depth_scale or (record.depth_scale if config.use_depth else None),
+            depth_kind=config.depth_kind,
+            up=config.up,
+            ground=config.ground,
+            start=config.start,
+        )
 
     def _scaled(self, scene: Scene) -> Scene:
         if self.config.known_length:

@@ -50,8 +50,9 @@ class PhotoTask(Generic[AnyConfig]):
         )
         files = [checkpoint_folder(config.checkpoint, config.cues) / INDEX]
         material = {key: value for key, value in asdict(config).items() if key not in IMMATERIAL}
-        files += [Path(material[key]).expanduser() for key in ("mask", "depth") if material.get(key)]
+        files += [Path(material[key]).expanduser() for key in ("mask", "depth", "start") if material.get(key)]
         self.uses_depth = material.get("use_depth")
+        self.uses_prompts = material.get("use_prompts")
         self.recipe = [__version__, material, *map(file_digest, files)]
 
     def __call__(self, items: list[Any]) -> list[Any]:
@@ -84,7 +85,8 @@ class PhotoTask(Generic[AnyConfig]):
     def origin(self, record: Record) -> Origin:
         depth = picture_digest(record.depth) if record.depth and self.uses_depth else None
         fields = path_digest(record.path), record.K, record.size, record.depth_scale
-        return Origin(picture_digest(record.path), digest_of(self.recipe, fields, depth))
+        prompts = record.prompts | {"mask": record.mask and picture_digest(record.mask)} if self.uses_prompts else None
+        return Origin(picture_digest(record.path), digest_of(self.recipe, fields, depth, prompts))
 
 
 def open_with_camera(record: Record, config: PhotoConfig) -> Photo:

@@ -17,11 +17,13 @@ MUCH = 0.25  # the unexplained share of a photo's solids from which the command 
 
 def run(arguments: list[str], config: InferConfig) -> int:
     for kind in config.export or []:
-        check_export_options(kind, bool(config.scales), config.camera_to_world, config.margin)
+        check_export_options(kind, bool(config.scales or config.start), config.camera_to_world, config.margin)
     output = output_folder(config)
     everything = list_inputs(arguments, output)
     if config.depth and len(everything) > 1:
         raise VolpartsError("depth=FILE belongs to one photo: for several, list them in a manifest with use_depth=true")
+    if config.start and len(everything) > 1:
+        raise VolpartsError("start=RESULT belongs to one photo")
     inputs, tag = own_share(everything, config.shard)
     batch = Batch(Job(".parts:FindParts", config), inputs, "Finding parts", folder=OutputFolder.for_parts(config))
     report = Report()

@@ -12,7 +12,7 @@ from torch import Tensor
 from volparts.common.devices import torch_defaults
 from volparts.common.errors import VolpartsError
 from volparts.cues import View
-from volparts.cues.crops import cameras_of, cut
+from volparts.cues.crops import Viewer
 from volparts.cues.framing import Window
 from volparts.experiments.evaluation.labels import Annotated, TruePart
 from volparts.experiments.evaluation.layout import layout_errors
@@ -29,7 +29,7 @@ from volparts.experiments.evaluation.shape import shape_errors
 from volparts.experiments.evaluation.true_faces import mask_iou, true_faces
 from volparts.faces import Cycles, abstract
 from volparts.geometry import Cameras
-from volparts.inference import Choices, infer
+from volparts.inference import infer
 from volparts.model import Model
 from volparts.results import Analysis, CropReport, analyses_of
 from volparts.scene import Scene
@@ -81,23 +81,15 @@ def score_photos(model: Model, photos: Iterable[Annotated], oracle: bool = False
 def _oracle(model: Model, truths: list[Annotated]) -> list[Analysis]:
     if lacking := [truth.photo.file for truth in truths if not truth.has_faces]:
         raise VolpartsError(f"{lacking[0]}: oracle=true needs a pose or faces for every part")
-    photos, (aspects, settings) = (
-        [truth.photo for truth in truths],
-        (model.checkpoint.aspects, model.checkpoint.settings),
-    )
+    photos = [truth.photo for truth in truths]
+    checkpoint = model.checkpoint
     cameras = Cameras.of([photo.camera for photo in photos], model.device)
-    crops = cut(
-        [photo.image for photo in photos],
-        cameras,
-        [(n, Window.whole(camera, settings.side)) for n, camera in enumerate(cameras.each)],
-    )
+    viewer = Viewer([photo.image for photo in photos], cameras, model.front_end)
+    viewer.look([(number, Window.whole(photo.camera, checkpoint.settings.side)) for number, photo in enumerate(photos)])
+    crops = [*viewer.crops.values()]
     cycles = [Cycles.of_masks(_true_masks(truth, crop.view).numpy()) for truth, crop in zip(truths, crops, strict=True)]
-    cues = model.front_end([crop.view for crop in crops], cameras_of(crops, cameras))
-    return analyses_of(
-        infer(model.checkpoint, cameras, cues, Choices(crops, abstract(cycles, aspects.detector))),
-        photos,
-        aspects.labels,
-    )
+    inference = infer(checkpoint, viewer.looks(crops, crops), faces=abstract(cycles, checkpoint.aspects.detector))
+    return analyses_of(inference, photos, checkpoint.aspects.labels)
 
 
 def _true_masks(truth: Annotated, view: View) -> Bool[Tensor, "n h w"]:

@@ -19,7 +19,7 @@ RIDGE = 1.0  # towards the CRF's own probabilities, which a tiny run should keep
 def calibrate(run: Run, model: Model) -> Weights:
     if not model.checkpoint.settings.refinement_steps:
         return Weights()
-    named_only = replace(model.checkpoint.settings, approximate=False)
+    named_only = replace(model.checkpoint.settings, approximate=False, scene_steps=0)
     model = Model(replace(model.checkpoint, settings=named_only), model.front_end)
     # These follow from this run's own weights, so they stay in its folder.
     scenes = Samples(
@@ -39,15 +39,15 @@ class JudgedDetections:
     def __call__(self, index: int) -> Sample:
         vocabulary = self.model.checkpoint.aspects.labels.vocabulary
         truth = Rendered(camera_known=bool(index % 2), seed=1).scene(vocabulary, index, "validation")
-        inference, wanted = (
-            self.model.analyse([truth.photo])[0].inference,
-            [(part.volumes, part.box) for part in truth.parts],
-        )
-        fits, candidates, sample = moved(inference.fits, "cpu"), inference.choices.candidates, dict[str, torch.Tensor]()
-        if not (fits and candidates):
+        inference = self.model.analyse([truth.photo])[0].inference
+        wanted = [(part.volumes, part.box) for part in truth.parts]
+        sample: Sample = {}
+        if not inference.detections:
             return sample
+        candidates = inference.detections.candidates
+        fits = moved(inference.detections.fits, "cpu")
         volumes = [[*vocabulary.values()][number] for number in candidates.volume]
-        camera = inference.choices.cameras[0]  # its focal length may have been estimated
+        camera = inference.looks.cameras.each[0]  # its focal length may have been estimated
         boxes = [projected_box(volume, select(fits.primitives, n), camera) for n, volume in enumerate(volumes)]
         right = torch.tensor(
             [bool(match([volume.name], [box], wanted, SAME_BOX)) for volume, box in zip(volumes, boxes, strict=True)]

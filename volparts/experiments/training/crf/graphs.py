@@ -21,7 +21,7 @@ from volparts.experiments.training.crf.scenes import Seen
 from volparts.experiments.training.crf.truth import Truth, match_truth
 from volparts.faces import Cycles, abstract, find_faces
 from volparts.geometry import Cameras
-from volparts.inference import build_graphs, read_features
+from volparts.naming import build_graphs, read_features
 from volparts.surfaces import Labeller, with_surfaces
 
 ON_A_PART = 0.7  # the share of a hypothesis that must lie on listed parts, where others may be unlisted

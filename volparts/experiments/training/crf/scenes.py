@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from volparts.cues import Cues, FrontEnd, View
 from volparts.cues.framing import Window
-from volparts.cues.prompts import Prompt
+from volparts.cues.prompts import Prompt, window_round
 from volparts.data import manifests
 from volparts.data.cache import Sample
 from volparts.data.synthetic import PartPixels, render_scene
@@ -86,6 +86,6 @@ class AnnotatedScenes:
             labelled = Image.new("L", image.size)
             for part in truth.parts:
                 ImageDraw.Draw(labelled).rectangle(part.box.flatten().tolist(), 255)
-            window = Prompt(labelled, "mask").window(self.side)
+            window = window_round([Prompt(labelled, "mask")], self.side)
         view = window.view(image, truth.photo.camera)
         return Seen(view, self.front_end([view])[0], truth.pixels(view.camera), complete).pack(self.vocabulary)

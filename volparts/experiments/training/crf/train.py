@@ -38,6 +38,7 @@ AFTER_THE_GRAPHS = (
     "fitting",
     "approximate",
     "filling",
+    "placement",
 )
 
 

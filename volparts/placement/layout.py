@@ -1,0 +1,139 @@
+"""Laying out each photo's scene: its parts, its ground and its lens, fitted together under tested hypotheses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from volparts.common.host import to_device
+from volparts.common.tensors import cat, to_numpy
+from volparts.config import Settings
+from volparts.fitting.levenberg_marquardt import minimise
+from volparts.fitting.steps import FOCAL, ROTATION
+from volparts.geometry import Primitives, look_at
+from volparts.parts import Ground
+from volparts.placement.evidence import GroundEvidence
+from volparts.placement.problem import DAMPING, SHIFT, Evidence, Nodes, SceneProblem, State
+from volparts.placement.proposals import Roles, choose_hypotheses
+from volparts.placement.survey import Survey
+from volparts.placement.table import PartTable
+from volparts.vocabulary import Volume, Volumes
+
+LOOSE = 0.3  # the spread of an object's log distance from which it has no place at its scene's scale
+
+
+class Layout(NamedTuple):
+    """Its nodes come in groups: `ground` first, and then any of `kept`, `named` and `approximate`."""
+
+    groups: dict[str, Nodes]
+    state: State
+    focal_spreads: Float[np.ndarray, " photos"]
+    placed: Bool[np.ndarray, " nodes"]  # else the scale of its object is arbitrary
+    problem: SceneProblem | None = None  # of which the state is the optimum
+
+    @classmethod
+    def of_grounds(cls, surveys: Sequence[Survey], vocabulary: tuple[Volume, ...], device: torch.device) -> "Layout":
+        """Begin with a ground for every photo. Where none is in view, nothing refers to it."""
+        up = to_device([survey.horizon.up for survey in surveys], device)
+        spreads = np.array([survey.horizon.up_spread for survey in surveys])
+        zeros = up.new_zeros(len(up))
+        planes = Primitives(
+            size=torch.ones_like(up),
+            taper=zeros,
+            bend=zeros,
+            rotation=_with_z_along(up),
+            translation=to_device([survey.middle_of_ground() for survey in surveys], device),
+        )
+        table = PartTable(planes, Volumes(vocabulary, zeros.long()), np.arange(len(up)), np.zeros(len(up), int))
+        free = np.zeros((len(up), FOCAL), bool)
+        free[:, ROTATION] = spreads[:, None] > 0
+        grounds = Nodes(table, GroundEvidence(up, to_device(spreads.clip(1e-4), device)), free)
+        focal_spreads = np.array([survey.focal_spread for survey in surveys])
+        return cls({"ground": grounds}, State(planes, zeros, zeros), focal_spreads, np.ones(len(up), bool))
+
+    @property
+    def table(self) -> PartTable:
+        """All nodes, in the units of their surveys."""
+        table = PartTable.cat([group.table for group in self.groups.values()])
+        return table._replace(primitives=self.state.primitives)
+
+    def rows(self, *names: str) -> Int[np.ndarray, " n"]:
+        """Find the nodes of some groups."""
+        wanted = [np.full(len(group.table.photo), name in names) for name, group in self.groups.items()]
+        return np.flatnonzero(np.concatenate(wanted))
+
+    def added(self, name: str, table: PartTable | None, evidence: Evidence | None) -> "Layout":
+        """Add a group of parts, each with the shift that its object has so far. Without evidence, they stay put."""
+        if table is None:
+            return self
+        groups = self.groups | {name: Nodes(table, evidence, np.full((1, FOCAL), evidence is not None))}
+        first_of_object = PartTable.cat([group.table for group in groups.values()]).first_of_object()
+        shifts = functional.pad(self.state.log_shift, (0, len(table.photo)))[to_device(first_of_object, table.device)]
+        state = State(cat([self.state.primitives, table.primitives]), shifts, self.state.log_zoom)
+        return self._replace(groups=groups, state=state, placed=np.r_[self.placed, np.ones(len(table.photo), bool)])
+
+    @torch.no_grad()
+    def solved(self, surveys: Sequence[Survey], settings: Settings) -> "Layout":
+        """Choose hypotheses for the nodes as they stand, and take the solver's steps."""
+        table = self.table
+        if not (
+            len(moving := self.rows("named", "approximate")) and settings.scene_steps and settings.refinement_steps
+        ):
+            return self
+        # An approximate part is fitted to points, which hold for one focal length.
+        lens_is_free = ~np.isin(np.arange(len(surveys)), table.photo[self.rows("approximate")])
+        problem = SceneProblem(
+            groups=[*self.groups.values()],
+            shift_spreads=np.array(
+                [surveys[n].shift_spread(k) for n, k in zip(table.photo, table.object, strict=True)]
+            ),
+            focal_spreads=np.array([survey.focal_spread for survey in surveys]) * lens_is_free,
+        )
+        nodes = np.arange(len(table.photo))
+        roles = Roles(
+            is_part=nodes >= len(surveys),
+            is_named=np.isin(nodes, self.rows("named")),
+            moves=np.isin(nodes, moving),
+            has_ground=np.array([survey.horizon.height is not None for survey in surveys]),
+            depth_known=surveys[0].sees_depth,
+        )
+        problem.hypotheses = choose_hypotheses(problem, self.state, roles, settings.placement)
+        state, model = minimise(problem, self.state, (settings.scene_steps + 1) // 2, DAMPING)
+        spreads = to_numpy(problem.spreads(model))
+        has_named = np.isin(np.arange(len(surveys)), table.photo[self.rows("named")])
+        return self._replace(
+            state=state,
+            focal_spreads=np.where(lens_is_free & has_named, spreads[: len(surveys), FOCAL], self.focal_spreads),
+            placed=roles.depth_known | (spreads[:, SHIFT] < LOOSE),
+            problem=problem,
+        )
+
+    def planes(self) -> Float[Tensor, "photos 4"]:
+        """Return each ground's normal, and the camera's height over it."""
+        photos = len(self.focal_spreads)
+        grounds = self.state.shifted
+        up = grounds.rotation[:photos, :, 2]
+        return torch.cat([up, -(up * grounds.translation[:photos]).sum(1, keepdim=True)], 1)
+
+    def revised(self, surveys: Sequence[Survey]) -> list[Survey]:
+        """Return the surveys as the lens and the ground now are."""
+        table = self.table
+        planes, log_shifts, log_zooms = to_numpy((self.planes(), self.state.log_shift, self.state.log_zoom))
+        revised = []
+        for photo, survey in enumerate(surveys):
+            own = table.photo == photo
+            shifts = dict(zip(table.object[own].tolist(), np.exp(log_shifts[own]).tolist(), strict=True))
+            ground = Ground(planes[photo, :3].astype(float), float(planes[photo, 3]))
+            revised.append(survey.zoomed(float(np.exp(log_zooms[photo]))).standing_on(ground, shifts))
+        return revised
+
+
+def _with_z_along(up: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3 3"]:
+    """Make rotations with these z axes. `look_at` fails only straight backwards, where up may well point."""
+    backwards = up[:, 2:] < 0
+    turned = look_at(torch.where(backwards, -up, up))
+    return torch.where(backwards[..., None], turned * up.new_tensor([1, -1, -1]), turned)

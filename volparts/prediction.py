@@ -1,0 +1,70 @@
+"""The parts of a batch of photos as padded tensors."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from volparts.common.host import to_device
+from volparts.inference import Inference
+from volparts.placed import placed_parts
+
+
+class Prediction(NamedTuple):
+    """The parts of B photos, padded to N each, the most probable first. Padding is 0, or -1 for an index."""
+
+    valid: Bool[Tensor, "B N"]
+    approximate: Bool[Tensor, "B N"]  # it only fills what the named parts left, and comes after them
+    volume: Int[Tensor, "B N"]  # among `model.volumes`
+    probability: Float[Tensor, "B N"]
+    presence: Float[Tensor, "B N"]  # of a part there, under any name
+    cost: Float[Tensor, "B N"]  # of the fit: its robust sum of squared residuals
+    size: Float[Tensor, "B N 3"]
+    taper: Float[Tensor, "B N"]
+    bend: Float[Tensor, "B N"]
+    rotation: Float[Tensor, "B N 3 3"]
+    translation: Float[Tensor, "B N 3"]
+    object: Int[Tensor, "B N"]  # the place of the first part of its object
+    ground: Float[Tensor, "B 4"]  # its normal and the camera's height; 0 where there is none
+    K: Float[Tensor, "B 3 3"]  # as given, or as estimated
+    log_partition: Float[Tensor, " B"]  # of the CRF, summed over the photo's crops
+    choices: Inference
+
+
+def prediction_of(inference: Inference, choices: Inference) -> Prediction:
+    """The `inference` is the `choices` themselves, or their replay."""
+    looks, placed = inference.looks, placed_parts(inference)
+    table, device, photos = placed.table, placed.table.device, len(inference.surveys)
+    if inference.labelling:
+        of_crops = inference.labelling.log_partition
+    else:  # tied to the cues, so that a loss on an empty batch still has a gradient, of 0
+        of_crops = (0 * (looks.cues.maps.values[0, 0] + looks.cameras.K[0, 2, 2])).expand(len(looks.crops))
+    owners = to_device([crop.photo for crop in looks.crops], device)
+    log_partition = of_crops.new_zeros(photos).index_add(0, owners, of_crops)
+
+    place = np.tril(table.photo[:, None] == table.photo, -1).sum(1)
+    rows = np.full((photos, place.max(initial=-1) + 1), -1)
+    rows[table.photo, place] = np.arange(len(place))
+    index = to_device(rows, device)
+
+    def padded(values: Tensor, padding: float = 0) -> Tensor:
+        longer = functional.pad(values, (0, 0) * (values.ndim - 1) + (0, 1), value=padding)
+        return (longer + 0 * log_partition[0] if values.is_floating_point() else longer)[index]
+
+    return Prediction(
+        valid=index >= 0,
+        approximate=padded(to_device(placed.approximate, device)),
+        volume=padded(table.volumes.number, -1),
+        probability=padded(placed.probability),
+        presence=padded(placed.presence),
+        cost=padded(placed.cost),
+        **{name: padded(values) for name, values in table.primitives._asdict().items()},
+        object=padded(to_device(place[table.first_of_object()], device), -1),
+        ground=placed.ground,
+        K=looks.cameras.K * torch.stack([placed.zoom, placed.zoom, torch.ones_like(placed.zoom)], 1)[:, None],
+        log_partition=log_partition,
+        choices=choices,
+    )
