@@ -38,10 +38,32 @@ from volparts.io.given import with_given
 from volparts.io.photos import Photo
 from volparts.naming import build_graphs, read_features
 from volparts.results import analyses_of
-from volparts.vocabulary import Volumes, load_vocabulary, symmetry_of
+from volparts.vocabulary import Volumes, load_vocabulary, parse_vocabulary, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
 PAPER = load_vocabulary("paper")
+ROUND = {"section": "circle"}
+PROFILED = parse_vocabulary(
+    {
+        "capsule": ROUND
+        | {
+            "profile": [[0, 0], [0.5, 0.13], [0.87, 0.5], [1, 1], [1, 5], [0.87, 5.5], [0.5, 5.87], [0, 6]],
+            "size": {"x": 1, "y": "x", "z": [2.5, 3.5]},
+        },
+        "dome": ROUND
+        | {
+            "profile": [[1, 0], [0.92, 0.38], [0.71, 0.71], [0.38, 0.92], [0, 1]],
+            "size": {"x": 1, "y": "x", "z": [0.4, 0.7]},
+        },
+        "bullet": ROUND
+        | {"profile": [[1, 0], [1, 2], [0.8, 3], [0.45, 3.6], [0, 4]], "size": {"x": 1, "y": "x", "z": [1.8, 3]}},
+        "rounded_box": {
+            "section": "square",
+            "profile": [[0.8, 0], [0.95, 0.05], [1, 0.15], [1, 0.85], [0.95, 0.95], [0.8, 1]],
+            "size": {"x": [0.5, 1], "y": [0.5, 1], "z": [0.5, 1]},
+        },
+    }
+)
 CAMERA = Camera.from_fov(40, (256, 256))
 THREE_QUARTER = turn(np.pi / 2 + 0.5, 0, 0) @ turn(0, 0, 0.65)
 COLOURS = [(0.8, 0.3, 0.2), (0.2, 0.4, 0.8)]
@@ -195,7 +217,7 @@ def perfect_solids(scene):
     ground = torch.nn.functional.avg_pool2d(true_traits(scene)[:1, GROUND], 2)[0]
     spread = torch.full_like(solid, np.log(0.01))
     depth, thickness = truth["depth"].float().nan_to_num(2).clamp(-2, 2), truth["thickness"].float().clamp_min(0.004)
-    return torch.stack(SolidMaps(solid, outline, ground, wall, depth, spread, spread, thickness.log(), spread))
+    return torch.stack(SolidMaps(solid, outline, ground, wall, depth, spread, spread, thickness.log(), 0 * spread - 2))
 
 
 def cues_of_a_ball():

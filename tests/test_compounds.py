@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from staging import CAMERA, PAPER, on_the_ground, overlap, perfect_cues, placed, scene_of, turn
+from staging import CAMERA, PAPER, on_the_ground, overlap, placed, scene_of, turn
 
 from volparts import VolpartsError
-from volparts.cues import CueBatch
 from volparts.data.synthetic import render_scene
 from volparts.data.synthetic.compounds import make_compound
 from volparts.data.synthetic.objects import carried
-from volparts.placement.objects import find_joints, objects_of
-from volparts.placement.ranking import _name_alike
+from volparts.placement.objects import with_own_objects
+from volparts.placement.ranking import name_alike
 from volparts.placement.relations import relate
 from volparts.vocabulary import load_vocabulary, parse_vocabulary
 
@@ -71,32 +70,21 @@ def test_shapes_reach_their_limits_but_are_mostly_usual():
         parse_vocabulary({"brick": OWN["brick"] | {"usual": {"z": [0.1, 1]}}})
 
 
-def joined(scene, parts, sureness=1.0, solids=None):
-    cues = perfect_cues(scene)
-    host = CueBatch.of([cues._replace(traits=sureness * cues.traits)], torch.device("cpu")).host[0]
-    masks = np.array([scene.parts[n].visible for n in parts])
-    return objects_of(len(parts), find_joints(masks, host, np.array(solids or [0] * len(parts)))).tolist()
+def test_a_plain_part_leaves_a_much_larger_solid_and_a_part_on_no_solid_is_an_object():
+    objects = np.repeat([[1] * 6 + [2] * 3 + [0]], 2, 0)
+    areas = [np.repeat([np.isin(np.arange(10), columns)], 2, 0) for columns in ([0, 1], [2, 3], [6, 7], [9])]
+    separated = with_own_objects(objects, areas, plain=[True, False, True, False])
+    assert separated[0].tolist() == [3, 3, 1, 1, 1, 1, 2, 2, 2, 6]
 
 
-def test_parts_of_one_solid_are_joined_on_less_evidence_but_plain_things_are_not():
-    scene = on_the_ground(*LAMP, objects=[0, 0, 0], pitch=0.25)
-    assert joined(scene, [0, 1, 2], sureness=0.5) == [0, 1, 2]
-    assert joined(scene, [0, 1, 2], sureness=0.5, solids=[1, 1, 1]) == [0, 0, 0]
-    assert joined(scene, [0, 1, 2], sureness=0.5, solids=[1, 1, 2]) == [0, 0, 2]
-    assert joined(scene, [0, 1, 2], sureness=0.1, solids=[1, 1, 1]) == [0, 1, 2]
-
-
-def test_parts_are_linked_through_one_that_was_missed_but_not_to_what_only_touches_them():
-    scene = on_the_ground(*LAMP, ("cuboid", (0.4, 0.4, 0.4), (0.5, 0, 0.2)), objects=[0, 0, 0, 1])
-    assert joined(scene, [0, 1, 2, 3]) == [0, 0, 0, 3]
-    assert joined(scene, [0, 2, 3]) == [0, 0, 2]
-
-
-@pytest.mark.parametrize(("pieces", "pitch"), [(LAMP, 0.25), (MALLET, 0.9), (TABLE, 0.3)])
+@pytest.mark.parametrize(
+    ("pieces", "pitch", "solids"),
+    [(LAMP, 0.25, True), (MALLET, 0.9, True), (TABLE, 0.3, True), (LAMP, 0.25, False), (MALLET, 0.9, False)],
+)
 @pytest.mark.parametrize("ground", [True, False])
-def test_an_objects_parts_are_fitted_together_at_one_scale(shipped, pieces, pitch, ground):
+def test_an_objects_parts_are_fitted_together_at_one_scale(shipped, pieces, pitch, ground, solids):
     staged = on_the_ground(*pieces, objects=[0] * len(pieces), pitch=pitch)
-    scene, pairs = placed(staged if ground else replace(staged, height=None), shipped)
+    scene, pairs = placed(staged if ground else replace(staged, height=None), shipped, solids=solids)
     assert len(scene.parts) == len(pieces) and {part.object for part in scene.parts} == {0}
     scales = [float(true.solid.translation.norm()) / np.linalg.norm(part.translation) for part, true in pairs]
     assert np.ptp(np.log(scales)) < 0.05
@@ -105,9 +93,9 @@ def test_an_objects_parts_are_fitted_together_at_one_scale(shipped, pieces, pitc
 
 
 def test_like_parts_get_the_name_that_they_favour_together():
-    volumes, slot = np.array([[0, 1], [1, 0], [1, -1], [0, 1]]), np.zeros(4, int)
-    _name_alike(np.array([0, 0, 0, 3]), volumes, np.array([[0.5, 0.4], [0.7, 0.2], [0.9, 0], [0.5, 0.4]]), slot)
-    assert volumes[range(4), slot].tolist() == [1, 1, 1, 0]
+    volumes = np.array([[0, 1], [1, 0], [1, -1], [0, -1]])
+    slots = name_alike(volumes, np.array([[0.5, 0.4], [0.7, 0.2], [0.9, 0], [0.5, 0]]), np.zeros(4, int))
+    assert volumes[range(4), slots].tolist() == [1, 1, 1, 0]
 
 
 @pytest.fixture(scope="module")

@@ -205,9 +205,7 @@ def test_batches_that_share_a_worker_give_the_results_of_one_alone(photos, monke
 def test_an_unreadable_photo_does_not_break_up_its_batch(photos, monkeypatch):
     Path("in/0.jpg").write_text("no picture")
     batches, analyse = [], volparts.Model.analyse
-    monkeypatch.setattr(
-        volparts.Model, "analyse", lambda *call, **prompt: batches.append(call[1]) or analyse(*call, **prompt)
-    )
+    monkeypatch.setattr(volparts.Model, "analyse", lambda *call: batches.append(call[1]) or analyse(*call))
     assert main(CALL) == 1
     assert len(batches) == 1 and len(batches[0]) == len(stamps()) > 1
 

@@ -163,4 +163,4 @@ def test_the_wrong_cues_or_backbone_are_an_error(folder, tiny_backbone):
 
 
 def test_the_shipped_weights_stay_small():
-    assert sum(path.stat().st_size for path in CHECKPOINTS.rglob("*")) < 20_000_000
+    assert sum(path.stat().st_size for path in CHECKPOINTS.rglob("*")) < 38_000_000

@@ -8,6 +8,7 @@ import torch
 import trimesh
 from staging import (
     PAPER,
+    PROFILED,
     faces_from,
     from_cues,
     on_the_ground,
@@ -63,7 +64,7 @@ def true_scale(scene, staged):
     return staged.height / scene.ground.height
 
 
-@pytest.mark.parametrize("volume", load_vocabulary("geons").values(), ids=lambda volume: volume.name)
+@pytest.mark.parametrize("volume", (load_vocabulary("geons") | PROFILED).values(), ids=lambda volume: volume.name)
 def test_the_distance_to_a_volume_is_zero_on_it_and_about_the_true_one_near_it(volume):
     solid = volume.shapes(torch.tensor([0.7, 0.5, 0.6, 0.3, 0.5]))._replace(rotation=turn(0.3, 1, 2))
     mesh = volume.tessellate(180, 91)
@@ -73,12 +74,12 @@ def test_the_distance_to_a_volume_is_zero_on_it_and_about_the_true_one_near_it(v
     points = sides + 0.015 * torch.nn.functional.normalize(torch.randn_like(sides), dim=1)
     found, inside = volume.surface().distance(solid, points), volume.gauge(solid.unplace(points)) < 1
     assert ((found < 0) == inside)[found.abs() > 1e-4].all()
-    assert (found.abs() - torch.cdist(points, skin).amin(1)).abs().max() < 0.008
+    assert (found.abs() - torch.cdist(points, skin).amin(1)).abs().max() < (0.008 if volume.outline is None else 0.012)
 
 
-@pytest.mark.parametrize("name", ["cuboid", "cylinder", "ellipsoid"])
+@pytest.mark.parametrize("name", ["cuboid", "cylinder", "ellipsoid", *PROFILED])
 def test_a_chord_ends_on_the_surface(name):
-    volume = PAPER[name]
+    volume = (PAPER | PROFILED)[name]
     inner, starts = 0.4 * torch.rand(200, 3), torch.randn(200, 3)
     starts = starts / volume.gauge(starts)[:, None]
     chords = volume.surface().chord(starts, inner - starts)
@@ -155,10 +156,9 @@ def test_a_users_own_vocabulary_fills_too(shipped):
     beam = {"section": "square", "size": {"x": 1, "y": "x", "z": [0.05, 12]}}
     staged = one_object(LAMP)
     cues = CueBatch.of([perfect_cues(staged, solids=True)], torch.device("cpu"))
-    up = torch.from_numpy(staged.up)[None]
     survey = Survey.of(whole_crop(staged, cues[0]), cues.host[0])
-    filler = Filler([survey], up, tuple(parse_vocabulary({"beam": beam}).values()), shipped.settings.filling)
-    filled = filler.fill(None, [], [True])
+    filler = Filler([survey], tuple(parse_vocabulary({"beam": beam}).values()), shipped.settings.filling, cues.device)
+    filled = filler.fill(None, [], adds_parts=True)
     sizes = filled.parts.primitives.size
     assert 3 <= len(sizes) <= 9 and filled.unexplained[0] < 0.15
     torch.testing.assert_close(sizes[:, 0], sizes[:, 1])
@@ -255,7 +255,7 @@ def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refu
     true = perfect_cues(staged, solids=True)
     maps = SolidMaps(*true.solids)
     noisy = true._replace(solids=torch.stack(maps._replace(depth=maps.depth + 0.05 * torch.randn_like(maps.depth))))
-    overviews = Overviews([whole_crop(staged, true)], CueBatch.of([noisy], torch.device("cpu")))
+    overviews = Overviews.of([whole_crop(staged, true)], CueBatch.of([noisy], torch.device("cpu")))
     values = (7 / staged.depth + shift if inverse else 7 * staged.depth).astype(np.float32)
     mended = with_relative_depths(overviews, [RelativeDepth(values, inverse)]).cues
     errors = SolidMaps(*mended[0].solids).depth - maps.depth
@@ -277,3 +277,11 @@ def test_no_part_is_made_of_what_a_sensor_shows_to_be_ground(shipped):
     staged = on_the_ground(BOX, ("cuboid", (0.5, 0.5, 0.5), (0.7, 0, 0.25)))
     (part,) = completed(staged, shipped, depth=on_the_ground(BOX).depth).parts
     assert sorted(part.size) == pytest.approx(sorted(BOX[1]), abs=0.03)
+
+
+def test_what_the_cues_miss_but_a_sensor_shows_gets_parts(shipped):
+    staged = on_the_ground(BOX, ("cuboid", (0.5, 0.4, 0.35), (0.7, 0, 0.175)))
+    scene = completed(on_the_ground(BOX), shipped, named=(0,), depth=staged.depth)
+    missed = [part for part in scene.parts if part.approximate]
+    assert {part.object for part in missed} == {1} and scene.unexplained < 0.05
+    assert np.linalg.norm(missed[0].translation - staged.parts[1].solid.translation.numpy()) < 0.08

@@ -39,13 +39,13 @@ class Case:
         return torch.autograd.grad(value, self.inputs[kind], retain_graph=True, materialize_grads=True)
 
     @torch.no_grad()
-    def differences(self, kind, step, choices=None):
+    def differences(self, kind, step, afresh=False):
         """Half of what each output gains from a step back to a step forward."""
         found, starts = [], [tensor.clone() for tensor in self.inputs[kind]]
         for sign in (1, -1, 0):
             for tensor, start, delta in zip(self.inputs[kind], starts, step, strict=True):
                 tensor.data.copy_(start + sign * delta)
-            found += [self.model.predict(self.images, self.K, choices or self.out.choices)] if sign else []
+            found += [self.model.predict(self.images, self.K, None if afresh else self.out.choices)] if sign else []
         return {name: (getattr(found[0], name) - getattr(found[1], name)) / 2 for name in (*POSE, *BELIEFS, "cost")}
 
     def ratio(self, name, change, kind, step):
@@ -91,7 +91,7 @@ def test_a_step_along_a_gradient_gains_what_it_predicts(case, kind, name):
 def test_the_gradient_in_K_agrees_with_fitting_afresh(case):
     """That finds new correspondences, which the implicit gradient leaves out."""
     step = [torch.tensor([[[25.0, 0, 5], [0, 25, -5], [0, 0, 0]]])]
-    changes = case.differences("K", step, case.out.choices._replace(optima=None))
+    changes = case.differences("K", step, afresh=True)
     # One picture barely fixes an ellipsoid's rotation, so a fresh fit may end anywhere.
     for name in POSE[::2] if case.model.volumes[case.out.volume[0, 0]] == "ellipsoid" else POSE:
         assert case.ratio(name, changes[name], "K", step) == pytest.approx(1, abs=0.15), name

@@ -74,7 +74,8 @@ def test_the_tensor_guide_does_what_it_says(model, tmp_path, monkeypatch):
     Image.fromarray(stage(posed("cylinder")).image).save("cup.jpg")
     names = {}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tensors.md").read_text("utf-8"), re.DOTALL):
-        exec(code, names)
+        if ".render(" not in code:  # test_solids.py runs that one, with a mask
+            exec(code, names)
     assert names["log_focal"].exp().item() == pytest.approx(700, rel=0.1)
     assert names["losses"][-1] < names["losses"][0] and Path("tuned/model.json").exists()
     assert names["crf"].log_partition().exp().item() == pytest.approx(1 + 4 * 2 + 2 * 4)  # of 0, 1 and 2 groups

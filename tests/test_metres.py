@@ -15,7 +15,7 @@ from volparts import Camera, VolpartsError
 from volparts.data.synthetic.objects import turn, vector
 from volparts.draw import draw_overlay
 from volparts.io.photos import open_photo
-from volparts.io.prompts import read_prompt
+from volparts.io.prompts import read_prompts
 
 CASES = Path(__file__).parent / "cases"
 CAMERA = Camera.from_focal(525, (640, 480))
@@ -144,16 +144,17 @@ MASKS = {
 
 @pytest.mark.parametrize("kind", MASKS)
 def test_a_mask_in_any_form_is_read(tmp_path, kind):
-    assert np.array_equal(np.array(read_prompt(CAMERA.size, mask=MASKS[kind](tmp_path)).mask) > 0, MASK)
+    (prompt,) = read_prompts(CAMERA.size, mask=MASKS[kind](tmp_path))
+    assert np.array_equal(np.array(prompt.mask) > 0, MASK)
 
 
 @pytest.mark.parametrize("labels", [np.uint8([0, 1, 255]), np.uint8([0, 100, 200]), np.float32([0, 1, 2]), "palette"])
-def test_a_mask_of_several_labels_is_refused(labels):
+def test_a_mask_of_several_labels_gives_a_prompt_for_each(labels):
     mask = np.uint8(MASK * (1 + (np.arange(640) > 320)))
     palette = Image.fromarray(mask)
     palette.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
-    with pytest.raises(VolpartsError, match="holds 2 labels"):
-        read_prompt(CAMERA.size, mask=palette if isinstance(labels, str) else labels[mask])
+    prompts = read_prompts(CAMERA.size, mask=palette if isinstance(labels, str) else labels[mask])
+    assert np.array_equal([np.array(prompt.mask) > 0 for prompt in prompts], [mask == 1, mask == 2])
 
 
 def test_an_overlay_takes_the_photo_as_the_model_did(model):

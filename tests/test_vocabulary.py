@@ -6,7 +6,7 @@ import pytest
 import roma
 import torch
 from PIL import Image
-from staging import PAPER, canonical_pose
+from staging import PAPER, PROFILED, canonical_pose
 
 from volparts import VolpartsError
 from volparts.cli import main
@@ -23,7 +23,7 @@ GEONS = load_vocabulary("geons")
 NAMES = [path.stem for path in (CONFIGS / "vocabularies").glob("*.yaml")] + [
     os.environ.get("VOLPARTS_VOCABULARY", "paper")
 ]
-VOLUMES = {name: volume for own in NAMES for name, volume in load_vocabulary(own).items()}
+VOLUMES = {name: volume for own in NAMES for name, volume in load_vocabulary(own).items()} | PROFILED
 every_volume = pytest.mark.parametrize("volume", VOLUMES.values(), ids=VOLUMES)
 
 
@@ -95,6 +95,8 @@ def test_the_symmetries_of_the_papers_volumes():
         ("section", "oval"),
         ("section", [[1, 0], [0, 1], [0.1, 0.1], [-1, 0], [0, -1]]),
         ("profile", "wavy"),
+        ("profile", [[1, 0]]),
+        ("profile", [[1, 0], [-1, 1]]),
         ("size", {"x": 1}),
         ("size", {"x": [2, 1], "y": 1, "z": 1}),
         ("taper", [0, 2]),
@@ -106,6 +108,23 @@ def test_the_symmetries_of_the_papers_volumes():
 def test_a_bad_definition_is_refused_with_its_field(field, value):
     with pytest.raises(VolpartsError, match=f"thing.{field}"):
         parse_vocabulary({"thing": {"section": "circle", "size": {"x": 1, "y": 1, "z": 1}, field: value}})
+
+
+@pytest.mark.parametrize(
+    ("profile", "cause"),
+    [([[2, 0], [3, 1], [2, 2], [1, 1], [2, 0]], "a hole.*torus"), ([[1, 0], [0.5, 1], [1, 2]], "a waist")],
+)
+def test_a_shape_that_is_not_convex_is_refused_with_the_reason(profile, cause):
+    with pytest.raises(VolpartsError, match=f"{cause}.*convex"):
+        parse_vocabulary({"thing": {"section": "circle", "size": {"x": 1, "y": 1, "z": 1}, "profile": profile}})
+
+
+def test_a_profile_has_a_surface_for_each_flat_end_however_it_is_written():
+    assert [volume.surfaces[-1] for volume in PROFILED.values()] == ["side", "bottom", "bottom", "top"]
+    fields = {"section": "circle", "size": {"x": 1, "y": "x", "z": 2}}
+    written = [[[1, -1], [1, 0], [0, 1]], [[0, 30], [5, 20], [5, 10], [0, 10]]]
+    first, second = (parse_vocabulary({"a": fields | {"profile": points}})["a"] for points in written)
+    assert torch.equal(first.outline, second.outline)
 
 
 def test_a_file_reads_as_editors_save_it(tmp_path):

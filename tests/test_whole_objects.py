@@ -41,9 +41,9 @@ def test_a_photo_with_nothing_solid_gives_no_parts(model, level):
     assert (scene.parts, scene.walls, scene.ground, scene.unexplained) == ([], [], None, 0)
 
 
-def test_approximate_parts_can_be_turned_off_and_a_prompt_gets_none(unnamed, lamp):
+def test_approximate_parts_can_be_turned_off_and_a_prompt_gets_them_too(unnamed, lamp):
     assert {part.approximate for part in unnamed(lamp.image, CAMERA).parts} == {True}
-    assert not any(part.approximate for part in unnamed(lamp.image, CAMERA, point=(115, 85)).parts)
+    assert any(part.approximate for part in unnamed(lamp.image, CAMERA, point=(115, 85)).parts)
     scene = volparts.load(threshold=1, approximate=False)(lamp.image, CAMERA)
     assert (scene.parts, scene.unexplained) == ([], 1)
 

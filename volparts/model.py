@@ -1,6 +1,7 @@
 """The Python API: load a checkpoint, and call it on photos or on tensors."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -31,6 +32,7 @@ from volparts.io.checkpoints import load_checkpoint, save_checkpoint
 from volparts.io.given import with_given
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.tensors import checked_cameras, checked_images, given_with_tensors
+from volparts.parts import OVERCROWDED
 from volparts.placement.given import Given
 from volparts.placement.tracking import continued
 from volparts.prediction import Prediction, prediction_of
@@ -144,6 +146,8 @@ class Model(nn.Module):
         shared = any(isinstance(source, Image.Image) for source in (*sources, *depths, *masks))
         opened = ahead(read, range(len(sources)), 0 if shared else torch.get_num_threads())
         scenes = [analysis.scene for batch in self.batches(opened) for analysis in self.analyse(batch, volume)]
+        if any(scene.overcrowded for scene in scenes):
+            warnings.warn(f"a photo {OVERCROWDED}", stacklevel=4)
         if previous:
             with torch_defaults():
                 frames = accumulate(
@@ -210,8 +214,8 @@ class Model(nn.Module):
                 f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
             )
         prompts = [own.prompts for own in given]
-        has_start = [own.start is not None for own in given]
-        looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, has_start)
+        whole = [own.start is not None or (own.depth is not None and not own.prompts) for own in given]
+        looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, whole)
         return looks._replace(overviews=with_relative_depths(looks.overviews, [own.relative_depth for own in given]))
 
     def _look_again(self, pictures: Sequence[Tensor], cameras: Cameras | None, earlier: Looks) -> Looks:

@@ -13,6 +13,8 @@ from volparts.config.checks import check_name
 from volparts.geometry import Camera, Primitives
 from volparts.vocabulary import Vocabulary
 
+OVERCROWDED = "holds too many things, or too small ones, for all to be found: cut it into pieces"
+OPEN_SIDES = ("+x", "+y", "+z", "-x", "-y", "-z")
 END_ON = 0.97  # the cosine from which an axis points at the camera
 
 
@@ -84,7 +86,7 @@ class Part:
     approximate: bool = False  # it fills what the CRF's parts left unexplained, so its volume's name is no claim
     name: str | None = None  # the user's own
     fitted_as: str | None = None  # the volume that its shape was fitted for. A part whose `volume` differs was edited
-    hollow: bool = False  # it holds another object, so it is exported as walls and a floor
+    open_side: str | None = None  # such as +z, if it is hollow and holds another object
 
     @property
     def presence(self) -> float:
@@ -146,6 +148,7 @@ class SceneData:
     objects_from: str = "contact"  # or cues, if the cue network told which parts belong together
     one_scale: bool = False  # all parts share a scale, and not only those that the ground bears
     unexplained: float | None = None  # the share of the solids' pixels that no part explains, if the cues show solids
+    overcrowded: bool = False  # the photo holds so many things, or such small ones, that some are surely missed
     walls: list[Wall] = field(default_factory=list)
     history: History | None = None  # if it followed a `previous` frame
     thumbnail: str | None = None  # tells its photo from others of that size

@@ -8,9 +8,15 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
+from volparts.common.errors import VolpartsError
 from volparts.common.host import to_device
+from volparts.common.tensors import moved, select
+from volparts.config import check_number, check_numbers
+from volparts.geometry import Cameras, Primitives
 from volparts.inference import Inference
 from volparts.placed import placed_parts
+from volparts.vocabulary import Volumes
+from volparts.vocabulary.solids import Rendering, Solids
 
 
 class Prediction(NamedTuple):
@@ -32,6 +38,50 @@ class Prediction(NamedTuple):
     K: Float[Tensor, "B 3 3"]  # as given, or as estimated
     log_partition: Float[Tensor, " B"]  # of the CRF, summed over the photo's crops
     choices: Inference
+
+    def points(self, count: int) -> Float[Tensor, "B N count 3"]:
+        """Spread so many points evenly over each part's surface. Those of padding are 0."""
+        check_number("count", count, 1, 10**7, whole=True)
+        return self._solids().points(count)
+
+    def sdf(self, points: Float[Tensor, "B P 3"]) -> Float[Tensor, "B N P"]:
+        """Measure how far points of the camera's frame lie from each part: negative inside, infinite for padding."""
+        if not isinstance(points, Tensor) or points.ndim != 3 or points.shape[::2] != (len(self.valid), 3):
+            raise VolpartsError(f"points must be a tensor of the shape [{len(self.valid)}, P, 3]")
+        return self._solids().distances(points.to(self.size))
+
+    def meshes(self) -> tuple[list[Float[Tensor, "_ 3"]], list[Int[Tensor, "_ 3"]]]:
+        """Return each photo's vertices and triangles, as `pytorch3d.structures.Meshes` takes them."""
+        vocabulary = self.choices.layout.table.volumes.choices
+        vertices, triangles = [], []
+        for photo, numbers in enumerate(self.volume.tolist()):
+            own_vertices, own_triangles = [self.size.new_zeros(0, 3)], [self.volume.new_zeros(0, 3)]
+            for place, number in enumerate(numbers):
+                if number >= 0:
+                    mesh = moved(vocabulary[number].mesh, self.size.device)
+                    own_triangles.append(mesh.triangles + sum(map(len, own_vertices)))
+                    own_vertices.append(select(self._primitives(), (photo, place)).place(mesh.vertices))
+            vertices.append(torch.cat(own_vertices))
+            triangles.append(torch.cat(own_triangles))
+        return vertices, triangles
+
+    def render(self, size: tuple[int, int], softness: float = 0.5) -> Rendering:
+        """Draw each photo's whole view at a `size` (width, height). An outline fades over `softness` pixels."""
+        width, height = check_numbers("size", size, "width,height")
+        for name, side in (("width", width), ("height", height)):
+            check_number(name, side, 1, 8192, whole=True)
+        check_number("softness", softness, 1e-3, 1e3)
+        cameras = self.choices.looks.cameras.each
+        resized = [camera.resized(size) for camera in cameras]
+        K = Cameras(self.K, cameras).cropped(range(len(cameras)), resized).K
+        return self._solids().render(K, size, softness)
+
+    def _primitives(self) -> Primitives:
+        return Primitives(self.size, self.taper, self.bend, self.rotation, self.translation)
+
+    def _solids(self) -> Solids:
+        volumes = Volumes(self.choices.layout.table.volumes.choices, self.volume[self.valid])
+        return Solids(volumes, select(self._primitives(), self.valid), self.valid)
 
 
 def prediction_of(inference: Inference, choices: Inference) -> Prediction:

@@ -110,6 +110,7 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
             path_digest=photo.file and path_digest(photo.file),
             thumbnail=thumbnail(photo.image),
             units="metres" if in_metres else "relative",
+            overcrowded=any(crop.overcrowded for crop in crops if crop.photo == number),
             dropped_groups=int(dropped[number]),
             ground=ground,
             objects_from="cues" if inference.looks.cues.traits else "contact",

@@ -35,7 +35,10 @@ or a JSON manifest. The same command again does only what is left.
   approximate=false        report the named parts alone, and add none for what they leave unexplained
   K=fx,fy,cx,cy            the camera; or fov=DEGREES across the longer side; and distortion=k1,k2,p1,p2,k3
   lens=fisheye             distortion is OpenCV's fisheye model; cropped=true if K is that of a crop
-  box=x0,y0,x1,y1          fit the object in this box; or point=x,y, or mask=FILE
+  box=x0,y0,x1,y1          fit the object in this box, or in several; or point=x,y, or mask=FILE
+  name=sofa,lamp           your own names for those objects
+  start=RESULT.json        add them to this scene, and fit again each part whose volume you changed
+  up=x,y,z                 the up direction, if you know it; or ground=x,y,z,HEIGHT, which gives metres
   volume=NAME              fit this volume, whichever is the most probable
   export=glb,obj,mjcf,urdf with camera_to_world=12 NUMBERS, margin=METRES and free=true if wanted
   export_ground=false      leave the ground out of the exports

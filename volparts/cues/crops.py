@@ -28,6 +28,7 @@ class Crop(NamedTuple):
     prompt: CropPrompt | None = None
     territory: Bool[np.ndarray, "h w"] | None = None
     perspective: Perspective | None = None  # of the whole photo
+    overcrowded: bool = False  # its photo holds more things than can all be found
 
     def to_photo(self, pixels: np.ndarray) -> np.ndarray:
         """From this crop's pixels to the photo's, both as x + iy."""
@@ -90,11 +91,6 @@ class Looks(NamedTuple):
     cues: CueBatch
     cameras: Cameras  # of the photos, with guesses estimated
     overviews: Overviews
-
-    @classmethod
-    def of(cls, crops: list[Crop], cues: CueBatch, cameras: Cameras) -> "Looks":
-        """From one crop for each photo, which is also its overview."""
-        return cls(crops, cues, cameras, Overviews.of(crops, cues))
 
 
 def cameras_of(crops: Sequence[Crop], cameras: Cameras) -> Cameras:
@@ -181,8 +177,9 @@ def multiscale_crops(
         if prompt and (box := prompt if prompt.bounds else prompt.as_box(viewer.batches[0][photo])):
             return _Search(photo, box, window_round([box], side))
         # A large photo may hold objects too small for the first crop to show at all.
-        is_large = math.prod(wholes[photo].box[2:]) > (2 * largest) ** 2
-        if zooms and is_large and (regions[photo] > 0).mean() < SPARSE:
+        pixels = math.prod(wholes[photo].box[2:])
+        shown = (regions[photo] > 0).mean()
+        if zooms and ((pixels > (2 * largest) ** 2 and shown < SPARSE) or (pixels > largest**2 and not shown)):
             return _Search(photo, prompt, wholes[photo]._replace(side=largest))
         return _Search(photo, prompt, wholes[photo])
 
@@ -215,7 +212,8 @@ def multiscale_crops(
         key = photo, wholes[photo]
         windows = [window for _, window in own if window and window != wholes[photo]]
         closer = plan_overview(viewer.cues[key], viewer.crops[key].view, viewer.cameras.each[photo], side, windows)
-        return closer or wholes[photo]
+        first = next(search.window for search in searches if search.photo == photo)
+        return closer or (wholes[photo] if regions[photo].any() else first)
 
     overviews = [(photo, overview_of(photo)) for photo in range(len(photos))]
     windows = [(search.photo, entry.window or search.window) for search, entry in planned]
@@ -224,5 +222,6 @@ def multiscale_crops(
     for key, (search, entry) in zip(windows, planned, strict=True):
         crop = viewer.crops[key]
         prompt = search.prompt and search.prompt.in_crop(crop.window, crop.view.camera.size)
-        crops.append(crop._replace(prompt=prompt, territory=entry.territory, perspective=perspectives[crop.photo]))
+        crop = crop._replace(prompt=prompt, territory=entry.territory, overcrowded=entry.overcrowded)
+        crops.append(crop._replace(perspective=perspectives[crop.photo]))
     return viewer.looks(crops, [viewer.crops[key]._replace(perspective=perspectives[key[0]]) for key in overviews])

@@ -16,7 +16,8 @@ from volparts.geometry.regions import AREA, region_table, renamed
 PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
 LONGEST = 300.0  # pixels: a longer object than it has learned from is cut into too many parts
 TINY_SIDE = 30.0
-MOST_WINDOWS = 8  # for tiny objects, in one photo
+MOST_WINDOWS = 16  # for tiny objects or for a crowd, in one photo
+CROWD = 16  # regions, beyond which they are shared out among several crops
 WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
 SPECK = 8  # pixels
 FAINT, FAINT_SIDE = 0.04, 16
@@ -48,6 +49,7 @@ class Frame(NamedTuple):
 class Plan(NamedTuple):
     window: Window | None  # None where the first crop will do
     territory: Bool[np.ndarray, "h w"] | None  # over the whole photo. Windows overlap, so each keeps only its own parts
+    overcrowded: bool = False
 
 
 def object_regions(cues: HostCues, least: float = 0.25) -> Int[np.ndarray, "h w"]:
@@ -79,6 +81,12 @@ def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side
     def window(framed: Frame) -> Window | None:
         return _closer_window(framed, view, camera, side, largest_side)
 
+    if len(groups := _crowds(table, numbers)) > 1:
+        overcrowded = max(map(len, groups)) > CROWD
+        nearest = objects[
+            tuple(ndimage.distance_transform_edt(objects == 0, return_distances=False, return_indices=True))
+        ]
+        return [Plan(window(frame(group)), np.isin(nearest, group), overcrowded) for group in groups]
     common = frame(numbers)
     common_zoom = max(common.zoom, 1)
     if table[numbers, AREA].min() ** 0.5 * common_zoom >= TINY_SIDE:
@@ -93,7 +101,11 @@ def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side
     nearest = ndimage.distance_transform_edt(clusters == 0, return_distances=False, return_indices=True)
     groups = [np.setdiff1d([*sizes], tiny[:MOST_WINDOWS]), *np.c_[tiny[:MOST_WINDOWS]]]
     return [
-        Plan(window(frame(np.flatnonzero(np.isin(cluster_of, group)))), np.isin(clusters[tuple(nearest)], group))
+        Plan(
+            window(frame(np.flatnonzero(np.isin(cluster_of, group)))),
+            np.isin(clusters[tuple(nearest)], group),
+            overcrowded=len(tiny) > 2 and max(sizes.values()) < FAINT_SIDE,
+        )
         for group in groups
         if len(group)
     ]
@@ -118,6 +130,23 @@ def plan_overview(cues: HostCues, view: View, camera: Camera, side: int, planned
     low, high = np.maximum(low - margin, 0), np.minimum(high + margin, view.camera.size)
     zoom = min(side / np.sqrt((high - low).prod()), LONGEST / (high - low).max())
     return _closer_window(Frame(zoom, low, high), view, camera, side, side)
+
+
+def _crowds(table: Int[np.ndarray, "n 5"], numbers: Int[np.ndarray, " m"]) -> list[Int[np.ndarray, " k"]]:
+    """Halve a crowd of regions again and again, until one search can find the faces of each group."""
+    counts = table[:, AREA] > 0.2 * _typical_side(table[numbers]) ** 2
+    if counts[numbers].sum() <= CROWD:
+        return [numbers]
+    centres = (table[:, :2] + table[:, 2:4]) / 2
+    groups = [numbers]
+    while len(groups) < MOST_WINDOWS and counts[groups[-1]].sum() > CROWD // 2:
+        largest = groups.pop()
+        counted = centres[largest[counts[largest]]]
+        axis = np.ptp(counted, axis=0).argmax()
+        in_order = largest[centres[largest, axis].argsort(stable=True)]
+        half = np.searchsorted(counts[in_order].cumsum(), len(counted) / 2, "right")
+        groups = sorted([*groups, in_order[:half], in_order[half:]], key=lambda group: counts[group].sum())
+    return groups
 
 
 def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:

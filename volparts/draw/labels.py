@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from decimal import ROUND_DOWN, Decimal
 from functools import lru_cache
+from importlib.resources import files
 from typing import NamedTuple
 
 import cv2
@@ -70,7 +71,7 @@ def draw_labels(image: Image.Image, labels: Sequence[Label], key: Sequence[Label
     if not labels:
         return
     draw = ImageDraw.Draw(image)
-    font = _font(font_size)
+    font = _font(font_size, all(label.text.isascii() for label in (*labels, *key)))
     cell = cell_size(image.size)
     everything = [*key, *labels]
     texts = [_shortened(label.text, font, image.width - cell - font_size) for label in everything]
@@ -169,7 +170,9 @@ def _shortened(text: str, font: ImageFont.FreeTypeFont, width: float) -> str:
 
 
 @lru_cache(16)
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def _font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont:
+    if not is_ascii:  # Pillow's own font has few other letters
+        return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
     font = ImageFont.load_default(size)
     assert isinstance(font, ImageFont.FreeTypeFont)
     return font

@@ -15,9 +15,9 @@ from volparts.common.errors import VolpartsError
 from volparts.draw.labels import DARK, Label, cell_size, deepest_cell, draw_labels, probability_text
 from volparts.geometry import Camera
 from volparts.geometry.mesh import Mesh, edges, faces_camera
-from volparts.geometry.rendering.torch_raster import rasterize
 from volparts.io.photos import PhotoLike, open_photo, same_shape
 from volparts.parts import Part, SceneData
+from volparts.placement.projection import project_parts
 from volparts.vocabulary import Vocabulary, Volume
 from volparts.vocabulary.colours import APPROXIMATE_COLOUR, Colour, colour_of
 
@@ -89,6 +89,10 @@ def draw_overlay(
         area = owners == number
         lines, strong = _wireframe(part, scene.volumes[part.volume], camera)
         text, colour = marks[number] if marks else _caption(part, crowded)
+        # An object's name stands once, on its first part.
+        has_name = part.name and all((other.object, other.name) != (part.object, part.name) for other in parts[:number])
+        if has_name and not marks:
+            text = f"{part.name}: {text}"
         if part.approximate:
             outline = lines[strong & _lie_near(lines, area, cell)]
             _draw_edged(canvas, outline, colour, DARK, thin)
@@ -99,7 +103,9 @@ def draw_overlay(
             _draw_edged(canvas, lines[strong], colour, HALOS[part.object % len(HALOS)], thick)
         anchor = _anchor(area, lines, cell)
         if anchor and part.approximate and not marks:
-            labels.append(Label(text, DARK, colour, area, anchor, optional=len(parts) > MOST_POINTED_AT))
+            labels.append(
+                Label(text, DARK, colour, area, anchor, optional=len(parts) > MOST_POINTED_AT and not has_name)
+            )
         elif anchor:
             labels.append(Label(text, _lightened(colour), DARK, area, anchor))
 
@@ -147,22 +153,9 @@ def _draw_edged(
 
 def _nearest_parts(parts: Sequence[Part], volumes: Vocabulary, camera: Camera) -> Int[np.ndarray, "rows columns"]:
     """Return the place in `parts` of the one that each cell of the labels' grid shows, or -1."""
-    vertices: list[Tensor] = []
-    triangles = []
-    owners = []
-    for number, part in enumerate(parts):
-        mesh = _coarse_mesh(volumes[part.volume])
-        triangles.append(mesh.triangles + sum(map(len, vertices)))
-        vertices.append(part.solid.place(mesh.vertices))
-        owners += [number] * len(mesh.triangles)
-    # The rasteriser knows no lens, so it gets points that a unit pinhole camera sees where the true one does.
-    points = torch.cat(vertices)
     cell = cell_size(camera.size)
-    in_cells = (camera.project(points) + 0.5) / cell - 0.5
-    points[:, :2] = in_cells * points[:, 2:]
-    grid = (max(camera.size[0] // cell, 1), max(camera.size[1] // cell, 1))
-    seen = rasterize(points[None], torch.cat(triangles), torch.eye(3)[None], grid)[0]
-    return np.array([*owners, -1])[seen.numpy()]
+    columns, rows = (max(side // cell, 1) for side in camera.size)
+    return project_parts(parts, volumes, camera.cropped(0, 0, columns * cell, rows * cell).resized((columns, rows)))[0]
 
 
 def _cells_of(lines: Float[np.ndarray, "n 2 2"], cell: int) -> Float[np.ndarray, "n 2"]:
@@ -195,12 +188,6 @@ def _anchor(
 
 
 @lru_cache(64)
-def _coarse_mesh(volume: Volume) -> Mesh:
-    """Even a straight volume gets rings, because the rasteriser drops a triangle that reaches behind the camera."""
-    return volume.tessellate(12, 7)
-
-
-@lru_cache(64)
 def _fine_mesh(volume: Volume) -> tuple[Mesh, Int[Tensor, "e 2"], Int[Tensor, "e 2"]]:
     mesh = volume.tessellate(AROUND, RINGS)
     return mesh, *edges(mesh.triangles)
@@ -218,6 +205,6 @@ def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.nda
     ring, spoke = ends // count, ends % count
     on_ring = (ring[:, 0] == ring[:, 1]) & (ring[:, 0] % 6 == 5)
     on_meridian = (spoke[:, 0] == spoke[:, 1]) & (spoke[:, 0] % max(count // 4, 1) == 0)
-    drawn = strong | crease | (front.all(1) & (on_ring | on_meridian) & torch.tensor(volume.rounded))
+    drawn = strong | crease | (front.all(1) & (on_ring | on_meridian) & torch.tensor(not volume.straight))
     drawn &= (vertices[ends, 2] > 0).all(1)
     return camera.project(vertices)[ends[drawn]].numpy(), strong[drawn].numpy()

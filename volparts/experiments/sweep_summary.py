@@ -12,10 +12,13 @@ from volparts.common.outputs import write_by_product
 from volparts.common.paths import JOBS
 from volparts.io.formats import csv_bytes, figure_bytes, read_json
 
+COUNTS = {"images": "photos", "parts": "parts", "patches": "patches"}  # as metrics.json and the table call them
+
 
 class Sweep(NamedTuple):
     rows: dict[str, dict[str, list[float]]]  # by settings, then by column, a value for each run
     runs: dict[str, int]
+    counts: dict[str, dict[str, int]]  # by settings, how many photos and parts each test set's figures rest on
     common: str  # the commonest values of the settings that vary; a row's name gives only those that differ
     unfinished: dict[str, str]  # why, by name
 
@@ -46,6 +49,7 @@ def read_sweep(folder: Path, metrics: list[str]) -> Sweep:
 
     rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     seeds: Counter[str] = Counter()
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)
     for settings, results in runs:
         name = _name(settings, varied)
         if len(alike[name]) > 1:
@@ -54,12 +58,15 @@ def read_sweep(folder: Path, metrics: list[str]) -> Sweep:
         for test, values in results.items():
             for metric in (metric for metric in metrics if isinstance(values.get(metric), int | float)):
                 rows[name][f"{test} {metric}"].append(values[metric])
+                sizes[name] |= {f"{test} {word}": values[key] for key, word in COUNTS.items() if key in values}
     if runs and not rows:
         raise VolpartsError(f"no run in {folder} has any of the metrics {', '.join(metrics)}")
     order = sorted(
         rows, key=lambda name: [piece.zfill(12) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
     )
-    return Sweep({name: rows[name] for name in order}, seeds, _name(varied, dict.fromkeys(varied), ""), unfinished)
+    return Sweep(
+        {name: rows[name] for name in order}, seeds, sizes, _name(varied, dict.fromkeys(varied), ""), unfinished
+    )
 
 
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
@@ -84,8 +91,10 @@ def write_summary(sweep: Sweep, output: Path) -> str:
     cells = {
         name: [_mean_and_spread(row.get(column, [])) for column in sweep.columns] for name, row in sweep.rows.items()
     }
-    table = [["Settings", "Runs", *sweep.columns]]
-    table += [[name, str(sweep.runs[name]), *map(_shown, row)] for name, row in cells.items()]
+    counted = list(dict.fromkeys(column for row in sweep.counts.values() for column in row))
+    counts = {name: [str(sweep.counts[name].get(column, "")) for column in counted] for name in cells}
+    table = [["Settings", "Runs", *sweep.columns, *counted]]
+    table += [[name, str(sweep.runs[name]), *map(_shown, row), *counts[name]] for name, row in cells.items()]
     lines = ["| " + " | ".join(map(_escaped, row)) + " |" for row in table]
     lines.insert(1, "|---" * len(table[0]) + "|")
     lines += [
@@ -102,8 +111,16 @@ def write_summary(sweep: Sweep, output: Path) -> str:
         ]
     write_by_product(output / "summary.md", "\n".join([*lines, ""]).encode())
 
-    header = ["settings", "runs", *(f"{column} {kind}" for column in sweep.columns for kind in ("mean", "sd"))]
-    rows = [[name, sweep.runs[name], *(value for cell in row for value in cell)] for name, row in cells.items()]
+    header = [
+        "settings",
+        "runs",
+        *(f"{column} {kind}" for column in sweep.columns for kind in ("mean", "sd")),
+        *counted,
+    ]
+    rows = [
+        [name, sweep.runs[name], *(value for cell in row for value in cell), *counts[name]]
+        for name, row in cells.items()
+    ]
     write_by_product(output / "summary.csv", csv_bytes([header, *rows]))
     if cells:
         _plot(sweep.columns, cells, output / "summary.png")

@@ -40,6 +40,9 @@ class LumpEvidence(NamedTuple):
     def constrain(self, primitives: Primitives) -> Primitives:
         return self.problem.constrain(primitives)
 
+    def two_sided(self) -> "LumpEvidence":
+        return self
+
     def read_cues(self, looks: Looks, zoom: Float[Tensor, " photos"]) -> CueReadings:
         """The lumps were made for focal lengths that are `zoom` times those of the `looks`."""
         maps, points = looks.overviews.cues.solids, self.lumps.points

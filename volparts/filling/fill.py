@@ -140,11 +140,15 @@ class Filler:
         )
         left = []
         for photo, (samples, survey) in enumerate(zip(self.samples, self.surveys, strict=True)):
+            rows = np.flatnonzero(named.photo == photo)
+            own = named.object[rows, None] == samples.object
+            # A part explains all of its own object that lies within it, but not what a hollow one holds.
+            distances = misses[rows, : len(samples.rows)]
+            nearest = np.where(own, distances, np.abs(distances)).min(0, initial=np.inf)
             # The mask of the solids spills over a part's outline by a pixel or two.
             on_faces = cv2.dilate(faces[photo].view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
             reach = np.where(on_faces, np.where(survey.measured, ON_FACE, np.inf), NEAR)
-            nearest = misses[named.photo == photo, : len(samples.rows)].min(0, initial=np.inf)
-            left.append(nearest > reach[samples.rows, samples.columns])
+            left.append(nearest > np.where(own.any(0), reach[samples.rows, samples.columns], NEAR))
         return left
 
     def _lumps(self, members: Sequence[Int[np.ndarray, " m"]], photo: Int[np.ndarray, " t"]) -> Lumps:

@@ -16,7 +16,7 @@ from volparts.fitting.levenberg_marquardt import Linearised, Quadratic, Residual
 from volparts.fitting.steps import FOCAL, ShapeSpace, in_proportion, shape_space, shortened, stepped, within_limits
 from volparts.geometry import Primitives
 from volparts.vocabulary import Volume, Volumes
-from volparts.vocabulary.volume import Surface
+from volparts.vocabulary.surface import Surface
 
 EVIDENCE = 30.0  # a part's points count as so many independent measurements
 BACK_NOISE = 0.2  # of the point at which a ray leaves the solid, as a share of the thickness

@@ -30,7 +30,7 @@ class Poses(NamedTuple):
 
 @cache
 def poses_of(volumes: tuple[Volume, ...]) -> Poses:
-    """A volume's axis is tried along each side, unless any side would serve alike. A taper runs both ways."""
+    """A volume's axis is tried along each side, unless any side would serve alike. Unlike ends are tried both ways."""
     found = []
     for number, volume in enumerate(volumes):
         any_axis = bool((symmetry_of(volume).axes[:, 2] != 2).any())
@@ -38,7 +38,7 @@ def poses_of(volumes: tuple[Volume, ...]) -> Poses:
         if volume.bend[1]:  # the bend lies in the plane of the two longest sides
             turns = [np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])]
             turns.append(turns[0] @ np.diag([-1, -1, 1]))
-        if volume.taper[1]:
+        if volume.taper[1] or volume.outline is not None:
             turns += [turn @ np.diag([1, -1, -1]) for turn in turns]
         found += [(number, turn, not (volume.taper[1] or volume.bend[1])) for turn in turns]
     volume_numbers, turns_of, plain = map(np.array, zip(*found, strict=True))

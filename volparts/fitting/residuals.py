@@ -17,8 +17,8 @@ from volparts.fitting.targets import CYCLE_POINTS, SolidCues, Targets
 from volparts.geometry import Primitives
 from volparts.geometry.contours import lift
 
+ROUGH_CHORD = 0.1  # of its logarithm, since a chord leaves out the taper
 VALID = 0.9  # the share of the readings round a point that must not be holes
-THICKNESS_NOISE = 0.25  # of its logarithm
 
 
 class Trial(NamedTuple):
@@ -107,9 +107,8 @@ def thickness(trial: Trial) -> Residuals | None:
         :, :, :1
     ]
     weights = trial.matches.patch_confidence * cues.solid[:, :, :1].detach() * ~trial.shapes.bent[:, None, None, None]
-    return Residuals(
-        functional.leaky_relu(ratios.log(), 0.5) / THICKNESS_NOISE, trial.settings.thickness_weight * weights
-    )
+    misses = functional.leaky_relu(ratios.log(), 0.5) / (cues.thickness_spread[:, :, :1] + ROUGH_CHORD)
+    return Residuals(misses, trial.settings.thickness_weight * weights)
 
 
 def support(trial: Trial) -> Residuals:

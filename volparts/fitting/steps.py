@@ -16,7 +16,7 @@ from torch.nn import functional
 from volparts.common.host import to_device
 from volparts.geometry import Primitives
 from volparts.vocabulary import Volume
-from volparts.vocabulary.volume import Surface
+from volparts.vocabulary.surface import Surface
 
 ROTATION = slice(5, 8)
 DISTANCE = 10

@@ -22,15 +22,17 @@ CYCLE_POINTS = 80
 MAP_SIDE = 96
 SOLIDS_SIDE = 48
 GROUND_SURENESS = 0.7  # the normals of a flat background are some 15 degrees off
+HOLLOW = 0.5  # the difference of the true and the abstract normal from which a surface is not the volume's
 MARGIN = 0.3  # of the faces' extent, on each side of the maps
 
 
 class SolidCues(NamedTuple):
-    """What the cues say of the solid along some rays. All but the last are in units of log depth."""
+    """What the cues say of the solid along some rays. The first three are in units of log depth."""
 
     log_depth: Tensor
     thickness: Tensor
     shape_spread: Tensor
+    thickness_spread: Tensor  # of its logarithm
     solid: Tensor  # the probability that there is one
 
 
@@ -52,7 +54,7 @@ class Targets(NamedTuple):
     confidence: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"]  # in the distance, and in the normals
     ground: Float[Tensor, "t 3"]  # the mean normal of the background round the part; short where it is not flat
     depth: Float[Tensor, "t 2 MAP_SIDE MAP_SIDE"] | None = None  # measured, times its validity; and that validity
-    solids: Float[Tensor, "t 4 SOLIDS_SIDE SOLIDS_SIDE"] | None = None  # the channels of SolidCues
+    solids: Float[Tensor, "t 5 SOLIDS_SIDE SOLIDS_SIDE"] | None = None  # the channels of SolidCues
     cue_share: Float[Tensor, " t"] | None = None  # how much the depth cue has to say of its part's distance
 
     def depth_coverage(self) -> Float[Tensor, " t"] | None:
@@ -82,8 +84,12 @@ class Targets(NamedTuple):
         by = factor[:, None]
         solids = self.solids
         if solids is not None:  # the scene steps back, and the same relief is a smaller share of its distance
-            cues = SolidCues(*(solids / by[..., None, None]).unbind(1))
-            cues = cues._replace(log_depth=cues.log_depth + by[..., None].log(), solid=solids[:, -1])
+            cues = SolidCues(*solids.unbind(1))
+            cues = cues._replace(
+                log_depth=cues.log_depth / by[..., None] + by[..., None].log(),
+                thickness=cues.thickness / by[..., None],
+                shape_spread=cues.shape_spread / by[..., None],
+            )
             solids = torch.stack(cues, 1)
         return self._replace(
             points=self.points / by,
@@ -103,6 +109,7 @@ class Targets(NamedTuple):
             log_depth=side * solids.depth,
             thickness=side * solids.log_thickness.exp(),
             shape_spread=side * solids.log_shape_spread.exp(),
+            thickness_spread=solids.log_thickness_spread.exp(),
             solid=solids.solid,
         )
         return self._replace(solids=torch.stack(cues, 1))
@@ -186,6 +193,10 @@ def make_targets(
     (distance, inside), maps = near.unbind(3), cues.maps.sample(picture, pixels).permute(0, 3, 1, 2).contiguous()
     foreground, normals = maps[:, FOREGROUND], maps[:, NORMALS]
     sureness, background = (normals.square().sum(1) + 1e-12).sqrt(), (1 - foreground[:, None]).square()
+    measured = None
+    if depth:  # a sensor reads the inside of a mug or a tray, where the volume has a lid
+        is_hollow = (normals - maps[:, SURFACE_NORMALS]).square().sum(1, keepdim=True) > HOLLOW**2
+        measured = depth.sample(picture, pixels).permute(0, 3, 1, 2).contiguous() * ~is_hollow
     return Targets(
         picture,
         points,
@@ -201,5 +212,5 @@ def make_targets(
         normals[:, :2] / sureness.clamp_min(0.5)[:, None],
         torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
         GROUND_SURENESS * (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
-        depth.sample(picture, pixels).permute(0, 3, 1, 2).contiguous() if depth else None,
+        measured,
     )

@@ -37,5 +37,5 @@ def truncated_axes(volumes: Volumes, primitives: Primitives, targets: Targets) -
 
 
 def _ends(volume: Volume) -> _Ends:
-    (vertices, triangles, _), end = volume.tessellate(32, 11), ROUND_END if volume.rounded else END
+    (vertices, triangles, _), end = volume.tessellate(32, 11), END if all(volume.flat_ends) else ROUND_END
     return _Ends(vertices, triangles, torch.cat([vertices > end, vertices < -end], 1).float())

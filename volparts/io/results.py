@@ -10,10 +10,10 @@ import numpy as np
 
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
-from volparts.config.checks import check_name
+from volparts.config.checks import check_choice, check_name
 from volparts.geometry import Camera
 from volparts.io.formats import read_versioned
-from volparts.parts import Face, Ground, History, Missed, Part, Reading, Relation, SceneData, Wall
+from volparts.parts import OPEN_SIDES, Face, Ground, History, Missed, Part, Reading, Relation, SceneData, Wall
 from volparts.vocabulary import Vocabulary, definitions_of, parse_vocabulary
 
 FORMAT = 3
@@ -53,6 +53,7 @@ def result_bytes(scene: SceneData) -> bytes:
         "objects_from": scene.objects_from,
         "one_scale": scene.one_scale,
         "unexplained": scene.unexplained,
+        "overcrowded": scene.overcrowded,
         "parts": parts[: len(scene.parts)],
         "relations": [relation._asdict() for relation in scene.relations],
         "unscaled_parts": parts[len(scene.parts) :],
@@ -97,6 +98,7 @@ def read_result(path: Path) -> SceneData:
             document.get("objects_from", "contact"),
             one_scale=bool(document.get("one_scale", False)),
             unexplained=None if document.get("unexplained") is None else float(document["unexplained"]),
+            overcrowded=bool(document.get("overcrowded", False)),
             walls=[*map(_wall, document.get("walls", []))],
             history=_history(document["history"], volumes) if document.get("history") else None,
             thumbnail=image.get("thumbnail") and bytes.fromhex(image["thumbnail"]).hex(),
@@ -140,7 +142,7 @@ def _part_fields(part: Part) -> dict[str, Any]:
         **{name: getattr(part, name).tolist() for name in ARRAYS},
         "object": part.object,
         "support": part.support,
-        "hollow": part.hollow,
+        "open_side": part.open_side,
         "unseen": part.unseen,
         "aspect": part.aspect,
         "faces": [{"surface": face.surface, "outline": face.outline.round(1).tolist()} for face in part.faces],
@@ -150,6 +152,7 @@ def _part_fields(part: Part) -> dict[str, Any]:
 
 def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
     check_name(fields.get("name"))
+    check_choice("open_side", fields.get("open_side"), (None, *OPEN_SIDES))
     size, rotation, translation = (np.array(fields[name], float).reshape(shape) for name, shape in ARRAYS.items())
     return Part(
         volumes[fields["volume"]].name,
@@ -168,5 +171,5 @@ def _part(fields: dict[str, Any], volumes: Vocabulary) -> Part:
         bool(fields.get("approximate", False)),
         name=fields.get("name"),
         fitted_as=fields.get("fitted_as", fields["volume"]),
-        hollow=bool(fields.get("hollow", False)),
+        open_side=fields.get("open_side"),
     )

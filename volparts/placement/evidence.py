@@ -13,7 +13,9 @@ from volparts.fitting.correspondences import Correspondences
 from volparts.fitting.levenberg_marquardt import Linearised, Residuals, nudges
 from volparts.fitting.problem import FaceProblem
 from volparts.fitting.steps import PARAMETERS, stepped, within_limits
+from volparts.fitting.targets import CYCLE_POINTS
 from volparts.geometry import Primitives
+from volparts.geometry.contours import lift
 
 
 class FaceEvidence(NamedTuple):
@@ -33,6 +35,16 @@ class FaceEvidence(NamedTuple):
 
     def constrain(self, primitives: Primitives) -> Primitives:
         return within_limits(primitives, self.problem.shapes.limits)
+
+    def two_sided(self) -> "FaceEvidence":
+        targets = self.problem.targets
+        return FaceEvidence(self.problem.retargeted(targets._replace(strength=targets.strength * ~targets.occluded)))
+
+    def feet_shown(self, up: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
+        """Say whether the lowest quarter of each part's outline is its own (1) or that of something in front (-1)."""
+        targets = self.problem.targets
+        lowest = (lift(targets.points) @ up[..., None])[..., 0].topk(CYCLE_POINTS // 4, largest=False).indices
+        return 1 - 2 * targets.occluded.gather(1, lowest).float().mean(1)
 
     def _zoomed(self, log_zoom: Float[Tensor, " n"]) -> FaceProblem:
         return self.problem.retargeted(self.problem.targets.zoomed(log_zoom.exp()))
@@ -59,3 +71,6 @@ class GroundEvidence(NamedTuple):
 
     def constrain(self, primitives: Primitives) -> Primitives:
         return primitives
+
+    def two_sided(self) -> "GroundEvidence":
+        return self

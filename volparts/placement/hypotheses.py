@@ -14,7 +14,7 @@ from volparts.common.host import to_device
 from volparts.common.tensors import select
 from volparts.geometry import Primitives
 from volparts.vocabulary import Volume
-from volparts.vocabulary.volume import Surface
+from volparts.vocabulary.surface import Surface
 
 
 class Claim(Protocol):

@@ -16,8 +16,8 @@ from volparts.fitting.levenberg_marquardt import minimise
 from volparts.fitting.steps import FOCAL, ROTATION
 from volparts.geometry import Primitives, look_at
 from volparts.parts import Ground
-from volparts.placement.evidence import GroundEvidence
-from volparts.placement.problem import DAMPING, SHIFT, Evidence, Nodes, SceneProblem, State
+from volparts.placement.evidence import FaceEvidence, GroundEvidence
+from volparts.placement.problem import DAMPING, Evidence, Nodes, SceneProblem, State
 from volparts.placement.proposals import Roles, choose_hypotheses
 from volparts.placement.survey import Survey
 from volparts.placement.table import PartTable
@@ -84,33 +84,48 @@ class Layout(NamedTuple):
             len(moving := self.rows("named", "approximate")) and settings.scene_steps and settings.refinement_steps
         ):
             return self
-        # An approximate part is fitted to points, which hold for one focal length.
-        lens_is_free = ~np.isin(np.arange(len(surveys)), table.photo[self.rows("approximate")])
+        is_filled = np.isin(np.arange(len(surveys)), table.photo[self.rows("approximate")])
         problem = SceneProblem(
             groups=[*self.groups.values()],
             shift_spreads=np.array(
                 [surveys[n].shift_spread(k) for n, k in zip(table.photo, table.object, strict=True)]
             ),
-            focal_spreads=np.array([survey.focal_spread for survey in surveys]) * lens_is_free,
+            # An approximate part is fitted to points, which hold for one focal length.
+            focal_spreads=np.array([survey.focal_spread for survey in surveys]) * ~is_filled,
         )
         nodes = np.arange(len(table.photo))
+        has_named = np.isin(np.arange(len(surveys)), table.photo[self.rows("named")])
         roles = Roles(
             is_part=nodes >= len(surveys),
             is_named=np.isin(nodes, self.rows("named")),
             moves=np.isin(nodes, moving),
+            is_settled=(nodes < len(surveys)) & has_named[table.photo] & (self.problem is not None),
+            foot_shown=self._feet_shown(),
             has_ground=np.array([survey.horizon.height is not None for survey in surveys]),
             depth_known=surveys[0].sees_depth,
         )
         problem.hypotheses = choose_hypotheses(problem, self.state, roles, settings.placement)
-        state, model = minimise(problem, self.state, (settings.scene_steps + 1) // 2, DAMPING)
-        spreads = to_numpy(problem.spreads(model))
-        has_named = np.isin(np.arange(len(surveys)), table.photo[self.rows("named")])
+        steps = (settings.scene_steps + 1) // 2
+        state, model = minimise(problem, self.state, steps, DAMPING)
+        if is_filled.any():  # approximate parts have had no steps together yet, and may have far to go
+            state = problem.choose(
+                to_device(is_filled, table.device), minimise(problem, state, steps, DAMPING)[0], state
+            )
+        focal_spreads, distance_spreads = to_numpy(problem.spreads(model))
+        by_cue_alone = np.array([survey.sees_depth and not survey.in_metres for survey in surveys])
         return self._replace(
             state=state,
-            focal_spreads=np.where(lens_is_free & has_named, spreads[: len(surveys), FOCAL], self.focal_spreads),
-            placed=roles.depth_known | (spreads[:, SHIFT] < LOOSE),
+            focal_spreads=np.where(has_named & ~is_filled, focal_spreads, self.focal_spreads),
+            placed=by_cue_alone[table.photo] | (distance_spreads < LOOSE),
             problem=problem,
         )
+
+    def _feet_shown(self) -> Float[Tensor, " nodes"]:
+        shown = torch.zeros_like(self.state.log_shift)
+        if (named := self.groups.get("named")) and isinstance(named.evidence, FaceEvidence):
+            up = self.planes()[to_device(named.table.photo, shown.device), :3]
+            shown[to_device(self.rows("named"), shown.device)] = named.evidence.feet_shown(up)
+        return shown
 
     def planes(self) -> Float[Tensor, "photos 4"]:
         """Return each ground's normal, and the camera's height over it."""

@@ -5,6 +5,7 @@ a whole object, so each object also has a shift: a scaling about the camera, whi
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,6 +52,9 @@ class Evidence(Protocol):
     def constrain(self, primitives: Primitives) -> Primitives:
         """Return the nearest shapes that are allowed."""
 
+    def two_sided(self) -> "Evidence":
+        """Leave out what a part must reach but may go past, since that does not say where the part ends."""
+
 
 class Nodes(NamedTuple):
     """Nodes of one kind, as they begin."""
@@ -76,6 +80,14 @@ class Term(NamedTuple):
 
     nodes: Int[Tensor, "r q"]
     linearised: Linearised
+
+
+class Belief(NamedTuple):
+    """A Gaussian over each photo's unknowns."""
+
+    change: Float[Tensor, "photos size"]  # from the present state to its mean
+    covariance: Float[Tensor, "photos size size"]
+    free: Bool[Tensor, "nodes SHIFT+1"]
 
 
 class SceneProblem:
@@ -140,22 +152,31 @@ class SceneProblem:
         )
         return State(primitives, log_shift, new.log_zoom.where(better, old.log_zoom))
 
-    def covariance(self, model: Quadratic) -> Float[Tensor, "photos size size"]:
-        vague = VAGUE * torch.eye(self.size, device=model.hessian.device)
-        return torch.linalg.inv_ex(model.hessian + vague).inverse.nan_to_num()
+    def belief(self, state: State, held: Bool[np.ndarray, " nodes"]) -> Belief:
+        """Say what the evidence alone makes of the unknowns, if the `held` nodes may only shift."""
+        alone = copy(self)
+        alone.groups = [group._replace(evidence=group.evidence and group.evidence.two_sided()) for group in self.groups]
+        alone.hypotheses = ()
+        alone.free = self.free & to_device(~held[:, None] | (np.arange(SHIFT + 1) >= FOCAL), self.free.device)
+        model = alone.expand(state)
+        return Belief(damped_step(model.hessian, model.gradient, DAMPING)[..., 0], self._inverse(model), alone.free)
 
-    def spreads(self, model: Quadratic) -> Float[Tensor, "nodes SHIFT+1"]:
-        """Return how far each node's unknowns may be out."""
-        return self.covariance(model).diagonal(dim1=1, dim2=2).flatten()[self.rows].abs().sqrt() * self.free
+    def spreads(self, model: Quadratic) -> tuple[Float[Tensor, " photos"], Float[Tensor, " nodes"]]:
+        """Say how far each log focal length may be out at an optimum, and each node's log distance."""
+        covariance = self._inverse(model)
+        rows, columns, free = (own[:, DISTANCE :: SHIFT - DISTANCE] for own in (self.rows, self.columns, self.free))
+        both = covariance.flatten(0, 1)[rows[..., None], columns[:, None]] * (free[..., None] & free[:, None])
+        return covariance[:, 0, 0].abs().sqrt(), both.sum((1, 2)).abs().sqrt()
 
     def misses_and_spreads(
-        self, hypotheses: Hypotheses, state: State, covariance: Float[Tensor, "photos size size"]
+        self, hypotheses: Hypotheses, state: State, belief: Belief
     ) -> tuple[Float[Tensor, "r m"], Float[Tensor, "r m"]]:
-        """Say how far some hypotheses are from holding, and how uncertain that is. Both count in tolerances."""
+        """Say how far some hypotheses would be from holding, and how uncertain that is. Both count in tolerances."""
         (term,) = self._between([hypotheses], state, jacobian=True)
-        rows, columns, jacobian = self._scattered(term)
-        variances = (covariance.flatten(0, 1)[rows[..., None], columns[:, None]] @ jacobian * jacobian).sum(1)
-        return term.linearised.residuals.abs(), variances.abs().sqrt()
+        rows, columns, jacobian = self._scattered(_restricted(term, belief.free))
+        misses = term.linearised.residuals + (belief.change.flatten()[rows, None] * jacobian).sum(1)
+        variances = (belief.covariance.flatten(0, 1)[rows[..., None], columns[:, None]] @ jacobian * jacobian).sum(1)
+        return misses.abs(), variances.abs().sqrt()
 
     def follow(self, state: State, evidence: Sequence[Evidence | None]) -> State:
         """Find where an optimum goes, to first order, as each group's evidence becomes this. It has gradients."""
@@ -168,6 +189,10 @@ class SceneProblem:
         free = off_limits(state.primitives, self.shapes.limits, SHIFT + 1)
         model = self._summed([_restricted(term, free) for term in terms], changes)
         return self.stepped(state, damped_step(model.hessian, model.gradient, DAMPING)[..., 0])
+
+    def _inverse(self, model: Quadratic) -> Float[Tensor, "photos size size"]:
+        vague = VAGUE * torch.eye(self.size, device=model.hessian.device)
+        return torch.linalg.inv_ex(model.hessian + vague).inverse.nan_to_num()
 
     def _match(self, state: State) -> list[Any]:
         log_zoom = state.log_zoom[self.photo]

@@ -25,6 +25,7 @@ from volparts.vocabulary import Volume
 Pairs = Int[np.ndarray, "r 2"]
 ASKEW = 0.6  # radians from parallel or perpendicular, beyond which two axes are meant to be oblique
 FOOT = 0.08  # of an object's extent: how far above its lowest point another of its feet may seem to end
+OVERHANG = 0.25  # of its diagonal: how far a foot's middle may lie beside its support
 GRAZING = 0.05  # radians below the horizon, from which sliding a foot along its ray changes its height
 DISTINCT = 0.25  # the log ratio of two sides of a round volume, from which they can be told apart
 NEARBY = 0.3  # the gap in diagonals within which two parts may run into each other, or meet squarely
@@ -36,6 +37,8 @@ class Roles(NamedTuple):
     is_part: Bool[np.ndarray, " nodes"]
     is_named: Bool[np.ndarray, " nodes"]  # its shape is a claim, so its axes and sizes mean something
     moves: Bool[np.ndarray, " nodes"]
+    is_settled: Bool[np.ndarray, " nodes"]  # as a ground is, once the parts that stand on it have agreed
+    foot_shown: Float[Tensor, " nodes"]  # from -1, if something hides it, to 1; 0 if that is not known
     has_ground: Bool[np.ndarray, " photos"]
     depth_known: bool  # else only their contact says how far apart an object's parts lie
 
@@ -44,10 +47,10 @@ class Proposal(NamedTuple):
     hypotheses: Hypotheses
     plausible: Bool[Tensor, " r"] | None = None
     slack: Float[np.ndarray, " r"] | float = 1.0  # tolerances by which it may miss, however sure the evidence is
+    preference: Float[Tensor, " r"] | None = None  # among rivals that the evidence allows, from -1 to 1
 
 
 def choose_hypotheses(problem: SceneProblem, state: State, roles: Roles, settings: Placement) -> list[Hypotheses]:
-    """The `problem` must have none yet."""
     scene = _Scene(problem.table._replace(primitives=state.shifted), roles, settings)
     proposals = {
         "joint": scene.joints(),
@@ -62,19 +65,21 @@ def choose_hypotheses(problem: SceneProblem, state: State, roles: Roles, setting
     tried = {kind: proposal for kind, proposal in proposals.items() if proposal}
     if not tried:
         return []
-    covariance = problem.covariance(problem.expand(state))
+    belief = problem.belief(state, roles.is_settled)
 
     def strain(proposal: Proposal) -> Float[Tensor, " r"]:
         """It is below 1 for a hypothesis that is allowed."""
-        misses, spreads = problem.misses_and_spreads(proposal.hypotheses, state, covariance)
+        misses, spreads = problem.misses_and_spreads(proposal.hypotheses, state, belief)
         slack = to_device(np.reshape(proposal.slack, (-1, 1)), misses.device)
         strains = (misses / torch.hypot(slack, settings.doubt * spreads)).amax(1)
         return strains if proposal.plausible is None else strains.masked_fill(~proposal.plausible, torch.inf)
 
     chosen = []
-    for kind, strains in zip(tried, to_numpy([*map(strain, tried.values())]), strict=True):
+    judged = to_numpy([(strain(proposal), proposal.preference) for proposal in tried.values()])
+    for kind, (strains, preference) in zip(tried, judged, strict=True):
         hypotheses = tried[kind].hypotheses
-        rows = np.argsort(strains, stable=True)[: (strains < 1).sum()]
+        rows = np.argsort(strains if preference is None else strains - preference, stable=True)
+        rows = rows[strains[rows] < 1]
         if kind == "joint":
             rows = rows[_spanning(hypotheses.pairs[rows], len(scene.objects))]
         elif kind == "resting":
@@ -147,11 +152,16 @@ class _Scene:
         bottom, top, up = self.levels[index[:, 0], 0], self.levels[index[:, 1], 1], self.up[index[:, 0]]
         can_slide = (bottom < -GRAZING * foot.translation[:, 2]) & (top < 0)
         centre = foot.translation * torch.where(can_slide, top / bottom, 1)[:, None]
-        probe = centre + up * (top - (centre * up).sum(1))[:, None]
+        probe = centre + up * ((support.translation - centre) * up).sum(1, keepdim=True)
         beside = select(self.surfaces, index[:, 1]).distance(support, probe[:, None])[:, 0]
-        is_over = (beside < 0.15 * foot.size.norm(dim=1)) | to_device(~self.roles.is_part[pairs[:, 1]], self.device)
-        is_near = (bottom - top).abs() < NEARBY * foot.size.norm(dim=1)
-        return Proposal(self._resting(pairs, True), is_over & (can_slide | is_near))
+        diagonal = foot.size.norm(dim=1)
+        is_part = to_device(self.roles.is_part[pairs[:, 1]], self.device)
+        plausible = (~is_part | (beside < OVERHANG * diagonal)) & (
+            can_slide | ((bottom - top).abs() < NEARBY * diagonal)
+        )
+        # A foot that shows against the top of a thing is not on the ground behind it, and a hidden one is not on it.
+        preference = self.roles.foot_shown[index[:, 0]] * (is_part & (beside < 0.1 * OVERHANG * diagonal))
+        return Proposal(self._resting(pairs, True), plausible, preference=preference)
 
     def above_the_ground(self) -> Proposal | None:
         pairs = self._with_ground(self.grounded)

@@ -16,6 +16,7 @@ from volparts.cues.maps import COMPOUND
 from volparts.cues.prompts import CropPrompt, Prompt
 from volparts.faces import Hypotheses
 from volparts.fitting.fits import Candidates, Fits
+from volparts.fitting.see_through import share_seen_through
 from volparts.geometry import Primitives
 from volparts.placement.given import Given
 from volparts.placement.objects import Area, object_under, with_own_objects, with_prompts
@@ -23,6 +24,7 @@ from volparts.placement.survey import Survey
 
 ATTACHED = 0.75  # the share of the threshold that a part needs if another of its object passes it
 PLAIN = 0.4  # the probability of being on a compound object, below which a part is a thing by itself
+SEEN_THROUGH = 0.12  # the share of a part from which a sensor shows that it is not there
 POINTED_AT = 0.5  # the least agreement with a prompt of an object that answers it
 WHOLE = 0.75  # the IoU with its object from which one fit stands for all of it
 SMALLEST_FILLED = 24  # pixels of the survey. A smaller object that is pointed out gets its best fit
@@ -64,9 +66,10 @@ def rank(
     settings: Settings,
     volume: str | None,
 ) -> tuple[Ranking, list[Survey]]:
-    """Also return the surveys with their objects settled. In a crop with a prompt, the first detection is its best fit."""
+    """Also return the surveys, with their objects settled. A prompt's best fit is the first detection of its crop."""
     table = candidates.table
-    probabilities, primitives = to_numpy((fits.probability, fits.primitives))
+    seen_through = share_seen_through(fits.volumes, fits.optima.primitives, fits.targets)
+    probabilities, primitives, seen_through = to_numpy((fits.probability, fits.primitives, seen_through))
     crop_of = candidates.picture[table[:, 0]]
     photo_of = np.array([crop.photo for crop in looks.crops])[crop_of]
     names = np.array([choice.name for choice in fits.volumes.choices])[candidates.volume[table]]
@@ -75,7 +78,8 @@ def rank(
     presence = probabilities.sum(1)
     has_prompt = np.array([crop.prompt is not None for crop in looks.crops])[crop_of]
     is_best_fit = has_prompt & (np.searchsorted(crop_of, crop_of) == np.arange(len(table)))
-    possible = is_best_fit | (presence >= ATTACHED * settings.threshold)
+    is_solid = seen_through[table[np.arange(len(table)), slot]] < SEEN_THROUGH
+    possible = is_best_fit | (is_solid & (presence >= ATTACHED * settings.threshold))
     first_faces = faces.firsts
 
     def describe(number: int) -> _Detection:

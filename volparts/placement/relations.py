@@ -14,10 +14,11 @@ from torch import Tensor
 from volparts.common.host import owners, starts, to_device
 from volparts.common.tensors import select, to_numpy
 from volparts.geometry import Primitives
-from volparts.parts import Part, Relation, SceneData
+from volparts.parts import OPEN_SIDES, Part, Relation, SceneData
 from volparts.vocabulary import Volume, Volumes, symmetry_of
 
 TOUCHING = 0.12  # the widest gap, as a share of the smaller part's diagonal
+HELD = 0.8  # the longest diagonal of what a hollow part holds, as a share of its own
 ALIGNED = 20.0  # degrees
 ON_AXIS = 0.25  # how far the axes of coaxial parts may be apart, in widths of the thicker one
 AnyScene = TypeVar("AnyScene", bound=SceneData)
@@ -88,7 +89,28 @@ def _related(scene: AnyScene, touching: list[tuple[int, int, Relation]], levels:
         replace(part, object=number, support="attached" if support == "none" and number in held else support)
         for part, number, support in zip(scene.parts, objects, supports, strict=True)
     ]
+    for part in parts:
+        part.open_side = None
+    for a, b, _ in touching:
+        for outer, inner in ((parts[a], parts[b]), (parts[b], parts[a])):
+            outer.open_side = outer.open_side or _opening(outer, inner, scene)
     return replace(scene, parts=parts, relations=relations)
+
+
+def _opening(outer: Part, inner: Part, scene: SceneData) -> str | None:
+    """Say on which side a part is open, if it holds another object's. It opens upwards, or towards the camera."""
+    volume = scene.volumes[outer.volume]
+    if outer.approximate or outer.object == inner.object or not volume.straight or volume.bend[1]:
+        return None
+    if np.linalg.norm(inner.size) > HELD * np.linalg.norm(outer.size):
+        return None
+    points = inner.solid.place(_surface_points(scene.volumes[inner.volume]))
+    if (volume.gauge(outer.solid.unplace(points)) < 1).float().mean() < 0.4:
+        return None
+    towards = -outer.translation / np.linalg.norm(outer.translation) + (scene.ground.normal if scene.ground else 0)
+    any_side = volume.square and not outer.shape.get("taper")
+    facing = towards @ outer.rotation
+    return OPEN_SIDES[np.where([any_side, any_side, True] * 2, np.r_[facing, -facing], -np.inf).argmax()]
 
 
 @cache

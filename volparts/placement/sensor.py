@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
+from skimage.segmentation import expand_labels
 
 from volparts.common.errors import VolpartsError
 from volparts.cues.crops import Crop
@@ -13,7 +14,7 @@ from volparts.cues.framing import Window
 from volparts.geometry.maps import Maps
 from volparts.geometry.regions import AREA, borders, region_table, renamed
 from volparts.placement.ground import ON_PLANE, Depth, Horizon, measure_ground
-from volparts.placement.survey import Survey
+from volparts.placement.survey import FEWEST_READINGS, Survey
 from volparts.placement.walls import find_walls
 
 SENSOR_SPREAD = 0.004  # of the log depth
@@ -22,6 +23,7 @@ NOISY = 0.05  # of the picture's side: a usual step in depth between neighbourin
 CONTRARY = -0.4  # the correlation of a depth image with the depth cue, below which it is refused
 CLEAR = 0.02  # as a share of the distance: how far an obstacle stands out from the ground and the walls
 STEP = 0.04  # of log depth between neighbouring pixels, from which they are on different things
+RIM = 3  # pixels round an object without readings, whose own readings place it
 SMALLEST_OBSTACLE = 12  # pixels
 
 
@@ -43,17 +45,39 @@ def with_sensor(survey: Survey, window: Window, depth: Depth, height: float | No
         valid_above = valid & (points @ horizon.up + horizon.height > ON_PLANE * readings)
         objects = objects * (valid_above | ~valid)
 
-    # A sensor's holes keep the cue's depth, brought to the readings on the same object.
-    scaled = survey._replace(objects=objects).rescaled(objects[valid], readings[valid] / survey.depth[valid])
+    scaled = _brought_to_readings(survey._replace(objects=objects), readings)
     measured = scaled._replace(
         depth=np.where(valid, readings, scaled.depth),
         measured=valid,
         shape_spread=np.where(valid, SENSOR_SPREAD, survey.shape_spread),
-        distance_spread=np.where(valid, SENSOR_SPREAD, survey.distance_spread),
+        distance_spread=np.where(valid, SENSOR_SPREAD, scaled.distance_spread),
         horizon=horizon,
         in_metres=True,
     )
     return _with_obstacles(measured) if survey.sees_depth else measured
+
+
+def _brought_to_readings(survey: Survey, readings: Depth) -> Survey:
+    """Scale the cue's depth, which fills a sensor's holes, to the readings on each object or else to those round it.
+
+    An object that has neither is out of the sensor's range. Its distance is unknown, and it is not filled.
+    """
+    valid = readings > 0
+    objects = survey.objects
+
+    def is_unread(labels: Int[np.ndarray, "h w"], share: float) -> Bool[np.ndarray, " objects"]:
+        counts = np.bincount(labels.ravel(), valid.ravel(), objects.max() + 1)
+        few = counts < np.maximum(FEWEST_READINGS, share * np.bincount(labels.ravel(), minlength=len(counts)))
+        return few & (np.arange(len(counts)) > 0)
+
+    unread = is_unread(objects, 0)
+    with_rims = np.where(objects > 0, objects, expand_labels(objects * unread[objects], RIM))
+    scaled = survey.rescaled(with_rims[valid], readings[valid] / survey.depth[valid])
+    out_of_range = (unread & is_unread(with_rims * (objects == 0), 0.5))[objects]
+    return scaled._replace(
+        objects=objects * ~out_of_range,
+        distance_spread=np.where(out_of_range, survey.distance_spread.clip(1), survey.distance_spread),
+    )
 
 
 def readings_in_crops(

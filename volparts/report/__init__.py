@@ -28,6 +28,7 @@ COLUMNS = (
     "y",
     "z",
     "approximate",
+    "name",
 )
 
 
@@ -44,6 +45,7 @@ class Report:
             "overlay": overlay and "./" + quote(os.fsencode(overlay)),
             "units": preview["units"],
             "ground": preview["ground"],
+            "walls": preview["walls"],
             "parts": preview["parts"],
             "unscaled_ids": preview["unscaled_ids"],
         }

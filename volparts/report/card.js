@@ -63,6 +63,8 @@ class Card {
 
   makeTable() {
     const titles = ["Id", "Volume", "Probability", `Size (${this.photo.units})`, "Object", "Support"];
+    this.hasNames = this.photo.parts.some((part) => part.name);
+    if (this.hasNames) titles.splice(1, 0, "Name");
     const heading = element("tr", {}, ...titles.map((title) => element("th", {}, title)));
     this.body = element("tbody");
     this.more = element("button", { className: "more" });
@@ -80,6 +82,7 @@ class Card {
       "tr",
       { tabIndex: 0, className: part.approximate ? "approximate" : "" },
       element("td", {}, numberOf(part)),
+      ...(this.hasNames ? [element("td", {}, part.name)] : []),
       element("td", {}, swatch, part.approximate ? `approximate ${part.volume}` : part.volume),
       element("td", {}, part.probability_text),
       element("td", {}, part.size_text),

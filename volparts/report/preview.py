@@ -22,6 +22,8 @@ def preview(scene: SceneData) -> dict[str, Any]:
         "volumes": {part.volume: _mesh(scene.volumes[part.volume]) for part in scene.parts},
         "units": scene.units,
         "ground": ground,
+        "walls": [[_short(corner) for corner in wall.corners] for wall in scene.walls],
+        "overcrowded": scene.overcrowded,
         "unexplained": scene.unexplained,
         "unscaled": len(scene.unscaled_parts),
         "unscaled_ids": [part.id for part in scene.unscaled_parts],
@@ -34,6 +36,7 @@ def _part(part: Part) -> dict[str, Any]:
     shape = [f"{name} {value:.2f}" for name, value in part.shape.items() if value]
     return {
         "id": part.id,
+        "name": part.name or "",
         "volume": part.volume,
         "approximate": bool(part.approximate),
         "colour": material_of(part).colour,

@@ -2,6 +2,7 @@
 
 const MOST_PIXELS_ACROSS = 900;
 const GRID_LINES = 9;
+const SQUARE = [vector(-1, -1, 0), vector(1, -1, 0), vector(1, 1, 0), vector(-1, 1, 0)];
 const OUTLINE = [20, 20, 20];
 
 class Viewer {
@@ -165,25 +166,25 @@ class Viewer {
     this.canvas.width = raster.width;
     this.canvas.height = raster.height;
     this.pen.putImageData(image, 0, 0);
-    if (this.photo.ground) this.drawGround(lens, raster, sharpness);
+    this.drawGrids(lens, raster, sharpness);
     new Numbers(this.pen, raster, sharpness).drawAll(this.parts, spots, this.marked);
     this.outOfDate = false;
   }
 
-  drawGround(lens, raster, sharpness) {
+  // The ground and the walls are grids behind the solids, so that they hide nothing.
+  drawGrids(lens, raster, sharpness) {
     const { pen } = this;
-    const { ground } = this.photo;
-    const steps = Array.from({ length: GRID_LINES }, (_, step) => ground.reach * ((2 * step) / (GRID_LINES - 1) - 1));
-    const rows = steps.map((y) => steps.map((x) => vector(x, y, 0)));
-    const columns = steps.map((x) => steps.map((y) => vector(x, y, 0)));
+    const { ground, walls } = this.photo;
+    const rectangles = walls.map((corners) => corners.map((corner) => vector(...corner)));
+    if (ground) rectangles.push(SQUARE.map((corner) => posed(ground, times(corner, ground.reach))));
     pen.save();
     pen.globalCompositeOperation = "destination-over";
     pen.strokeStyle = "#8888";
     pen.lineWidth = sharpness;
-    for (const line of [...rows, ...columns]) {
+    for (const line of rectangles.flatMap(gridOver)) {
       pen.beginPath();
       for (const point of line) {
-        const seen = lens.see(posed(ground, point));
+        const seen = lens.see(point);
         if (seen.z < this.orbit.distance / 20) continue;
         const { x, y } = raster.toPixels(lens.project(seen));
         pen.lineTo(x, y);
@@ -192,6 +193,13 @@ class Viewer {
     }
     pen.restore();
   }
+}
+
+// Returns the rows and the columns of a grid over a rectangle, each as a list of points.
+function gridOver([origin, right, , above]) {
+  const steps = Array.from({ length: GRID_LINES }, (_, step) => step / (GRID_LINES - 1));
+  const at = (x, y) => plus(origin, plus(times(minus(right, origin), x), times(minus(above, origin), y)));
+  return [...steps.map((y) => steps.map((x) => at(x, y))), ...steps.map((x) => steps.map((y) => at(x, y)))];
 }
 
 // Blends a raster's solids into an image. `colours` holds one for each owner.

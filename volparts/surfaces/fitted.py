@@ -14,6 +14,8 @@ def label_of_surface(volume: Volume, surface: str) -> str | None:
     """None where the volume does not settle it: along a bend, or on a round end, which is often an opening."""
     if volume.bend[1]:
         return None
+    if volume.outline is not None:  # its curvature changes along it
+        return None
     if volume.polygon is not None:
         return "ridge" if volume.rounded else "flat"
     return "peak" if volume.rounded else "ridge" if surface == volume.surfaces[0] else None

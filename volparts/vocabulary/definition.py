@@ -1,5 +1,6 @@
 """Reading a vocabulary from YAML. The format is in docs/vocabulary.md."""
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from volparts.vocabulary.volume import Range, Vocabulary, Volume
 
 FIELDS = ("section", "profile", "size", "taper", "bend", "usual", "surfaces", "weight")
 MOST_CORNERS = 12  # aspects multiply with them; a rounder section is a circle
+MOST_POINTS = 16  # of a profile; the fit follows only so many edges of an outline
+ROUNDING = 0.02  # radians by which a profile of rounded numbers may seem to bend the wrong way
 SQUARE = [[1, -1], [1, 1], [-1, 1], [-1, -1]]
 
 
@@ -44,8 +47,7 @@ def _volume(name: str, fields: Any) -> Volume:
         raise VolpartsError(f"{name}.{unknown[0]} is not a field; choose from {', '.join(FIELDS)}")
     polygon = _section(f"{name}.section", fields.get("section"))
     profile = fields.get("profile", "straight")
-    if profile not in ("straight", "round"):
-        raise VolpartsError(f"{name}.profile must be straight or round, not {profile}")
+    outline = None if profile in ("straight", "round") else _outline(f"{name}.profile", profile)
 
     sizes = fields.get("size")
     if not isinstance(sizes, dict) or set(sizes) != set("xyz"):
@@ -61,15 +63,58 @@ def _volume(name: str, fields: Any) -> Volume:
     usual["y"] = usual["x" if tied else "y"]
 
     sides = ["side"] if polygon is None else [f"side{index + 1}" for index in range(len(polygon))]
-    default_names = sides if profile == "round" else [*sides, "bottom", "top"]
+    is_flat = [profile == "straight"] * 2 if outline is None else (outline[[0, -1], 0] > 0).tolist()
+    default_names = [*sides, *itertools.compress(("bottom", "top"), is_flat)]
     surfaces = fields.get("surfaces", default_names)
     if not isinstance(surfaces, list) or not len(surfaces) == len(set(map(str, surfaces))) == len(default_names):
         raise VolpartsError(f"{name}.surfaces must be {len(default_names)} different names, like {default_names}")
     weight, _ = _range(f"{name}.weight", fields.get("weight", 1), 1e-3, 1e3)
-    names = tuple(map(str, surfaces))
     return Volume(
-        name, polygon, profile == "round", (x, y, z), tied, taper, bend, (*usual.values(),), names, weight, fields
+        name=name,
+        polygon=polygon,
+        rounded=profile == "round",
+        outline=outline,
+        size=(x, y, z),
+        tied=tied,
+        taper=taper,
+        bend=bend,
+        usual=tuple(usual.values()),
+        surfaces=tuple(map(str, surfaces)),
+        weight=weight,
+        definition=fields,
     )
+
+
+def _outline(field: str, value: Any) -> Float[Tensor, "p 2"]:
+    """Read a profile's points. They may run either way along z, and in any unit."""
+    problem = f"{field} must be straight, round, or a list of 2 to {MOST_POINTS} points [radius, z], not {value}"
+    try:
+        points = torch.tensor([[float(radius), float(z)] for radius, z in value], dtype=torch.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise VolpartsError(problem) from error
+    if not 2 <= len(points) <= MOST_POINTS or not points.isfinite().all():
+        raise VolpartsError(problem)
+    points = points if points[0, 1] <= points[-1, 1] else points.flip(0)
+    # A flat end may be written out, as a step to the axis.
+    for end, inner, rest in ((0, 1, slice(1, None)), (-1, -2, slice(-1))):
+        if len(points) > 2 and points[end, 0] == 0 and points[end, 1] == points[inner, 1]:
+            points = points[rest]
+    radius, z = points.T
+    if radius.min() < 0 or radius.max() == 0:
+        raise VolpartsError(f"{field} needs radii that are not negative, and one above 0")
+    if z.diff().min() <= 0:
+        raise VolpartsError(
+            f"{field} turns back along z, so the volume would have a hole, a hollow or a step, as a torus does. A face "
+            "is found as one cycle with nothing missing from it, so a volume must be convex: build it of several parts"
+        )
+    outline = torch.stack([radius / radius.max(), 2 * (z - z[0]) / (z[-1] - z[0]) - 1], 1)
+    headings = torch.view_as_complex(outline.diff(dim=0)).angle()
+    if (headings.diff() < -ROUNDING).any():
+        raise VolpartsError(
+            f"{field} has a waist or a flare, so one side could hide another. A volume must be convex: build it of "
+            "several parts"
+        )
+    return outline.float()
 
 
 def _usual(field: str, value: Any, allowed: dict[str, Range]) -> dict[str, Range]:

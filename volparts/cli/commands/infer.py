@@ -10,6 +10,7 @@ from volparts.common.outputs import by_products, say_left_over
 from volparts.config.commands import InferConfig
 from volparts.data.inputs import OVERLAY, list_inputs
 from volparts.io.transforms import check_export_options
+from volparts.parts import OVERCROWDED
 from volparts.report import Report
 
 MUCH = 0.25  # the unexplained share of a photo's solids from which the command says so
@@ -35,6 +36,8 @@ def run(arguments: list[str], config: InferConfig) -> int:
             say(f"{source.file}: {_summary(preview['parts'])}")
         if (preview["unexplained"] or 0) > MUCH and config.approximate is not False and not config.points_out:
             say(f"{source.file}: no part explains {preview['unexplained']:.0%} of what is solid in it")
+        if preview["overcrowded"]:
+            say(f"{source.file}: it {OVERCROWDED}")
         if preview["unscaled"]:
             say(f"{source.file}: {preview['unscaled']} of its parts got no metres, and are under unscaled_parts")
     if config.report or (config.report is None and len(everything) > 1):

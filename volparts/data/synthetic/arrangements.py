@@ -121,7 +121,7 @@ def shelf(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 def container(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
     """An open box, tray or pot, with things on its floor."""
-    straight = [volume for volume in vocabulary.values() if not volume.rounded and not volume.bend[1]]
+    straight = [volume for volume in vocabulary.values() if volume.straight and not volume.bend[1]]
     plain = [volume for volume in straight if not volume.taper[1]] or straight or list(vocabulary.values())
     volume = plain[rng.integers(min(len(plain), 2))]
     size = vector(1, 1 if volume.tied else rng.uniform(0.6, 1), rng.uniform(0.15, 0.55))

@@ -105,6 +105,7 @@ class Joinery(Assembly):
             tapered = volume.taper[1] > 0
             return (
                 volume.bend[1] > 0,
+                volume.outline is not None,
                 volume.rounded != shape.rounded,
                 volume.square != shape.square,
                 tapered != bool(pose.taper),

@@ -94,7 +94,7 @@ def join(rng: Generator, scene_object: SceneObject, others: list[SceneObject], p
     _move(scene_object, anchor.solid.translation * vector(1, 1, 0))
     reach = torch.stack([(other.points()[:, :2] @ _COMPASS.T).amax(0) for other in others])
     back = (scene_object.points()[:, :2] @ _COMPASS.T).amin(0)
-    if anchor.volume is not None and not anchor.volume.rounded and rng.random() < piled:
+    if anchor.volume is not None and all(anchor.volume.flat_ends) and rng.random() < piled:
         below = [other for other, gaps in zip(others, back - reach, strict=True) if gaps.max() < 0]
         lower(scene_object, max(float(other.points()[:, 2].max()) for other in below or [anchor]))
         _move(scene_object, vector(*rng.normal(0, 0.07, 2), 0))

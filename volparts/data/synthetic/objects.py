@@ -93,7 +93,7 @@ def make_part(rng: Generator, volume: Volume, diameter: float, exact: bool = Fal
     shape = shape._replace(size=shape.size * diameter)
     lathed = volume.polygon is None
     material = object_material(rng, shape.size.numpy(), lathed, volume.rounded)
-    hollow = not volume.rounded and not volume.bend[1] and rng.random() < (0.45 if lathed else 0.05)
+    hollow = volume.straight and not volume.bend[1] and rng.random() < (0.45 if lathed else 0.05)
     hollow &= bool(0.2 < shape.size[2] / shape.size[0] < 5)
     body, part = realise(rng, volume, shape, material, exact, hollow)
     return SceneObject([body, *([] if exact else attachments(rng, volume, shape, material, hollow))], shape, [part])
@@ -128,6 +128,8 @@ def realise(
 
 def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: bool) -> Mesh:
     """The unit volume with rounded edges, rims, ribs and perhaps an opening."""
+    if volume.outline is not None:
+        return sweep(volume.section(36), volume.profile(21))
     if volume.rounded:
         ribbed = volume.bend[1] > 0 and rng.random() < 0.4
         return sweep(volume.section(int(rng.integers(5, 8)) if ribbed else 36), volume.profile(21))
@@ -185,7 +187,7 @@ def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Mat
     width, _, height = shape.size.tolist()
     plain = replace(material, scheme="plain", base=material.base if rng.random() < 0.65 else colour(rng))
     extras: list[tuple[Volume, Primitives]] = []
-    if volume.rounded or volume.bend[1]:
+    if not volume.straight or volume.bend[1]:
         for end in (1, -1)[: rng.choice([0, 0, 1, 2])]:
             tip, inside = shape.deform(vector(0, 0, end, 0, 0, 0.9 * end).view(2, 3))
             axis = torch.atan2((tip - inside)[0], (tip - inside)[2]).item()

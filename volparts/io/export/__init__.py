@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
+from volparts.io.export.pieces import with_hollows_opened
 from volparts.io.transforms import check_export_options, read_transform
 from volparts.parts import SceneData
 
@@ -40,6 +41,7 @@ def export_bytes(
     if camera_to_world is None and scene.ground:
         camera_to_world = scene.ground.camera_to_world
     to_world = read_transform(camera_to_world)
+    scene = with_hollows_opened(scene)
     if not ground:
         scene = replace(scene, ground=None)
     if free and camera_to_world is None and scene.parts and kind in ("mjcf", "urdf"):

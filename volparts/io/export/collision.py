@@ -25,7 +25,7 @@ class Primitive(NamedTuple):
 
 def primitive_of(volume: Volume, part: Part, margin: float) -> Primitive | None:
     half = part.size / 2
-    if any(part.shape.values()):
+    if any(part.shape.values()) or volume.outline is not None:
         return None
     if volume.polygon is not None:
         return Primitive("box", half + margin) if volume.square and not volume.rounded else None
@@ -56,6 +56,7 @@ def convex_pieces(volume: Volume, part: Part, margin: float) -> list[trimesh.Tri
     bent = bool(part.shape.get("bend"))
     rings = 4 * PIECES + 1 if bent else RINGS if volume.rounded else 2
     unit = volume.tessellate(AROUND if volume.polygon is None else 0, rings).vertices
+    rings = len(volume.profile(rings)) - 2  # a listed profile keeps all its points
     # The polygons must go round the curves, and not through them.
     swell = 1 / np.cos(np.pi / AROUND)
     unit[:, :2] *= swell if volume.polygon is None else 1

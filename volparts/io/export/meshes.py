@@ -78,10 +78,10 @@ def _linear(srgb: float) -> float:
 
 
 def _mark_parts(tree: Tree, scene: SceneData) -> None:
-    approximate = {name_of(part): bool(part.approximate) for part in scene.parts}
+    parts = {name_of(part): part for part in scene.parts}
     for node in tree["nodes"]:
-        if node["name"] in approximate:
-            node["extras"] = {"approximate": approximate[node["name"]]}
+        if part := parts.get(node["name"]):
+            node["extras"] = {"approximate": bool(part.approximate)} | ({"name": part.name} if part.name else {})
 
 
 def _add_camera(tree: Tree, scene: SceneData, camera_to_file: Pose) -> None:
@@ -120,7 +120,7 @@ def obj_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
         first_vertex += len(vertices)
 
     for name, parts in objects_of(scene).items():
-        lines.append(f"o {name}")
+        lines.append(f"o {_one_word(name)}")
         for part in parts:
             vertices, triangles = mesh_of(scene.volumes[part.volume], part)
             add(name_of(part), material_of(part), vertices, triangles, pose_of(part, camera_to_file))

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from volparts.io.export.collision import ROLLING_FRICTION, convex_pieces, free_primitive_of, primitive_of
 from volparts.io.export.markup import numbers, rgba, xml_bytes
+from volparts.io.export.pieces import wall_slabs
 from volparts.io.export.shapes import Pose, ground_patch, material_of, name_of, objects_of, pose_of
 from volparts.parts import Part, SceneData
 from volparts.vocabulary import Volume
@@ -34,6 +35,10 @@ def mjcf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: boo
         pose, reach = ground_patch(scene)
         plane = _placed(camera_to_world @ pose) | contact
         SubElement(world, "geom", plane, name="ground", type="plane", size=numbers([reach] * 3))
+    for name, (pose, size) in wall_slabs(scene).items():
+        SubElement(
+            world, "geom", _placed(camera_to_world @ pose) | contact, name=name, type="box", size=numbers(size / 2)
+        )
 
     bodies = objects_of(scene) if free else {name_of(part): [part] for part in scene.parts}
     for body_name, parts in bodies.items():

@@ -1,5 +1,6 @@
 """Names, poses and meshes of the parts and the ground, as every format needs them."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,22 @@ WALL_MATERIAL = Material("wall", GROUND_COLOUR)
 APPROXIMATE_MATERIAL = Material("approximate", APPROXIMATE_COLOUR)
 
 
+@dataclass(eq=False, kw_only=True)
+class Piece(Part):
+    """One of those that a part is exported as."""
+
+    of: Part
+    piece: str
+
+
 def objects_of(scene: SceneData) -> dict[str, list[Part]]:
-    """Each object's name, and its parts."""
-    numbers = sorted({part.object for part in scene.parts})
-    return {f"object_{number}": [part for part in scene.parts if part.object == number] for number in numbers}
+    """Return each object's parts, under its number and any name that the user gave them all."""
+    objects = {}
+    for number in sorted({part.object for part in scene.parts}):
+        parts = [part for part in scene.parts if part.object == number]
+        names = {part.name for part in parts}
+        objects[_joined("object", number, names.pop() if len(names) == 1 else None)] = parts
+    return objects
 
 
 def walls_of(scene: SceneData) -> dict[str, Wall]:
@@ -48,11 +61,19 @@ def ground_patch(scene: SceneData) -> tuple[Pose, float]:
 
 
 def name_of(part: Part) -> str:
-    return f"{part.id}_{_printable(part.volume)}"
+    return (
+        _joined(name_of(part.of), part.piece) if isinstance(part, Piece) else _joined(part.id, part.name, part.volume)
+    )
+
+
+def _joined(*words: str | int | None) -> str:
+    return "_".join(_printable(str(word)) for word in words if word not in (None, ""))
 
 
 def material_of(part: Part) -> Material:
     """Return the material of a part's volume, or the one that marks it as approximate."""
+    if isinstance(part, Piece):
+        return material_of(part.of)
     if part.approximate:
         return APPROXIMATE_MATERIAL
     return Material(_printable(part.volume), colour_of(part.volume))

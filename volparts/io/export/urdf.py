@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Comment, Element, SubElement
 
 import numpy as np
 import trimesh
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 from trimesh.exchange.stl import export_stl
 
@@ -24,8 +25,10 @@ from volparts.io.export.collision import (
     primitive_of,
 )
 from volparts.io.export.markup import numbers, rgba, xml_bytes
+from volparts.io.export.pieces import wall_slabs
 from volparts.io.export.shapes import (
     GROUND_MATERIAL,
+    WALL_MATERIAL,
     Material,
     Pose,
     ground_patch,
@@ -57,7 +60,7 @@ class Geometry(NamedTuple):
 
 
 class Solid(NamedTuple):
-    """A part or the ground, in its own frame."""
+    """A part, a wall or the ground, in its own frame."""
 
     name: str
     pose: Pose  # in the world
@@ -71,10 +74,9 @@ def urdf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: boo
     assets: Assets = {}
     root = _robot("volparts")
     SubElement(root, "link", name="world")
-    if scene.ground:
-        ground = _ground(scene, camera_to_world)
-        _add_link(root, ground)
-        _add_joint(root, "world", ground.name, "fixed", ground.pose)
+    for fixture in _fixtures(scene, camera_to_world):
+        _add_link(root, fixture)
+        _add_joint(root, "world", fixture.name, "fixed", fixture.pose)
 
     firsts: dict[int, Solid] = {}
     for part in scene.parts:
@@ -90,7 +92,8 @@ def urdf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: boo
     if free:
         root.append(Comment(" For a reader that welds floating joints, as PyBullet does, load these files instead. "))
         for name, content in _bodies(scene, camera_to_world, margin, assets).items():
-            path = f"{PACKAGE}/{name}.{_digest(content)}.urdf"
+            stem = "_".join(name.split("_")[:2])  # without the user's name, which need not suit a file
+            path = f"{PACKAGE}/{stem}.{_digest(content)}.urdf"
             assets[path] = content
             SubElement(root, "body_file", name=name, filename=path)
     if assets:
@@ -100,16 +103,15 @@ def urdf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: boo
 
 
 def _bodies(scene: SceneData, camera_to_world: Pose, margin: float, assets: Assets) -> dict[str, bytes]:
-    """Return a URDF for the ground and for each object. Each has the world's frame, so it loads in its place."""
+    """Return a URDF for the ground, each wall and each object. Each has the world's frame, so it loads in its place."""
     bodies = {}
     collision_filter = SOLID if margin else {}
-    if scene.ground:
-        root = _robot("ground")
+    for fixture in _fixtures(scene, camera_to_world):
+        root = _robot(fixture.name)
         link = SubElement(root, "link", name="world")  # a root of this name stays fixed
-        ground = _ground(scene, camera_to_world)
-        _add_shapes(link, ground, ground.pose, collision_filter)
+        _add_shapes(link, fixture, fixture.pose, collision_filter)
         _add_friction(link, rolling=0)
-        bodies["ground"] = xml_bytes(root)
+        bodies[fixture.name] = xml_bytes(root)
 
     for name, parts in objects_of(scene).items():
         root = _robot(name)
@@ -140,13 +142,19 @@ def _solid(volume: Volume, part: Part, camera_to_world: Pose, geometries: list[G
     return Solid(name_of(part), pose_of(part, camera_to_world), mesh, geometries, material_of(part))
 
 
-def _ground(scene: SceneData, camera_to_world: Pose) -> Solid:
-    """Return the ground as a slab, since URDF has no plane."""
+def _fixtures(scene: SceneData, camera_to_world: Pose) -> list[Solid]:
+    """Return the ground and the walls as slabs, since URDF has no plane."""
+
+    def slab(name: str, pose: Pose, size: ArrayLike, material: Material) -> Solid:
+        box = trimesh.creation.box(size)
+        return Solid(name, camera_to_world @ pose, box, [Geometry("box", {"size": numbers(box.extents)})], material)
+
+    walls = [slab(name, pose, size, WALL_MATERIAL) for name, (pose, size) in wall_slabs(scene).items()]
+    if not scene.ground:
+        return walls
     pose, reach = ground_patch(scene)
-    slab = trimesh.creation.box((2 * reach, 2 * reach, GROUND_DEPTH))
     sunk = trimesh.transformations.translation_matrix([0, 0, -GROUND_DEPTH / 2])
-    box = Geometry("box", {"size": numbers(slab.extents)})
-    return Solid("ground", camera_to_world @ pose @ sunk, slab, [box], GROUND_MATERIAL)
+    return [slab("ground", pose @ sunk, (2 * reach, 2 * reach, GROUND_DEPTH), GROUND_MATERIAL), *walls]
 
 
 def _enclosing(volume: Volume, part: Part, margin: float, assets: Assets) -> list[Geometry]:
