@@ -25,7 +25,9 @@ QUERIES = 4096
 
 @torch.no_grad()
 def real_queries(model):
-    aspects, settings, found = model.checkpoint.aspects, model.checkpoint.settings, []
+    aspects = model.checkpoint.aspects
+    settings = model.checkpoint.settings
+    found = []
     for index in range(10**6):
         scene = render_scene(aspects.labels.vocabulary, "test", index)
         cues = model.front_end([View(scene.image, scene.camera)])
@@ -43,7 +45,8 @@ def peers(entries, device):
     if device.type == "cpu":
         import faiss
 
-        flat, tree = faiss.IndexFlatL2(entries.shape[1]), cKDTree(entries.numpy())
+        flat = faiss.IndexFlatL2(entries.shape[1])
+        tree = cKDTree(entries.numpy())
         flat.add(entries.numpy())
         found["faiss"] = lambda q: flat.search(q.numpy(), 1)[1][:, 0]
         found["cKDTree"] = lambda q: tree.query(q.numpy(), workers=torch.get_num_threads())[1]
@@ -60,14 +63,16 @@ def main():
     device = choose_device(parser.parse_args().device)
     describe(device)
     model = volparts.load(device=device)
-    vectors, cuboid = real_queries(model).to(device), model.checkpoint.aspects.labels.vocabulary["cuboid"]
+    vectors = real_queries(model).to(device)
+    cuboid = model.checkpoint.aspects.labels.vocabulary["cuboid"]
     sweeps = {"cuboid": sweep_volume(cuboid, 30_000, rasterizer("torch"), device)}
     for size in (2500, 25_000):
         spaces = build_spaces({"cuboid": cuboid}, sweeps, 64, 16, size)[1][0].spaces
         spaces = [space for space in spaces if len(space.scale) == size]
         entries = [space.coordinates.contiguous() for space in spaces]
         queries = torch.stack([(vectors - space.mean) @ space.basis for space in spaces])
-        tree, others = Tree.of(entries), [peers(own, device) for own in entries]
+        tree = Tree.of(entries)
+        others = [peers(own, device) for own in entries]
         ours = tree.nearest(queries)[..., 0]
         for own, query, found in zip(entries, queries, ours, strict=True):
             least = torch.cat([torch.cdist(block.double(), own.double()).amin(1) for block in query.split(256)])

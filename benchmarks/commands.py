@@ -29,18 +29,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
     parser.add_argument("--count", type=int, default=20)
-    options, home = parser.parse_args(), Path(tempfile.mkdtemp())
-    files, counts = (
-        [source.record.path for source in list_inputs(options.inputs)][::3],
-        (options.count, 10 * options.count),
-    )
+    options = parser.parse_args()
+    home = Path(tempfile.mkdtemp())
+    files = [source.record.path for source in list_inputs(options.inputs)][::3]
+    counts = (options.count, 10 * options.count)
     model = volparts.load()
-    vocabulary, start = model.checkpoint.aspects.labels.vocabulary, time.perf_counter()
+    vocabulary = model.checkpoint.aspects.labels.vocabulary
+    start = time.perf_counter()
     crowds = [render_scene(vocabulary, "test", number, layout="crowd", size=(640, 480)) for number in range(10)]
-    rendering, grain = (
-        (time.perf_counter() - start) / len(crowds),
-        np.random.default_rng(0).normal(0, 3, (3000, 4000, 1)),
-    )
+    rendering = (time.perf_counter() - start) / len(crowds)
+    grain = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1))
     for number, (crowd, file) in enumerate(zip(crowds, itertools.cycle(files))):
         Image.fromarray(crowd.image).save(home / f"crowd{number}.jpg", quality=90)
         large = np.asarray(Image.open(file).convert("RGB").resize((4000, 3000))) + grain
@@ -66,7 +64,8 @@ def main():
         runs = [command(*call.format(n=count).split()) for count in counts]
         row(name, *(f"{run.seconds:.1f}" for run in runs), f"{runs[-1].memory / 1e9:.1f}")
 
-    row, scene = table("In Python", "ms"), model(crowds[0].image, crowds[0].camera, depth=crowds[0].depth)
+    row = table("In Python", "ms")
+    scene = model(crowds[0].image, crowds[0].camera, depth=crowds[0].depth)
     row("Rendering a crowd at 640x480", f"{rendering * 1e3:.0f}")
     for suffix in ("json", "glb", "obj", "mjcf", "urdf"):
         write = partial(scene.save if suffix == "json" else scene.export, f"crowd.{suffix}")

@@ -20,7 +20,8 @@ USUAL = 12  # hypotheses; about the mean on photos of single objects
 
 def rivals(masks, count):
     """The true faces, and then copies with a bite taken out, as a search would propose."""
-    rng, found = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    found = []
     for index in range(count):
         mask = masks[index % len(masks)].numpy().astype(np.uint8)
         y, x = rng.choice(np.argwhere(mask)).tolist()
@@ -29,8 +30,10 @@ def rivals(masks, count):
 
 
 def measure(checkpoint, masks, cues, camera):
-    faces, cpu = abstract([Cycles.of_masks(masks.numpy())], checkpoint.aspects.detector), torch.device("cpu")
-    cues, cameras = CueBatch.of([cues], cpu), Cameras.of([camera], cpu)
+    faces = abstract([Cycles.of_masks(masks.numpy())], checkpoint.aspects.detector)
+    cpu = torch.device("cpu")
+    cues = CueBatch.of([cues], cpu)
+    cameras = Cameras.of([camera], cpu)
 
     @torch.no_grad()
     def infer():
@@ -39,7 +42,8 @@ def measure(checkpoint, masks, cues, camera):
         labelings = Labelings(graph.circuit, checkpoint.potentials(features))
         return graph.circuit, labelings.marginals(), labelings.best()
 
-    time, (circuit, *_) = seconds(infer, 3), infer()
+    time = seconds(infer, 3)
+    circuit, *_ = infer()
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         infer()
     events = sorted(trace.events(), key=lambda event: event.time_range.start)
@@ -63,13 +67,15 @@ def main():
         for index in range(99)
     )
     scene = next(own for own in scenes if (true_faces(own.parts).masks.sum((1, 2)) > 700).sum() == 3)
-    masks, (cues,) = true_faces(scene.parts).masks, model.front_end([View(scene.image, scene.camera)])
+    masks = true_faces(scene.parts).masks
+    (cues,) = model.front_end([View(scene.image, scene.camera)])
     print("| Objects | Hypotheses | Groups | Dropped | Terms | ms | MB of tensors |\n" + "|---" * 7 + "|")
     for count in (USUAL, 2 * USUAL, 5 * USUAL, 10 * USUAL):
         print(f"| 1 | {measure(model.checkpoint, rivals(masks, count), cues, scene.camera)} |", flush=True)
     # The picture stays the same, and more of its places are filled.
-    row = Cues(*(maps.tile(16) for maps in cues[:7]))
-    camera, own = volparts.Camera.from_fov(30, (16 * 128, 128)), rivals(masks, USUAL)
+    row = Cues(**{name: np.concatenate([values] * 16, 1) for name, values in cues.maps().items()})
+    camera = volparts.Camera.from_fov(30, (16 * 128, 128))
+    own = rivals(masks, USUAL)
     for objects in (1, 2, 4, 8, 16):
         spread = torch.cat([torch.nn.functional.pad(own, (128 * i, 128 * (15 - i))) for i in range(objects)])
         print(f"| {objects} | {measure(model.checkpoint, spread, row, camera)} |", flush=True)

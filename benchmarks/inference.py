@@ -26,11 +26,13 @@ from volparts.geometry import Cameras
 @torch.no_grad()
 def floor(records, device):
     """Seconds a photo, with every core, and the sizes in cells of each pass's pictures."""
-    model, passes = volparts.load(device=device), []
+    model = volparts.load(device=device)
+    passes = []
     predict = model.front_end.predict
     model.front_end.predict = lambda *batch: passes.append(batch) or predict(*batch)
     for photos in model.batches(map(open_record, records)):
-        images, cameras = [photo.image for photo in photos], Cameras.of([photo.camera for photo in photos], device)
+        images = [photo.image for photo in photos]
+        cameras = Cameras.of([photo.camera for photo in photos], device)
         multiscale_crops(images, cameras, model.front_end, model.checkpoint.settings)
     cells = [padding.cells for _, padding in passes]
     return seconds(lambda: [predict(*batch) and None for batch in passes], 1) / len(records), cells
@@ -60,7 +62,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=2, help="over the photos; a GPU needs 20 or more")
     parser.add_argument("--memory", type=int, help="compare so many photos with ten times as many, instead")
     options = parser.parse_args()
-    records, device = [source.record for source in list_inputs(options.inputs)], f"device={options.device}"
+    records = [source.record for source in list_inputs(options.inputs)]
+    device = f"device={options.device}"
     if options.memory:
         row = table("Photos", "GB, in all processes")
         for count in (options.memory, 10 * options.memory):
@@ -84,7 +87,8 @@ def main():
 
     speed("The floor", least)
     speed("A float32 pass of DINOv2-small at 336 px", plain)
-    count, firsts = options.rounds * len(records), []
+    count = options.rounds * len(records)
+    firsts = []
     for name, overlay in [("`infer overlay=false`", False), ("`infer`", True)]:
         each, first, _ = run(records, count, device, f"overlay={overlay}")
         speed(name, each)

@@ -12,7 +12,8 @@ from volparts.draw import draw_overlay
 
 
 def main():
-    model, coffee = volparts.load(), Image.fromarray(skimage.data.coffee())
+    model = volparts.load()
+    coffee = Image.fromarray(skimage.data.coffee())
     squares = (np.indices((1024, 1024)) // 64).sum(0) % 2
     photos = {
         "usual": lambda: coffee,

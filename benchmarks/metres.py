@@ -16,12 +16,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("posed", type=Path)
     parser.add_argument("depth", type=Path)
-    options, model = parser.parse_args(), volparts.load()
+    options = parser.parse_args()
+    model = volparts.load()
     depths = {record.path.name: record for record in read_manifest(options.depth)}
     records = [record for record in read_manifest(options.posed, labels=True) if record.path.name in depths]
-    errors, total = [], 0
+    errors = []
+    total = 0
     for record in progress(records, "Photos"):
-        truth, measured = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary), depths[record.path.name]
+        truth = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary)
+        measured = depths[record.path.name]
         scene = model(truth.photo.image, truth.photo.camera, depth=measured.depth, depth_scale=measured.depth_scale)
         boxes = [projected_box(scene.volumes[part.volume], part.solid, scene.camera) for part in scene.parts]
         pairs = match([part.volume for part in scene.parts], boxes, [own[:2] for own in truth.parts], SAME_BOX)

@@ -35,7 +35,8 @@ class Operators(TorchDispatchMode):
 class Functions(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), options=None):
         counts["reads"] += getattr(function, "__name__", "") in ("numpy", "tolist", "__array__")
-        start, result = time.process_time(), function(*arguments, **options or {})
+        start = time.process_time()
+        result = function(*arguments, **options or {})
         # Photos are resized on the host, whatever the device.
         if function is not torch.nn.functional.interpolate or result.dtype != torch.uint8:
             counts["seconds"] += time.process_time() - start
@@ -44,7 +45,9 @@ class Functions(TorchFunctionMode):
 
 def as_tensor_work(function, *arguments):
     """For the networks' pass. On a CPU, freeing its huge tensors would otherwise count as the host's work."""
-    before, start, result = counts["seconds"], time.process_time(), function(*arguments)
+    before = counts["seconds"]
+    start = time.process_time()
+    result = function(*arguments)
     counts["seconds"] = before + time.process_time() - start
     return result
 
@@ -54,7 +57,8 @@ def main():
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
     parser.add_argument("--batch", type=int, default=256)
     options = parser.parse_args()
-    sources, row = list_inputs(options.inputs), table("For a photo", "")
+    sources = list_inputs(options.inputs)
+    row = table("For a photo", "")
     files = [source.record.path for source in itertools.islice(itertools.cycle(sources), options.batch)]
     model = volparts.load(device="cpu", batch=options.batch)
     model(files[:16])
@@ -71,10 +75,12 @@ def main():
         config = compose_config(
             "infer", ["device=cpu", "overlay=false", f"batch={options.batch}", f"output='{folder}'"]
         )
-        task, (first, *rest) = build(Job(".parts:FindParts", config), 0), sources
+        task = build(Job(".parts:FindParts", config), 0)
+        first, *rest = sources
         task([first])
         task.model.front_end.predict = partial(as_tensor_work, task.model.front_end.predict)
-        counts["seconds"], start = 0, time.process_time()
+        counts["seconds"] = 0
+        start = time.process_time()
         with Functions():
             task(rest)
         host = (time.process_time() - start - counts["seconds"]) / len(rest)

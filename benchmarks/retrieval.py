@@ -29,7 +29,8 @@ TOPS = (1, 5, 10)
 
 @torch.no_grad()
 def embed(images):
-    network, vectors = Dinov2Model.from_pretrained(locate_backbone()), []
+    network = Dinov2Model.from_pretrained(locate_backbone())
+    vectors = []
     for image in progress(images, "Embedding"):
         pixels = (np.array(image.resize((224, 224))) / 255 - MEAN) / SPREAD
         vectors.append(network(torch.from_numpy(pixels).float().permute(2, 0, 1)[None]).pooler_output[0])
@@ -38,10 +39,8 @@ def embed(images):
 
 def picture(vocabulary, number, view):
     """Each view of an object has its own paint, room and camera."""
-    compound, rng = (
-        make_compound(np.random.default_rng([7, number]), vocabulary, 1.3),
-        np.random.default_rng([number, view]),
-    )
+    compound = make_compound(np.random.default_rng([7, number]), vocabulary, 1.3)
+    rng = np.random.default_rng([number, view])
     for body in compound.bodies:
         body.material = object_material(rng, np.ptp(body.mesh.vertices.numpy(), axis=0) + 1e-3, True, False)
     lower(compound, 0)
@@ -66,9 +65,11 @@ def report(method, rankings, wanted, names):
 
 
 def rendered(model, asking, count):
-    vocabulary, names = model.checkpoint.aspects.labels.vocabulary, np.arange(count)
+    vocabulary = model.checkpoint.aspects.labels.vocabulary
+    names = np.arange(count)
     stored, asked = ([picture(vocabulary, n, view) for n in progress(names, "Rendering")] for view in (0, 1))
-    scenes, queries = model(stored), asking(asked)
+    scenes = model(stored)
+    queries = asking(asked)
     index = index_of(scenes)
     report("volparts", [[int(hit.file) for hit in index.search(query)] for query in queries], names, names)
     report("DINOv2", (embed(asked) @ embed(stored).T).topk(10).indices.tolist(), names, names)
@@ -87,7 +88,8 @@ def real(model, asking, manifest, kinds):
     records = read_manifest(manifest, labels=True)
     names = np.array([re.sub(r"_\d+$", "", r.path.stem) if kinds else r.parts[0].object_name for r in records])
     images, cameras = zip(*((photo.image, photo.camera) for photo in map(open_record, records)), strict=True)
-    scenes, queries = model(images, cameras), asking(images, cameras)
+    scenes = model(images, cameras)
+    queries = asking(images, cameras)
     for scene in [] if kinds else scenes + queries:  # a crop stands for its most central part
         middle = np.array(scene.camera.size) / 2
         offsets = [
@@ -95,7 +97,8 @@ def real(model, asking, manifest, kinds):
         ]
         scene.parts = [scene.parts[n] for n in np.argsort(offsets)[:1]]
     asked = [n for n, name in enumerate(names) if (name in kinds if kinds else (names == name).sum() > 1)]
-    index, vectors = index_of(scenes), embed(images)
+    index = index_of(scenes)
+    vectors = embed(images)
     for method, rankings in {
         "volparts": [[int(hit.file) for hit in index.search(query, 20)] for query in queries],
         "DINOv2": (vectors @ vectors.T).topk(11).indices.tolist(),
@@ -108,7 +111,8 @@ def main():
     parser.add_argument("manifest", nargs="?", type=Path)
     parser.add_argument("--kinds", nargs="+", help="of the queries, as in the files' names: hammer for hammer_01.jpg")
     parser.add_argument("--objects", type=int, default=200)
-    options, models = parser.parse_args(), (volparts.load(), volparts.load(threshold=QUERY_THRESHOLD))
+    options = parser.parse_args()
+    models = (volparts.load(), volparts.load(threshold=QUERY_THRESHOLD))
     if options.manifest:
         real(*models, options.manifest, options.kinds)
     else:

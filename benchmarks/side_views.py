@@ -52,7 +52,8 @@ if __name__ == "__main__":
     parser.add_argument("scenes", nargs="*", default=SHOWN, help="LAYOUT:NUMBER")
     parser.add_argument("--degrees", type=float, default=70)
     arguments = parser.parse_args()
-    model, vocabulary = volparts.load(), load_vocabulary("paper")
+    model = volparts.load()
+    vocabulary = load_vocabulary("paper")
     sheet = Image.new("RGB", (SIDE * len(arguments.scenes), 2 * SIDE), "white")
     for column, name in enumerate(arguments.scenes):
         layout, number = name.split(":")

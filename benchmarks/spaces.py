@@ -17,7 +17,8 @@ def main():
     parser.add_argument("--device", default="auto")
     parser.add_argument("--entries", type=int, default=2500)
     options = parser.parse_args()
-    device, vocabulary = choose_device(options.device), load_vocabulary("paper")
+    device = choose_device(options.device)
+    vocabulary = load_vocabulary("paper")
     describe(device)
     for renderer in ["torch", "pytorch3d"][: 1 + bool(find_spec("pytorch3d"))]:
         sweep_volume(vocabulary["cuboid"], 8, rasterizer(renderer), device)
@@ -26,7 +27,8 @@ def main():
             name: sweep_volume(volume, options.entries * min(len(volume.surfaces), 3), rasterizer(renderer), device)
             for name, volume in vocabulary.items()
         }
-        views, swept = sum(int(sweep.shares.any(1).sum()) for sweep in sweeps.values()), time.perf_counter()
+        views = sum(int(sweep.shares.any(1).sum()) for sweep in sweeps.values())
+        swept = time.perf_counter()
         spaces = build_spaces(vocabulary, sweeps, 64, 16, options.entries)[1]
         spaces[-1][-1].mean.cpu()  # waits for the device
         print(f"{renderer}: {views} views in {swept - start:.1f} s,", end=" ")

@@ -36,7 +36,8 @@ def boxes(scene: volparts.Scene, mirrored: bool = False) -> list[tuple[str, torc
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="+", help="photos, folders or a manifest")
-    model, count = volparts.load(), Counter()
+    model = volparts.load()
+    count = Counter()
     changes = {"mirrored": ImageOps.mirror, "halved": lambda image: image.reduce(2), "JPEG at quality 70": resaved}
     for source in progress(list_inputs(parser.parse_args().inputs), "Photos"):
         image = open_photo(source.record.path).image

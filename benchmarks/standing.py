@@ -11,7 +11,8 @@ import volparts
 from volparts.common.progress import progress
 from volparts.data.manifests import read_manifest
 
-SECONDS, STILL = 2, 0.01  # and metres
+SECONDS = 2
+STILL = 0.01  # metres
 
 
 def movements(scene):
@@ -28,7 +29,9 @@ def movements(scene):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
-    records, model, moved = read_manifest(parser.parse_args().manifest), volparts.load(), []
+    records = read_manifest(parser.parse_args().manifest)
+    model = volparts.load()
+    moved = []
     for record in progress(records, "Photos"):
         scene = model(record.path, record.K, depth=record.depth, depth_scale=record.depth_scale)
         moved += [*movements(scene)] if scene.ground else [np.inf] * len({part.object for part in scene.parts})

@@ -31,7 +31,8 @@ def main():
     parser.add_argument("manifests", nargs="+", type=Path)
     parser.add_argument("--checkpoint")
     options = parser.parse_args()
-    model, shares = volparts.load(options.checkpoint), defaultdict(list)
+    model = volparts.load(options.checkpoint)
+    shares = defaultdict(list)
     for record in progress([own for path in options.manifests for own in read_manifest(path, labels=True)], "Photos"):
         truth = annotated_photo(record, model.checkpoint.aspects.labels.vocabulary)
         if wanted := [(volume, mask) for volume, mask in regions(truth) if volume in EXPECTED and mask.any()]:

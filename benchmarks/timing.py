@@ -34,7 +34,8 @@ class Timed(NamedTuple):
 
 
 def command(*arguments, program=("-m", "volparts")):
-    start, peak = time.time(), 0
+    start = time.time()
+    peak = 0
     process = psutil.Popen([sys.executable, *program, *map(str, arguments)], stdout=DEVNULL, stderr=DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):

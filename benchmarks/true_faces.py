@@ -35,7 +35,8 @@ def main() -> None:
     rows = defaultdict(list)
     for index in progress(range(options.scenes), "Scenes"):
         scene = render_scene(aspects.labels.vocabulary, "test", index, layout="single", exact=True)
-        (true,), masks = scene.parts, true_faces(scene.parts).masks
+        (true,) = scene.parts
+        masks = true_faces(scene.parts).masks
         photo = Photo(Image.fromarray(scene.image), scene.camera, None)
         truth = Annotated(photo, [], False, aspects.labels.vocabulary, scene.camera, scene.parts)
         found = next(score_photos(model, [truth], oracle=True)).scene

@@ -6,7 +6,7 @@ defaults:
   - hydra: quiet
 
 output: outputs/infer
-overlay: true
+overlay: true # draw the parts on each photo
 stages: false # also draw cues, regions, hypotheses and chosen faces
 report: null # report.html and parts.csv; null writes them for more than one photo
 shard: null # i/n does share i of n, counted from 0; null follows torchrun or srun

@@ -6,5 +6,5 @@ defaults:
   - hydra: quiet
 
 output: outputs/surfaces
-overlay: true
+overlay: true # false writes the label maps alone
 shard: null # i/n does share i of n, counted from 0; null follows torchrun or srun

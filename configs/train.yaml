@@ -4,8 +4,7 @@ defaults:
   - hydra: quiet
   - experiment: null
 
-# cues trains a new cue network first; solids trains only that network's branch for masks, depth and thickness;
-# surfaces trains the surface labeller; all makes every shipped weight.
+# cues trains a cue network first; surfaces trains the surface labeller; all makes every shipped weight.
 task: parts
 output: outputs/train
 seed: 0 # of the initial weights and the order of the data; the scenes are the same for every seed
@@ -19,7 +18,7 @@ checkpoint: null # whose networks and surface labeller to use; null is the shipp
 backbone: null # a folder with DINOv2-small; null fetches it from Hugging Face
 renderer: auto # of the views for the ASV spaces: pytorch3d if it runs on the device, else torch
 
-device: auto
+device: auto # or cpu, cuda, cuda:1 or mps
 workers: null # processes that prepare data; null is one for each core, up to 8
 cache: ~/.cache/volparts
 
@@ -53,9 +52,7 @@ features:
   alignment: true # of neighbouring faces' contours
   regions: true # foreground, area, and the face detector's opinion
   normals: true
-  missing: true # foreground where a label predicts a face that was not found
   traits: true # geon attributes, and whether a face is on a compound object
-  surfaces: false # qualitative surface labels
 
 crf:
   # separate trains each potential as a classifier of its own, as in the paper.
@@ -82,23 +79,14 @@ cue_network:
   epochs: 6
   batch: 12
   width: 160 # of a new network
-  solids_width: 256 # of its branch for masks, depth and thickness
+  solids_width: 256 # of its branch for masks, depth, thickness and curvature
   learning_rate: 0.003
-
-curvature_network:
-  train: false # true trains a new one before the surface labeller; false takes that of `checkpoint`
-  scenes: 16000
-  validation_scenes: 200
-  epochs: 6
-  batch: 16
-  learning_rate: 0.002
 
 surfaces:
   features: cues # or paper
   superpixels: edges # follow the cues' boundaries and creases; or colour
   pairwise: true
   poor_fit: 0.05 # a patch is unlabelled if its quadric misses its depth by more than this many radii, RMS
-  crops: 1500 # of the photos in `data`, to which the curvature network is first adapted; 0 leaves it as it is
   scenes: 600
   validation_scenes: 60
   epochs: 10
@@ -106,8 +94,8 @@ surfaces:
   learning_rate: 0.004
   ridge: 200.0 # the penalty on the squared weights, against the log likelihood of all labelled patches
   balance: 0.3 # 0 picks the most probable label; 1 treats all labels as equally common
-  # These two apply to a labeller with a curvature network that learns from rendered scenes alone.
-  network_share: 0.7 # of the curvature network's own opinion in the result, beside the CRF's
+  # These two apply to a labeller on the cues that learns from rendered scenes alone.
+  network_share: 0.7 # of the cue network's own opinion in the result, beside the CRF's
   part_weights: {flat: 0.5, ridge: 2.0, peak: 3.0} # added to a label's log probability on a fitted face that has it
 
 # For task=all.

@@ -1,6 +1,12 @@
-"""A stand-in for a GPU. Its tensors compute on the CPU, but refuse to mix with CPU tensors or NumPy."""
+"""A stand-in for a GPU. Its tensors compute on the CPU, but refuse to mix with CPU tensors or NumPy.
 
+It counts the operators that it is sent, and the times that the host would wait for it.
+"""
+
+import traceback
+from collections import Counter
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -11,6 +17,26 @@ DEVICE = torch.device("meta")
 aten = torch.ops.aten
 MAY_MIX = (aten.copy_.default, aten._to_copy.default)
 INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default, aten._index_put_impl_.default)
+# The host needs their values, or the size of their result.
+WAITING = ("_local_scalar_dense", "nonzero", "unique", "bincount", "masked_select", "repeat_interleave.Tensor", "check")
+operators, waits = Counter(), Counter()
+
+
+def note_wait():
+    own = [frame for frame in traceback.extract_stack() if "/volparts/" in frame.filename]
+    place = next((frame for frame in own[::-1] if "/common/" not in frame.filename), None)
+    waits[f"{place.filename.rpartition('/volparts/')[2]}:{place.lineno}" if place else ""] += 1
+
+
+def would_wait(function, arguments, options):
+    if function in INDEXING:
+        return any(own is not None and (type(own) is not Remote or own.dtype == torch.bool) for own in arguments[1])
+    if function is aten._to_copy.default:
+        crosses = options.get("device") not in (None, arguments[0].device)
+        return crosses and not (options.get("non_blocking") and options["device"] == DEVICE)
+    if function is aten.copy_.default:
+        return arguments[0].device != arguments[1].device and arguments[1].ndim > 0
+    return any(name in str(function) for name in WAITING)
 
 
 class Remote(torch.Tensor):
@@ -25,6 +51,7 @@ class Remote(torch.Tensor):
         return made
 
     def tolist(self):
+        note_wait()
         return self.values.tolist()
 
     @classmethod
@@ -39,6 +66,10 @@ def run(function, arguments, options):
     assert not any(type(own) is torch.Tensor and own.is_meta for own in tree_flatten(arguments)[0]), function
     if remote and local and function not in MAY_MIX:
         raise RuntimeError(f"{function} was given tensors on two devices")
+    if remote or options.get("device") == DEVICE:
+        operators[str(function)] += not function.is_view
+        if would_wait(function, arguments, options):
+            note_wait()
     if options.get("device") is not None:
         remote, options = options["device"] == DEVICE, options | {"device": torch.device("cpu")}
     plain, options = tree_map_only(Remote, lambda own: own.values, (arguments, options))
@@ -62,8 +93,10 @@ class _Literals(TorchFunctionMode):
             return arguments[0].conj_physical()
         if arguments and isinstance(arguments[0], Remote):
             if name == "numpy" and (options or {}).get("force"):
+                note_wait()
                 return arguments[0].values.detach().clone().numpy()
             if name == "new_tensor":
+                note_wait()
                 return Remote(arguments[0].values.new_tensor(arguments[1]))
             if name in ("__getitem__", "__setitem__"):
                 index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
@@ -78,5 +111,12 @@ class _Literals(TorchFunctionMode):
 
 @contextmanager
 def second_device():
-    with _Operators(), _Literals():
+    operators.clear()
+    waits.clear()
+    is_enabled = torch.is_autocast_enabled  # it does not know this device
+    with (
+        _Operators(),
+        _Literals(),
+        patch("torch.is_autocast_enabled", lambda kind: kind != "meta" and is_enabled(kind)),
+    ):
         yield DEVICE

@@ -9,13 +9,14 @@ import torch
 from PIL import Image
 
 from volparts import Part, Scene
+from volparts.analysis import analyses_of
 from volparts.common.tensors import select
 from volparts.cues import CueBatch, Cues, View
 from volparts.cues.crops import Crop, Looks, Overviews
 from volparts.cues.framing import Window
-from volparts.cues.maps import GROUND, JOINT
+from volparts.cues.maps import TRAITS
+from volparts.cues.objects import with_objects
 from volparts.cues.perspective import Perspective
-from volparts.cues.solids import SolidMaps
 from volparts.data.synthetic import RenderedScene
 from volparts.data.synthetic.materials import Finish, Material
 from volparts.data.synthetic.objects import (
@@ -37,7 +38,6 @@ from volparts.inference import infer
 from volparts.io.given import with_given
 from volparts.io.photos import Photo
 from volparts.naming import build_graphs, read_features
-from volparts.results import analyses_of
 from volparts.vocabulary import Volumes, load_vocabulary, parse_vocabulary, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
@@ -190,7 +190,7 @@ def on_the_ground(*pieces, objects=None, pitch=0.55, roll=0.0, camera=CAMERA, di
 def placed(staged, checkpoint, depth=None, tilt=0.0, solids=False):
     """From true faces, with the cues' up direction off by `tilt`. Also pairs each true part with the nearest found."""
     cues, faces = perfect_cues(staged, solids=solids), faces_from(checkpoint, true_faces(staged.parts).masks)
-    cues = cues._replace(perspective=cues.perspective._replace(up=turn(tilt, 0, tilt).double().numpy() @ staged.up))
+    cues = replace(cues, perspective=cues.perspective._replace(up=turn(tilt, 0, tilt).double().numpy() @ staged.up))
     doubting = replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.05))
     scene = from_cues(staged, cues, doubting, faces, depth).scene
     pixels = [np.argwhere(true.visible)[:, ::-1] for true in staged.parts]
@@ -199,35 +199,66 @@ def placed(staged, checkpoint, depth=None, tilt=0.0, solids=False):
 
 
 def perfect_cues(scene, traits=True, solids=False):
-    normals = torch.from_numpy(scene.volume_normals).permute(2, 0, 1)
-    regions = sum((part.surfaces + 1 + 10 * i) * part.visible for i, part in enumerate(scene.parts))
-    cues = Cues(*true_maps(scene).float(), normals, normals, torch.from_numpy(regions))
+    boundary, crease, foreground, hidden = true_maps(scene).float().numpy()
+    cues = Cues(
+        boundary=boundary,
+        crease=crease,
+        foreground=foreground,
+        hidden=hidden,
+        normals=scene.volume_normals,
+        surface_normals=scene.volume_normals,
+        superpixels=sum((part.surfaces + 1 + 10 * i) * part.visible for i, part in enumerate(scene.parts)),
+    )
     if not traits:
         return cues
-    truth, weights = torch.nn.functional.avg_pool2d(true_traits(scene), 4)
-    truth[JOINT] += 1e-6  # within a part, as the network has it
+    truth, weights = torch.nn.functional.avg_pool2d(true_traits(scene), 4).numpy()
+    truth[TRAITS.index("joint")] += 1e-6  # within a part, as the network has it
     perspective = Perspective(scene.up.astype(float), 0.1, float(scene.height is not None))
-    cues = cues._replace(traits=truth / (weights + 1e-6), perspective=perspective)
-    return cues._replace(solids=perfect_solids(scene)) if solids else cues
+    cues = replace(cues, **dict(zip(TRAITS, truth / (weights + 1e-6), strict=True)), perspective=perspective)
+    return with_objects(replace(cues, **perfect_solids(scene))) if solids else cues
 
 
 def perfect_solids(scene):
     truth = true_solids(scene)
     solid, outline, wall = truth["solids"] / 255
-    ground = torch.nn.functional.avg_pool2d(true_traits(scene)[:1, GROUND], 2)[0]
-    spread = torch.full_like(solid, np.log(0.01))
-    depth, thickness = truth["depth"].float().nan_to_num(2).clamp(-2, 2), truth["thickness"].float().clamp_min(0.004)
-    return torch.stack(SolidMaps(solid, outline, ground, wall, depth, spread, spread, thickness.log(), 0 * spread - 2))
+    ground = true_traits(scene)[:1, TRAITS.index("coarse_ground")]
+    maps = {
+        "solid": solid,
+        "outline": outline,
+        "ground": torch.nn.functional.avg_pool2d(ground, 2)[0],
+        "wall": wall,
+        "depth": truth["depth"].float().nan_to_num(2).clamp(-2, 2),
+        "log_shape_spread": torch.full_like(solid, np.log(0.01)),
+        "log_distance_spread": torch.full_like(solid, np.log(0.01)),
+        "log_thickness": truth["thickness"].float().clamp_min(0.004).log(),
+        "log_thickness_spread": torch.full_like(solid, -2),
+    }
+    return {name: values.numpy() for name, values in maps.items()}
 
 
 def cues_of_a_ball():
     """By formula, so that stored answers do not hang on the renderer."""
-    x, y = torch.from_numpy(np.mgrid[-64:64, -64:64][::-1] / 40).float()
-    ball = (x.hypot(y) < 1).float()
-    normals, rim = torch.stack([x, y, -(1 - x**2 - y**2).abs().sqrt()]) * ball, (-((20 * (x.hypot(y) - 1)) ** 2)).exp()
-    tokens = (30 * torch.arange(8 * 8 * 8.0).sin()).view(8, 8, 8).to(torch.int8)
-    view = View((200 - 150 * normals.abs()).permute(1, 2, 0).byte().numpy(), Camera.default((128, 128)))
-    return view, Cues(rim, 0 * rim, ball, 0 * rim, normals, normals, ball.long(), tokens)
+    x, y = (np.mgrid[-64:64, -64:64][::-1] / 40).astype(np.float32)
+    ball = (np.hypot(x, y) < 1).astype(np.float32)
+    normals = np.dstack([x, y, -np.sqrt(np.abs(1 - x**2 - y**2))]) * ball[..., None]
+    rim = np.exp(-((20 * (np.hypot(x, y) - 1)) ** 2))
+    view = View((200 - 150 * np.abs(normals)).astype(np.uint8), Camera.default((128, 128)))
+    return view, Cues(
+        boundary=rim,
+        crease=0 * rim,
+        foreground=ball,
+        hidden=0 * rim,
+        normals=normals,
+        surface_normals=normals,
+        superpixels=ball.astype(int),
+        tokens=(30 * torch.arange(8 * 8 * 8.0).sin()).view(8, 8, 8).to(torch.int8),
+    )
+
+
+def surface_shares(labeller, view, cues):
+    """The mean probability of each surface label over a picture."""
+    patches, features = labeller.describer.of_view(view.image, view, lambda: cues)
+    return labeller.probabilities(features, torch.from_numpy(patches.edges())).numpy()[patches.picture].mean((0, 1))
 
 
 def canonical_pose(volume, solid):

@@ -1,5 +1,7 @@
 """Calibrations, lenses and EXIF."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -8,11 +10,12 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
-from staging import overlap, posed, stage
+from staging import on_the_ground, overlap, perfect_cues, posed, stage
 
 import volparts
 from volparts import Camera, Scene, VolpartsError
 from volparts.cli import main
+from volparts.cues.focal_tag import checked_tag
 from volparts.io.exif import exif_camera
 from volparts.retrieval import ShapeIndex, read_index, write_index
 
@@ -97,7 +100,7 @@ def test_an_object_at_the_rim_of_a_wide_lens_is_found(model, lens, distortion, x
         posed("cuboid", at=(x, 0, 4.5)),
     )
     pinhole = Camera.from_focal(400, (1100, 800))
-    lookup = pinhole.project(camera.pixel_rays()).numpy()
+    lookup = pinhole.project(torch.from_numpy(camera.pixel_rays())).numpy()
     photo = cv2.remap(stage(box, camera=pinhole).image, lookup, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     (part,) = model(photo, camera).parts
     assert part.volume == "cuboid" and overlap(part, box) > 0.75
@@ -139,3 +142,47 @@ def test_exif_as_real_cameras_write_it(make, size, tags, degrees):
     camera = exif_camera(exif, size)
     found = camera and np.degrees(2 * np.arctan(max(size) / 2 / camera.K[0, 0]))
     assert found == (degrees and pytest.approx(degrees, abs=0.1))
+
+
+@pytest.mark.parametrize(
+    ("true_zoom", "seen_zoom", "has_depth", "zoom", "source"),
+    [
+        (1, 1.2, False, 1, "exif"),  # resized
+        (1.7, 1.7, False, 1.7, "exif"),  # cropped
+        (1.7, 1.3, False, 1, "exif"),  # cropped, but the picture alone is not sure of it
+        (1.7, 1.3, True, 1.7, "exif"),
+        (1, 1.3, True, 1, "exif"),
+        (4, 4, False, 4, "default"),  # cropped, and then enlarged
+    ],
+)
+def test_the_picture_and_the_depth_may_overrule_the_tag_of_a_smaller_photo(
+    true_zoom, seen_zoom, has_depth, zoom, source
+):
+    tagged = replace(Camera.from_focal(260, (256, 256), "exif"), crop_zoom=1.7)
+    box = "cuboid", (0.9, 0.7, 0.5), (0, 0, 0.25)
+    staged = on_the_ground(box, camera=tagged.zoomed(true_zoom), distance=2.5 * true_zoom, pitch=0.8)
+    cues = perfect_cues(staged, solids=True)
+    cues = replace(cues, perspective=cues.perspective._replace(zoom=seen_zoom, zoom_spread=0.2))
+    found = checked_tag(tagged, cues, staged.depth if has_depth else None)
+    assert (found.K[0, 0] / 260, found.source) == (pytest.approx(zoom), source)
+    assert checked_tag(replace(tagged, crop_zoom=1), cues, None).K[0, 0] == 260
+
+
+@pytest.mark.parametrize("cropped", [False, True])
+def test_a_photo_that_kept_its_exif_gives_true_metres_whether_resized_or_cropped(model, tmp_path, cropped):
+    full = Camera.from_focal(800, (960, 720))
+    staged = on_the_ground(("cuboid", (0.9, 0.7, 0.5), (0, 0, 0.25)), camera=full, pitch=0.7)
+    exif, tags = Image.Exif(), ExifTags.Base
+    recorded = {tags.FocalLengthIn35mmFilm: 29, tags.ExifImageWidth: 960, tags.ExifImageHeight: 720}
+    exif.get_ifd(ExifTags.IFD.Exif).update(recorded)
+    window = np.s_[180:540, 240:720] if cropped else np.s_[::2, ::2]
+    Image.fromarray(staged.image[window]).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    scene = model(tmp_path / "a.jpg", depth=staged.depth[window].copy())
+    assert np.sort(scene.parts[0].size) == pytest.approx([0.5, 0.7, 0.9], rel=0.08) and scene.metres_spread == 0
+
+
+def test_metres_that_rest_on_a_guessed_focal_length_say_how_uncertain_they_are(tmp_path, capsys):
+    Image.fromarray(on_the_ground(("ellipsoid", (0.9, 0.9, 0.9), (0, 0, 0.45))).image).save(tmp_path / "a.png")
+    assert main(["infer", str(tmp_path / "a.png"), "camera_height=2", f"output={tmp_path}"]) == 0
+    spread = json.loads((tmp_path / "a.png.json").read_text())["metres_spread"]
+    assert spread > 0.05 and f"may be {spread:.0%} out" in capsys.readouterr().out

@@ -18,7 +18,7 @@ from PIL import Image
 from staging import posed, scene_of, stage
 
 from volparts import VolpartsError
-from volparts.cli import HELP, main
+from volparts.cli import USAGE, main
 from volparts.cli.arguments import split_arguments
 from volparts.cues.backbone import fingerprint, locate_backbone
 from volparts.parts import Ground
@@ -119,7 +119,7 @@ def test_a_box_or_point_outside_the_photo_fails_that_photo(ball, capsys):
 
 def test_the_ground_can_be_left_out_of_an_export(ball, monkeypatch):
     scene = replace(scene_of(posed("cuboid")), ground=Ground(np.array([0, -1.0, 0]), 1.0))
-    monkeypatch.setattr("volparts.Model.analyse", lambda *_, **prompt: [Mock(scene=scene)])
+    monkeypatch.setattr("volparts.Model.scenes", lambda *_: [scene])
     for wanted in (True, False):
         assert infer("ball.png", "export=obj", "overlay=false", f"export_ground={wanted}", f"output={wanted}") == 0
         exported = Path(f"{wanted}/ball.png.obj").read_text()
@@ -207,9 +207,9 @@ def test_a_wrong_call_names_its_cause_and_writes_nothing(ball, capsys, argument,
 def test_offline_the_error_names_classic_cues_which_then_work(ball):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "HF_HUB_CACHE": "empty"}
     command = [sys.executable, ROOT / "infer.py", "ball.png", "output=out"]
-    refused = subprocess.run(command, env=offline, capture_output=True, text=True)
+    refused = subprocess.run(command, env=offline, capture_output=True, text=True, timeout=300)
     assert (refused.returncode, "cues=classic" in refused.stderr, Path("out").exists()) == (2, True, False)
-    assert subprocess.run([*command, "cues=classic"], env=offline).returncode == 0
+    assert subprocess.run([*command, "cues=classic"], env=offline, timeout=300).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,9 @@ def test_a_download_that_fails_blames_the_folder_or_the_network(monkeypatch, err
 
 
 def python(program):
-    return subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True, text=True, timeout=300
+    ).stdout
 
 
 def test_help_and_wrong_calls_need_no_torch():
@@ -240,10 +242,10 @@ def test_help_and_wrong_calls_need_no_torch():
         ["summarize", "x"],
     ]
     printed = python(
-        "import sys; from volparts.cli import HELP, main; [main([name, '--help']) for name in HELP];"
+        "import sys; from volparts.cli import USAGE, main; [main([name, '--help']) for name in USAGE];"
         f"assert {{main(call) for call in {wrong}}} == {{2}}; assert 'torch' not in sys.modules"
     )
-    assert printed.count("example: volparts") == len(HELP)
+    assert printed.count("example: volparts") == len(USAGE)
 
 
 def test_the_process_that_hands_out_photos_needs_no_torch():

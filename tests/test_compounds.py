@@ -55,7 +55,7 @@ def test_any_vocabulary_gets_compound_objects_whose_parts_keep_to_its_ranges(voc
 def test_the_true_poses_of_a_compounds_parts_lie_on_its_depth():
     for index in range(4):
         scene = render_scene(PAPER, "test", index, layout="compound", exact=True, count=1)
-        points = scene.camera.pixel_rays() * torch.from_numpy(scene.depth)[..., None]
+        points = torch.from_numpy(scene.camera.pixel_rays()) * torch.from_numpy(scene.depth)[..., None]
         assert {part.object for part in scene.parts} == {0}
         for part in scene.parts:
             assert (part.volume.gauge(part.solid.unplace(points[part.visible])) - 1).abs().median() < 0.05

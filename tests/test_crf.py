@@ -7,12 +7,14 @@ import pytest
 import torch
 from staging import PAPER, crf_of, faces_from, perfect_cues, posed, stage, two_touching_boxes, well_seen
 
+from volparts.common.paths import CHECKPOINTS
 from volparts.crf import Circuit, Features, Labelings, compile_circuit
-from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, columns
+from volparts.crf.features import TABLES
 from volparts.cues import CueBatch
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.training.crf.truth import match_truth
 from volparts.geometry import Cameras
+from volparts.io.checkpoints import load_checkpoint
 from volparts.naming import read_features
 
 LABELS = 2
@@ -133,8 +135,8 @@ def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_th
     double = copy.deepcopy(shipped)
     torch.nn.ModuleList([double.potentials, *double.aspects.spaces]).double()
     cues = CueBatch.of([perfect_cues(scene)], torch.device("cpu"))
-    maps, traits = (replace(maps, pieces=[maps.values.double()]) for maps in (cues.maps, cues.traits))
-    cues = replace(cues, maps=maps, traits=traits)
+    packed = {step: replace(maps, pieces=[maps.values.double()]) for step, maps in cues.packed.items()}
+    cues = replace(cues, packed=packed)
     faces = faces._replace(cycles=faces.cycles.cdouble(), interiors=faces.interiors.cdouble())
     contours = faces.contours + 0.4 * torch.randn_like(faces.cycles)
     bumps = torch.randn(3, *contours.shape, dtype=torch.cdouble)
@@ -159,10 +161,13 @@ def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_th
     assert torch.autograd.gradcheck(beliefs, steps, atol=1e-6)
 
 
-def test_the_layouts_name_every_feature(shipped):
-    for order, cliques in enumerate(crf_of(shipped, stage(posed("cuboid")))[2], 1):
-        widths = [len(columns(layout)) for layout in (CLIQUE_LAYOUTS[order], OUTLINE_LAYOUT, LABEL_LAYOUT)]
-        assert [values.shape[-1] for values in (cliques.features, cliques.outline, cliques.labels)] == widths
+def test_a_new_feature_leaves_stored_potentials_as_they_were(shipped, monkeypatch):
+    features = crf_of(shipped, stage(posed("cuboid")))[2]
+    monkeypatch.setitem(TABLES, "face", {"new": "regions"} | TABLES["face"])
+    wider = torch.nn.functional.pad(features.singles.features, (1, 0), value=5)
+    reloaded = load_checkpoint(CHECKPOINTS / "learned").potentials
+    found = reloaded(features._replace(singles=features.singles._replace(features=wider)))
+    torch.testing.assert_close(found, shipped.potentials(features))
 
 
 @pytest.mark.parametrize(("switch", "counts"), [("triples", [3, 3, 0]), ("pairs", [3, 0, 0])])

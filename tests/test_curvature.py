@@ -1,10 +1,10 @@
-"""The curvature network: what it learns from, and how it is trained, adapted and stored."""
+"""The true curvatures, from which the cue network and the surface labeller learn."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from staging import PAPER, labelled_photos
 from test_surfaces import CAMERA, RADIUS, SURFACES, depth_of
@@ -13,13 +13,13 @@ from volparts.data.manifests import read_manifest
 from volparts.data.synthetic.still_life import render_still_life
 from volparts.experiments.evaluation.measured import Measured
 from volparts.experiments.training.cues.curvatures import true_curvatures
-from volparts.experiments.training.surfaces.adaptation import Crops
+from volparts.experiments.training.surfaces.data import LabelledPatches, read_record
 from volparts.surfaces import NAMES, UNLABELLED
 from volparts.surfaces.curvature import FLAT, label_of
 
 
 def curvatures_of(depth):
-    down, across = np.gradient(CAMERA.pixel_rays().numpy() * depth[..., None], axis=(0, 1))
+    down, across = np.gradient(CAMERA.pixel_rays() * depth[..., None], axis=(0, 1))
     normals = np.cross(down, across)
     return true_curvatures(depth, normals / np.linalg.norm(normals, axis=-1, keepdims=True), CAMERA)
 
@@ -54,27 +54,25 @@ def manifest(tmp_path):
     return labelled_photos(tmp_path / "rgbd", 1)
 
 
-def test_a_mirrored_square_of_a_photo_holds_its_points_mirrored(manifest):
+def test_a_mirrored_photo_holds_its_points_mirrored(manifest):
     def points(own):
-        return own.camera.pixel_rays().numpy() * own.depth[..., None]
+        return own.camera.pixel_rays() * own.depth[..., None]
 
     photo = Measured.read(read_manifest(manifest, labels=True)[0])
-    square = photo.mirrored().square(-10, 60, 140)
-    assert not square.depth[:, :10].any() and square.depth.any()
-    np.testing.assert_allclose(points(square)[:, 10:] * (-1, 1, 1), points(photo)[60:200, :-131:-1], atol=1e-5)
-    assert np.array_equal(np.asarray(square.image)[:, 10:], np.asarray(photo.image)[60:200, :-131:-1])
+    np.testing.assert_allclose(points(photo.mirrored()) * (-1, 1, 1), points(photo)[:, ::-1], atol=1e-5)
+    assert np.array_equal(np.asarray(photo.mirrored().image), np.asarray(photo.image)[:, ::-1])
 
 
 @pytest.mark.parametrize(
     ("masked", "commonest"), [(np.s_[:, :128], "peak"), (np.s_[:, 128:], "flat"), (np.s_[:], None)]
 )
-def test_crops_are_labelled_only_inside_the_mask(model, manifest, masked, commonest):
+def test_patches_are_labelled_only_inside_the_mask(model, manifest, masked, commonest):
     mask = np.full((256, 256), 255, np.uint8)
     mask[masked] = 0
     mask[0, 0] = 255
     Image.fromarray(mask).save(manifest.with_name("mask.png"))
     manifest.write_text(json.dumps([json.loads(manifest.read_text())[0] | {"mask": "mask.png"}]))
-    crops = Crops(read_manifest(manifest, labels=True), model.front_end, {"side": 448, "poor_fit": 0.05})
-    labels = torch.stack([crops(index)["labels"] for index in range(3)])
+    read = partial(read_record, read_manifest(manifest, labels=True))
+    labels = LabelledPatches(read, 1, model.front_end, model.labeller().describer)(0)["labels"]
     labels = labels[labels != UNLABELLED]
     assert (NAMES[labels.mode().values] if len(labels) else None) == commonest

@@ -3,20 +3,27 @@
 import contextlib
 import copy
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import is_dataclass, replace
+from pathlib import Path
 
 import pytest
 import torch
-from second_device import second_device
-from staging import PAPER, as_tensor, cues_of_a_ball, from_true_faces, posed, stage, two_touching_boxes
+from second_device import second_device, waits
+from staging import PAPER, as_tensor, cues_of_a_ball, from_true_faces, posed, stage, surface_shares, two_touching_boxes
 
 import volparts
 from volparts.asv import build_spaces
+from volparts.common.devices import torch_defaults
+from volparts.common.host import in_threads
 from volparts.common.tensors import moved, to_numpy
 from volparts.cues import ClassicCues
 from volparts.experiments.evaluation import volume_iou
 from volparts.geometry.rendering import choose_renderer, rasterizer
+from volparts.io.checkpoints import load_labeller
+from volparts.io.photos import open_photo
 from volparts.model import Model
-from volparts.surfaces import with_surfaces
 from volparts.vocabulary import sweep_volume
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -57,11 +64,7 @@ def test_spaces_are_built_on_the_device(device):
     torch.testing.assert_close(spaces[1].mean.cpu(), spaces[0].mean, atol=0.01, rtol=0)
 
 
-def test_the_whole_model_gives_the_same_parts_from_pixels(model, device, monkeypatch):
-    if device.type != "cuda":  # autocast does not know the simulated device
-        monkeypatch.setattr("torch.is_autocast_enabled", lambda kind: False)
-        for module in ("backbone", "learned"):
-            monkeypatch.setattr(f"volparts.cues.{module}.mixed_precision", contextlib.nullcontext)
+def test_the_whole_model_gives_the_same_parts_from_pixels(model, device):
     scenes = [stage(*two_touching_boxes()), stage(posed("cylinder"), camera=volparts.Camera.from_fov(45, (256, 240)))]
     images, cpu = [scene.image for scene in scenes], volparts.load(device="cpu")
     moved = copy.deepcopy(cpu).to(device)
@@ -80,14 +83,12 @@ def test_a_model_that_has_run_can_be_sent_to_a_worker_process(model):
     assert_same_parts(pickle.loads(pickle.dumps(model))(image), expected)
 
 
-def test_the_curvature_network_gives_the_same_surface_labels(shipped, device, monkeypatch):
-    if device.type != "cuda":  # autocast does not know the simulated device
-        monkeypatch.setattr("volparts.surfaces.relief.mixed_precision", contextlib.nullcontext)
+def test_a_stored_curvature_network_gives_the_same_surface_labels(device):
+    here, there = (load_labeller(Path(__file__).parent / "stored/labeller-3") for _ in range(2))
+    there.to(device).describer.network.to(device)
     view, cues = cues_of_a_ball()
-    cues, moved = cues._replace(tokens=cues.tokens.repeat(1, 1, 192)), on_device(shipped, device)
-    assert moved.surfaces.describer.network.head.weight.device.type == device.type
-    found, expected = (with_surfaces(view, cues, own.surfaces).surfaces for own in (moved, shipped))
-    assert (found - expected).abs().mean() < 0.01
+    found = surface_shares(there, view, replace(cues, tokens=cues.tokens.to(device)))
+    assert found == pytest.approx(surface_shares(here, view, cues), abs=0.01)
 
 
 def test_tensors_of_any_type_and_layout_come_to_the_host_together(device):
@@ -100,3 +101,57 @@ def test_tensors_of_any_type_and_layout_come_to_the_host_together(device):
     )
     for array, tensor in zip(to_numpy(moved(tensors, device)), tensors, strict=True):
         assert array.dtype == tensor.numpy().dtype and array.shape == tensor.shape and (array == tensor.numpy()).all()
+
+
+def test_a_batch_seldom_waits_for_the_device(model):
+    images = [stage(*objects).image for objects in (two_touching_boxes(), [posed("cylinder")], [posed("ellipsoid")])]
+    with second_device() as device:
+        moved = copy.deepcopy(model).to(device)
+        moved(images)
+        waits.clear()
+        moved(images)
+    assert 0 < waits.total() <= 60, waits
+
+
+def test_an_analysis_holds_nothing_on_the_device(model):
+    def check(value):
+        assert not torch.is_tensor(value) or value.is_cpu
+        for inner in value if isinstance(value, tuple | list) else vars(value).values() if is_dataclass(value) else ():
+            check(inner)
+
+    with second_device() as device:
+        check(copy.deepcopy(model).to(device).analyse([open_photo(stage(posed("cuboid")).image)]))
+
+
+def test_a_thread_that_finishes_does_not_bring_tf32_back_under_another():
+    entered, done = threading.Event(), threading.Event()
+
+    def brief():
+        with torch_defaults():
+            entered.set()
+            assert done.wait(60)
+
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            other = pool.submit(brief)
+            assert entered.wait(60)
+            with torch_defaults():
+                done.set()
+                other.result(60)
+                assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+                assert not torch.backends.cuda.cudnn_sdp_enabled()
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32" and torch.backends.cuda.cudnn_sdp_enabled()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_the_pools_threads_start_no_teams_of_their_own(monkeypatch):
+    monkeypatch.setattr("volparts.common.host.allowed_cores", lambda: 5)
+    before = torch.get_num_threads()
+    torch.set_num_threads(5)
+    try:
+        assert set(in_threads(lambda _: torch.get_num_threads(), range(20))) == {1}
+        assert torch.get_num_threads() == 5
+    finally:
+        torch.set_num_threads(before)

@@ -19,7 +19,7 @@ from volparts.experiments.evaluation.matching import match, pose_errors
 from volparts.experiments.evaluation.shape import largest_object
 from volparts.experiments.evaluation.summary import precision_at_recalls
 from volparts.experiments.training.crf.truth import match_truth
-from volparts.faces.tracing import trace_mask
+from volparts.geometry.tracing import trace_mask
 from volparts.vocabulary import symmetry_of
 
 
@@ -159,6 +159,31 @@ def test_summarize_gives_mean_and_spread_and_lists_what_is_missing(tmp_path):
     lines = (tmp_path / "summary.md").read_text().splitlines()
     assert lines[2:4] == ["| T=16 | 2 | 0.600 ± 0.141 |", "| T=128 | 1 | 0.900 |"] and "T=128,seed=1" in lines[-1]
     assert "T=16,2,0.6,0.141" in (tmp_path / "summary.csv").read_text() and (tmp_path / "summary.png").exists()
+
+
+def test_summarize_tells_runs_apart_by_their_settings_and_else_by_what_they_read(tmp_path):
+    runs = [(16, True, "a"), (16, True, "b"), (16, False, "a"), (8, True, "a")]
+    for number, (T, pairs, digest) in enumerate(runs):
+        (run := tmp_path / str(number)).mkdir()
+        (run / "config.json").write_text(json.dumps({"T": T, "crf": {"pairs": pairs}, "inputs": {"cues": digest}}))
+        (run / "metrics.json").write_text(json.dumps({"mine": {"f1@0.5": number, "images": 7}} if number < 3 else {}))
+    assert main(["summarize", str(tmp_path)]) == 0
+    assert (tmp_path / "summary.md").read_text().splitlines() == [
+        "| Settings | Runs | mine f1@0.5 | mine photos |",
+        "|---|---|---|---|",
+        "| (base) (inputs 1) | 1 | 0.000 | 7 |",
+        "| (base) (inputs 2) | 1 | 1.000 | 7 |",
+        "| crf.pairs=false | 1 | 2.000 | 7 |",
+        "",
+        "Mean ± standard deviation over seeds. Unless a row says otherwise: T=16, crf.pairs=true.",
+    ]
+
+
+def test_summarize_lists_a_sweep_in_which_nothing_finished(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/config.json").write_text("{}")
+    assert main(["summarize", str(tmp_path)]) == 1
+    assert "- a: has not finished" in (tmp_path / "summary.md").read_text()
 
 
 def test_a_manifest_with_true_surfaces_gets_an_f_score_and_a_bad_surface_a_clear_error(model, tmp_path, capsys):

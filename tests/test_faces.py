@@ -12,14 +12,14 @@ from volparts.cues import CueBatch
 from volparts.experiments.evaluation.true_faces import mask_iou, true_faces
 from volparts.faces import find_faces, oversegment
 from volparts.faces.cycles import search_cycles
-from volparts.faces.tracing import trace_mask
+from volparts.geometry.tracing import trace_mask
 
 
 def shattered_box():
     """True edges, but regions that a grid has cut into many pieces."""
     scene = stage(posed("cuboid"))
-    cues, cells = perfect_cues(scene), torch.arange(256) // 32
-    return scene, cues._replace(superpixels=cues.superpixels * 64 + cells * 8 + cells[:, None])
+    cues, cells = perfect_cues(scene), np.arange(256) // 32
+    return scene, replace(cues, superpixels=cues.superpixels * 64 + cells * 8 + cells[:, None])
 
 
 def on_host(cues):
@@ -51,7 +51,7 @@ def test_a_lower_tolerance_admits_fewer_cycles(shipped):
 
 def test_no_foreground_gives_no_hypothesis(shipped):
     cues = shattered_box()[1]
-    assert not len(hypotheses(shipped, cues._replace(foreground=0 * cues.foreground), 0.1, 60, 20).scores)
+    assert not len(hypotheses(shipped, replace(cues, foreground=0 * cues.foreground), 0.1, 60, 20).scores)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -11,6 +11,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import psutil
@@ -133,16 +134,16 @@ class Stillborn:
         os._exit(3)
 
 
-def in_lanes(*_):
+def in_fours(*_):
     """Return the capacity of a worker on a GPU."""
-    return worker.Capacity(workers=1, batch=4, lanes=3)
+    return worker.Capacity(workers=1, batch=4)
 
 
 def job(task, workers):
     return Job(f"test_faults:{task}", compose_config("infer", [f"workers={workers}", "device=cpu"]))
 
 
-@pytest.mark.parametrize("capacity", [worker.capacity, in_lanes])
+@pytest.mark.parametrize("capacity", [worker.capacity, in_fours])
 def test_a_dead_worker_or_a_bad_item_costs_only_that_item(capacity, monkeypatch):
     monkeypatch.setattr("volparts.cli.batch.pool.capacity", capacity)
     items = [1, 2, "dies", 4, 5, 0, *range(8, 30)]
@@ -154,7 +155,7 @@ def test_a_dead_worker_or_a_bad_item_costs_only_that_item(capacity, monkeypatch)
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_process_that_loses_its_device_is_replaced_and_does_not_drain_the_queue(workers, monkeypatch):
-    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_lanes)
+    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_fours)
     monkeypatch.setattr(torch, "ones", torch.ones)  # so that this process gets it back
     items = [*range(1, 6), "faults", *range(7, 30)]
     results = dict(work_through(job("Fragile", workers), items, ""))
@@ -189,11 +190,11 @@ def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
     assert subprocess.check_output(command, env=os.environ | homes, text=True, timeout=300) == "2\n"
 
 
-def test_batches_that_share_a_worker_give_the_results_of_one_alone(photos, monkeypatch):
+def test_a_worker_gives_the_results_of_the_main_process(photos, monkeypatch):
     Path("many").mkdir()
     for number in range(14):
         photos.rotate(25 * number).save(f"many/{number}.png")
-    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_lanes)
+    monkeypatch.setattr("volparts.cli.batch.pool.capacity", in_fours)
     for workers in (0, 1):
         assert main(["infer", "many", "cues=classic", "threshold=0.05", f"workers={workers}", f"output={workers}"]) == 0
     alone, shared = ([volparts.Scene.load(f"{folder}/{n}.png.json").parts for n in range(14)] for folder in (0, 1))
@@ -204,29 +205,48 @@ def test_batches_that_share_a_worker_give_the_results_of_one_alone(photos, monke
 
 def test_an_unreadable_photo_does_not_break_up_its_batch(photos, monkeypatch):
     Path("in/0.jpg").write_text("no picture")
-    batches, analyse = [], volparts.Model.analyse
-    monkeypatch.setattr(volparts.Model, "analyse", lambda *call: batches.append(call[1]) or analyse(*call))
+    batches, infer = [], volparts.Model.infer
+    monkeypatch.setattr(volparts.Model, "infer", lambda *call: batches.append(call[1]) or infer(*call))
     assert main(CALL) == 1
     assert len(batches) == 1 and len(batches[0]) == len(stamps()) > 1
 
 
-@pytest.mark.parametrize(("device", "per_node", "workers"), [("auto", "1", 4), ("cuda:2", "1", 1), ("auto", "4", 1)])
-def test_each_gpu_gets_one_worker(monkeypatch, device, per_node, workers):
+@pytest.mark.parametrize(
+    ("device", "per_node", "cores", "gigabytes", "photos", "workers"),
+    [
+        ("auto", 1, 32, 80, 10_000, 16),
+        ("cuda:2", 1, 16, 80, 10_000, 8),
+        ("auto", 4, 4, 80, 10_000, 2),
+        ("cuda:0", 1, 16, 6, 10_000, 1),
+        ("cuda:0", 1, 16, 80, 600, 2),
+    ],
+)
+def test_as_many_workers_share_each_gpu_as_its_cores_its_memory_and_the_photos_allow(
+    monkeypatch, device, per_node, cores, gigabytes, photos, workers
+):
     monkeypatch.setattr("volparts.common.devices.choose_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
-    monkeypatch.setattr(worker, "launched_rank", lambda: Rank(per_node=int(per_node)))
-    assert worker.capacity(compose_config("infer", [f"device={device}"]), 10_000) == (workers, 256, 3)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 1e9))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=512e9))
+    monkeypatch.setattr(worker, "launched_rank", lambda: Rank(per_node=per_node))
+    monkeypatch.setattr(worker, "usable_cores", lambda: cores)
+    assert worker.capacity(compose_config("infer", [f"device={device}"]), photos) == (workers, 256)
 
 
-def test_running_out_of_gpu_memory_shrinks_the_batch(photos):
+def test_running_out_of_gpu_memory_shrinks_the_batch_until_there_is_room_again(photos):
     model = volparts.load(cues="classic", side=64, refinement_steps=0)
+    room, sizes = [2], []
 
-    def small(_, arguments):
-        if len(arguments[0]) > 2:
+    def watch(_, arguments):
+        if len(arguments[0]) > room[0]:
             raise torch.OutOfMemoryError
+        sizes.append(len(arguments[0]))
 
-    model.front_end.register_forward_pre_hook(small)
-    assert len(model([photos] * 7)) == 7 and model.batch <= 2
+    model.front_end.register_forward_pre_hook(watch)
+    assert len(model([photos] * 7)) == sum(sizes) == 7
+    room[0] = 8
+    model([photos] * 72)
+    assert sizes[-1] == 8
 
 
 SHARES = {
@@ -255,7 +275,7 @@ def test_shares_do_each_photo_exactly_once(photos, monkeypatch, capsys, launcher
 
 @pytest.mark.parametrize("allowed", [8, 32])
 def test_a_task_of_srun_gets_its_share_of_the_cores_whether_slurm_has_bound_it_or_not(monkeypatch, allowed):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
+    monkeypatch.setattr("volparts.common.ranks.allowed_cores", lambda: allowed)
     for name, value in {"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 1, "SLURM_CPUS_ON_NODE": 32}.items():
         monkeypatch.setenv(name, str(value))
     assert usable_cores() == 8

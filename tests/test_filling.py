@@ -27,7 +27,6 @@ from volparts.common.tensors import where
 from volparts.cues import CueBatch
 from volparts.cues.crops import Overviews
 from volparts.cues.relative_depth import RelativeDepth, with_relative_depths
-from volparts.cues.solids import SolidMaps
 from volparts.data.synthetic.objects import make_sheet, vector
 from volparts.data.synthetic.shading import photograph
 from volparts.experiments.evaluation import true_faces
@@ -253,13 +252,12 @@ def test_walls_are_upright_planes_that_scale_and_are_stored_and_exported_with_th
 def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refused(shipped, inverse, shift):
     staged = one_object(LAMP, pitch=0.8)
     true = perfect_cues(staged, solids=True)
-    maps = SolidMaps(*true.solids)
-    noisy = true._replace(solids=torch.stack(maps._replace(depth=maps.depth + 0.05 * torch.randn_like(maps.depth))))
+    noisy = replace(true, depth=true.depth + 0.05 * torch.randn(true.depth.shape).numpy())
     overviews = Overviews.of([whole_crop(staged, true)], CueBatch.of([noisy], torch.device("cpu")))
     values = (7 / staged.depth + shift if inverse else 7 * staged.depth).astype(np.float32)
     mended = with_relative_depths(overviews, [RelativeDepth(values, inverse)]).cues
-    errors = SolidMaps(*mended[0].solids).depth - maps.depth
-    assert (errors - errors.median())[maps.solid == 1].abs().mean() < 0.008
+    errors = mended[0].depth - true.depth
+    assert np.abs(errors - np.median(errors))[true.solid == 1].mean() < 0.008
     with pytest.raises(VolpartsError, match=f"depth_kind={'inverse' if inverse else 'relative'}"):
         with_relative_depths(overviews, [RelativeDepth(values, not inverse)])
 

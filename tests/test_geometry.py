@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 import roma
@@ -6,11 +7,10 @@ from scipy import ndimage
 from skimage.draw import disk
 
 from volparts import Camera, VolpartsError
-from volparts.faces.tracing import trace_mask
 from volparts.geometry import Primitives, look_at
 from volparts.geometry.contours import area, outward_normals, resample
 from volparts.geometry.regions import region_table
-from volparts.geometry.tracing import trace_all
+from volparts.geometry.tracing import border_pixels, trace_mask
 
 
 def upright(size, taper=0.0, bend=0.0):
@@ -65,14 +65,13 @@ def test_resampling_takes_equal_steps_from_the_given_start():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_tracing_in_torch_agrees_with_the_compiled_tracer_despite_holes_and_specks(seed):
+def test_the_tracer_agrees_with_opencv_despite_holes_and_specks(seed):
     blobs = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(6, 50, 60)), (0, 4, 4)) * 60
     masks = blobs + 22 - np.hypot(*np.mgrid[-25:25, -30:30]) > 0
     masks[:, 24:27, 28:33], masks[:, 0, 0] = False, True
-    for mask, contour in zip(masks, trace_all(torch.from_numpy(masks), 400), strict=True):
-        expected = torch.from_numpy(trace_mask(mask, 400))
-        assert (contour[:, None] - expected).abs().amin(1).mean() < 0.25
-        assert area(contour) == pytest.approx(float(area(expected)), rel=0.02)
+    for mask in masks:
+        pieces, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+        assert border_pixels(mask).tolist() == (max(pieces, key=len)[::-1, 0] @ [1, 1j]).tolist()
 
 
 def random_solid():

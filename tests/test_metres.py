@@ -102,7 +102,9 @@ with {state}:
 assert model(photo).parts
 print(*scene.parts[0].size)
 """
-    printed = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, check=True, stdout=subprocess.PIPE, timeout=300
+    ).stdout
     assert [*map(float, printed.split())] == pytest.approx(box.parts[0].size, rel=1e-3)
 
 

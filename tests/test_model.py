@@ -60,7 +60,7 @@ def test_padding_does_not_change_a_pictures_cues(model, mixed, monkeypatch):
         for scene, (w, h) in zip(mixed, [(256, 96), (160, 240), (16, 320), (400, 192)], strict=True)
     ]
     for view, together in zip(views, model.front_end(views), strict=True):
-        torch.testing.assert_close(together[:6], model.front_end([view])[0][:6], atol=1e-3, rtol=0)
+        torch.testing.assert_close(together.maps(), model.front_end([view])[0].maps(), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 0, 0, 2, 1, 1, 3]])

@@ -166,8 +166,8 @@ def test_damaged_hidden_records_block_no_photo(damage, capsys):
     assert run("infer", "in/a.jpg", "fov=30") == 0
 
 
-def test_a_folder_whose_ledger_holds_only_digests_goes_on(capsys):
-    """Version 0.4.0 wrote such ledgers, and a `made_from` of one digest."""
+def test_a_folder_whose_hidden_log_holds_only_digests_goes_on(capsys):
+    """Version 0.4.0 wrote such logs, and a `made_from` of one digest."""
     assert run("infer", "in/a.jpg", "export=obj") == 0
     result = Path("out/a.jpg.json")
     result.write_text(json.dumps(json.loads(result.read_text()) | {"made_from": "0" * 24}))
@@ -188,7 +188,7 @@ def test_a_users_photo_that_is_named_like_an_output_is_a_photo():
     assert sorted(results().values()) == sorted(f"in/{name}" for name in ("a.jpg", "b.jpg", *names))
 
 
-def test_a_folder_copied_without_its_ledger_is_done_and_holds_no_photos():
+def test_a_folder_copied_without_its_hidden_log_is_done_and_holds_no_photos():
     assert run("infer", "in") == 0
     shutil.rmtree("out/.volparts")
     shutil.copytree("out", "in/copy")

@@ -153,15 +153,15 @@ def test_a_manifest_reads_as_editors_save_it(tmp_path, encoding):
     ("fields", "cause"),
     [
         ({"k": []}, "k is not a field"),
-        ({"K": [1, 2, 3]}, "K must be 3x3 numbers"),
+        ({"K": [1, 2, 3]}, r"K\[0\] must be a valid list, not 1"),
         ({"K": [[500, 0, 0], [0, 500, 0], [320, 240, 1]]}, "K must be"),
-        ({"width": "640"}, "width must be a number"),
+        ({"width": "640"}, "width must be a valid number"),
         ({"split": "val"}, "split must be"),
-        ({"parts": [{"volume": "cuboid"}]}, "part 1: it needs a box"),
-        ({"parts": [{"volume": "cuboid", "box": [9, 9, 1, 1]}]}, "part 1: box must be"),
+        ({"parts": [{"volume": "cuboid"}]}, r"parts\[0\] needs a box"),
+        ({"parts": [{"volume": "cuboid", "box": [9, 9, 1, 1]}]}, r"parts\[0\].box must be"),
         (
             {"parts": [{"volume": "a", "size": [1, 1, 1], "rotation": [[1, 1, 1]] * 3, "translation": [0, 0, 1]}]},
-            "part 1: rotation",
+            r"parts\[0\].rotation must be a rotation",
         ),
     ],
 )

@@ -172,7 +172,7 @@ def test_an_unsure_network_leaves_the_default_lens_and_a_sure_one_replaces_it():
     K, field = torch.tensor(Camera.default((256, 256)).K).float().expand(2, 3, 3), torch.zeros(2, 6, 16, 20)
     field[:, 4, :, :16], field[0, 5], field[1, 5] = (2 * K[0, 0, 0] / 256).log(), 5, -5
     padding = Padding(np.array([[16, 16], [16, 16], [16, 20]]), K.device)
-    unsure, sure, _ = estimate_zoom(field[[0, 1, 1]], padding, K[[0, 1, 1]]).tolist()
+    unsure, sure, _ = estimate_zoom(field[[0, 1, 1], 4], field[[0, 1, 1], 5], padding, K[[0, 1, 1]]).tolist()
     assert unsure == pytest.approx([1, DEFAULT_SPREAD], abs=1e-3) and sure == pytest.approx([2, 0.01], abs=0.01)
 
 

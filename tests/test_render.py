@@ -25,7 +25,7 @@ def test_each_pixel_sees_the_triangle_that_its_ray_meets_first(renderer):
     camera = Camera.from_opencv([[40, 0, 20], [0, 35, 9], [0, 0, 1]], None, (48, 30))
     corners = torch.randn(25, 3, 3) * 0.6 + torch.tensor([0, 0, 4])
     # Solve a + u (b - a) + v (c - a) = t ray, for every pixel and triangle.
-    rays, sides = camera.pixel_rays()[:, :, None, :, None], (corners[:, 1:] - corners[:, :1]).mT
+    rays, sides = torch.from_numpy(camera.pixel_rays())[:, :, None, :, None], (corners[:, 1:] - corners[:, :1]).mT
     systems = torch.cat([sides.expand(30, 48, -1, -1, -1), -rays.expand(-1, -1, 25, -1, -1)], -1)
     u, v, t = torch.linalg.solve(systems, -corners[:, 0, :, None].expand(30, 48, -1, -1, -1))[..., 0].unbind(-1)
     depth, nearest = torch.where((u >= 0) & (v >= 0) & (u + v <= 1), t, torch.inf).min(-1)
@@ -37,7 +37,9 @@ def test_each_pixel_sees_the_triangle_that_its_ray_meets_first(renderer):
 def test_hits_lie_on_the_surface():
     volume, solid = posed("cuboid")
     vertices, triangles = solid.place(volume.mesh.vertices), volume.mesh.triangles
-    hits = intersect(render("torch", vertices, triangles, CAMERA), vertices[triangles], CAMERA.pixel_rays())
+    hits = intersect(
+        render("torch", vertices, triangles, CAMERA), vertices[triangles], torch.from_numpy(CAMERA.pixel_rays())
+    )
     points = hits.interpolate(vertices[triangles])
     assert (volume.gauge(solid.unplace(points)) - 1).abs().max() < 1e-3
     assert (CAMERA.project(points)[:, 0] - hits.pixel % 256).abs().max() < 0.01

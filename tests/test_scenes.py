@@ -9,7 +9,6 @@ import torch
 from staging import CAMERA, from_cues, from_true_faces, overlap, perfect_cues, posed, stage, two_touching_boxes
 
 from volparts import Camera, VolpartsError
-from volparts.cues.maps import ATTRIBUTES
 from volparts.data.synthetic.objects import ROD, solid, turn, vector
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.evaluation.matching import box_iou, projected_box
@@ -38,7 +37,7 @@ def test_a_pan_whose_thin_side_was_missed_gives_one_part_of_its_size(shipped):
     pan = posed("cylinder", turn(np.pi / 2 + 0.9, 0, 0), fractions=(0,) * 5)
     scene = stage(pan)
     cues = perfect_cues(scene)
-    cues = cues._replace(superpixels=(cues.superpixels > 0).long(), crease=cues.crease / 4)
+    cues = replace(cues, superpixels=(cues.superpixels > 0).astype(int), crease=cues.crease / 4)
     (part,) = from_cues(scene, cues, doubting(shipped)).scene.parts
     assert part.volume in ("cylinder", "tapered_cylinder")
     assert box_iou(projected_box(pan[0], part.solid, CAMERA), projected_box(*pan, CAMERA)) > 0.85
@@ -47,11 +46,12 @@ def test_a_pan_whose_thin_side_was_missed_gives_one_part_of_its_size(shipped):
 def test_a_face_split_in_two_is_still_one_face_of_one_box(shipped):
     """Figure 7c: a line across the top offers its halves as faces."""
     scene = stage(posed("cuboid"))
-    cues, top, left = perfect_cues(scene), true_faces(scene.parts).masks[2], torch.arange(256) < 128
-    line = top & ((torch.arange(256) - 127.5).abs() < 1)
-    cues = cues._replace(superpixels=cues.superpixels + 50 * (top & left), crease=cues.crease.maximum(0.5 * line))
+    cues, top, left = perfect_cues(scene), true_faces(scene.parts).masks[2].numpy(), np.arange(256) < 128
+    line = top & (np.abs(np.arange(256) - 127.5) < 1)
+    crease = np.maximum(cues.crease, line / np.float32(2))
+    cues = replace(cues, superpixels=cues.superpixels + 50 * (top & left), crease=crease)
     stages = from_cues(scene, cues, shipped)
-    assert any(np.array_equal(mask, top & left) for mask in stages.crops()[0].cycles.masks)
+    assert any(np.array_equal(mask, top & left) for mask in stages.crops[0].cycles.masks)
     assert volumes(stages.scene) == ["cuboid"]
     assert overlap(stages.scene.parts[0], posed("cuboid")) > 0.85
 
@@ -108,7 +108,7 @@ def test_a_detection_is_reported_when_its_names_together_pass_the_threshold(ship
     volume, cup = posed("tapered_cylinder", turn(np.pi / 2 + 0.2, 0, 0))
     staged = stage((volume, cup._replace(taper=torch.tensor(0.1))))
     cues = perfect_cues(staged)
-    cues.traits[ATTRIBUTES][1] = 0.5  # the cues are unsure of the taper
+    cues.tapered[:] = 0.5  # the cues are unsure of the taper
     (part,) = from_cues(staged, cues, doubting(shipped)).scene.parts
     assert part.probability + 0.02 < part.presence
     for threshold, count in [(part.presence - 0.01, 1), (min(part.presence + 0.001, 1), 0)]:

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from staging import cues_of_a_ball, posed, stage
+from staging import cues_of_a_ball, posed, stage, surface_shares
 
 import volparts
 from volparts.io.checkpoints import load_checkpoint, load_labeller, save_checkpoint
 from volparts.retrieval.storage import read_index
-from volparts.surfaces import with_surfaces
 
 STORED = Path(__file__).parent / "stored"
 
@@ -36,8 +35,8 @@ def test_a_checkpoint_of_each_format_gives_the_answer_of_the_release_that_stored
 )
 def test_a_surface_labeller_on_learned_cues_gives_the_answer_that_it_gave_when_stored(name, shares, monkeypatch):
     monkeypatch.setattr("volparts.common.devices.has_fast_bfloat16", lambda device: False)
-    found = with_surfaces(*cues_of_a_ball(), load_labeller(STORED / name)).surfaces
-    assert found.mean((1, 2)).tolist() == pytest.approx(shares, abs=0.003)
+    found = surface_shares(load_labeller(STORED / name), *cues_of_a_ball())
+    assert found.tolist() == pytest.approx(shares, abs=0.003)
 
 
 def test_a_checkpoint_of_format_1_can_be_stored_again(tmp_path):

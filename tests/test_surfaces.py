@@ -43,7 +43,7 @@ def depth_of(height, tilt=0.0, spin=0.0):
     frame = np.array([[1, 0, 0], [0, c, -s], [0, s, c]]) @ np.array(
         [[np.cos(spin), -np.sin(spin), 0], [np.sin(spin), np.cos(spin), 0], [0, 0, 1]]
     )
-    rays, depth = CAMERA.pixel_rays().numpy().astype(float), np.ones((25, 25))
+    rays, depth = CAMERA.pixel_rays().astype(float), np.ones((25, 25))
     for _ in range(60):
         u, v, w = np.moveaxis((rays * depth[..., None] - [0, 0, 1]) @ frame, -1, 0)
         depth += 0.7 * (height(u, v) - w)
@@ -124,7 +124,7 @@ def test_the_papers_model_has_36_features_and_666_products_on_patches_25_pixels_
     assert np.sqrt(patches.areas.mean()) == pytest.approx(25, abs=3)
     assert features.shape == (patches.count, 36) and np.isfinite(features).all()
     np.testing.assert_allclose(features[:, 18:27].sum(1), 1)
-    assert Labeller({"features": "paper", "width": 36}).products.shape == (666, 6)
+    assert Labeller({"features": "paper", "relief": False, "width": 36}).products.shape == (666, 6)
 
 
 @pytest.mark.parametrize(("volume", "name"), [("cuboid", "flat"), ("cylinder", "ridge"), ("ellipsoid", "peak")])

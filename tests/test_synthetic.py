@@ -15,7 +15,7 @@ from volparts.data.synthetic.shading import Effects, photograph
 
 
 def points_of(scene):
-    return scene.camera.pixel_rays() * torch.from_numpy(scene.depth)[..., None]
+    return torch.from_numpy(scene.camera.pixel_rays()) * torch.from_numpy(scene.depth)[..., None]
 
 
 def test_a_seed_fixes_the_scene_and_streams_differ():

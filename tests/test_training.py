@@ -20,9 +20,9 @@ import volparts.cli.arguments
 from volparts.cli import main
 from volparts.common.paths import CHECKPOINTS, CONFIGS
 from volparts.crf import Labelings
-from volparts.crf.layout import LABEL_LAYOUT, columns
+from volparts.crf.features import TABLES
 from volparts.cues import CueBatch, View
-from volparts.cues.solids import SolidMaps
+from volparts.cues.decoder import Decoder
 from volparts.data.cache import VERSIONS, Samples, cache_folder, read_sample
 from volparts.data.synthetic import render_scene
 from volparts.experiments.evaluation import true_faces
@@ -32,7 +32,7 @@ from volparts.experiments.training.crf.train import _scene_numbers
 from volparts.experiments.training.cues.data import augment
 from volparts.experiments.training.cues.solid_losses import depth_losses
 from volparts.experiments.training.loop import StaggeredBatches
-from volparts.io.checkpoints import load_cue_network, load_curvature_network
+from volparts.io.checkpoints import load_cue_network
 from volparts.io.photos import open_photo
 from volparts.vocabulary import load_vocabulary
 
@@ -185,12 +185,13 @@ def test_the_cue_task_gives_a_whole_model(home, learned, tiny_backbone):
     assert not torch.equal(old, new)
 
 
-def test_the_solids_task_trains_its_branch_and_leaves_all_else_as_it_was(home, learned):
-    assert train(home, "solids", "task=solids", *learned) == 0
-    before, after = (load_cue_network(home / name / "model").decoder.state_dict() for name in ("cues", "solids"))
-    changed = {name for name in before if not torch.equal(before[name], after[name])}
-    assert {name.split(".")[0] for name in changed} == {"solids"}
-    assert weights(home / "solids") == weights(home / "cues") and "val_shape" in metrics(home / "solids")["validation"]
+def test_a_network_that_gains_a_trait_starts_from_those_that_it_had():
+    old, new = (Decoder(8, 20, traits, 8).eval() for traits in (["joint", "bent"], ["glossy", "bent", "joint"]))
+    assert not new.start_from(old) and old.start_from(old)
+    images, tokens = torch.rand(1, 3, 32, 32), torch.randn(1, 2, 2, 8)
+    found = new(images, tokens)
+    assert found.pop("glossy").shape == (1, 8, 8)
+    torch.testing.assert_close(found, old(images, tokens))
 
 
 def test_the_depth_losses_forgive_a_shift_of_the_picture_and_the_shape_that_of_an_object():
@@ -198,7 +199,9 @@ def test_the_depth_losses_forgive_a_shift_of_the_picture_and_the_shape_that_of_a
     depth = 0.1 * torch.rand(1, 32, 32)
 
     def losses(found):
-        return depth_losses(SolidMaps(*torch.zeros(9, 1, 32, 32))._replace(depth=found), depth, objects)
+        return depth_losses(
+            {"depth": found, "log_shape_spread": 0 * found, "log_distance_spread": 0 * found}, depth, objects
+        )
 
     shifted, apart, flat = losses(depth + 3), losses(depth + 0.1 * objects), losses(0 * depth)
     assert max(shifted["distance"], shifted["shape"], apart["shape"], apart["slopes"]) < 1e-3
@@ -209,7 +212,7 @@ def test_the_depth_losses_forgive_a_shift_of_the_picture_and_the_shape_that_of_a
     "argument",
     [
         "task=nothing",
-        "task=solids",
+        "task=cues",
         "T=1",
         "crf.scenez=3",
         "crf.batch=0",
@@ -219,7 +222,6 @@ def test_the_depth_losses_forgive_a_shift_of_the_picture_and_the_shape_that_of_a
         "features.colour=false",
         "spaces.views=10000000",
         "data=none.json",
-        "curvature_network.train=true",
         "crf.objective=end_to_end",
         "T=many",
         "task=all",
@@ -258,7 +260,9 @@ def test_two_tasks_of_srun_give_the_loss_of_one(home, first):
 
 def test_training_that_is_terminated_does_not_look_finished(home, first):
     process = subprocess.Popen([sys.executable, "-m", "volparts", *call(home, "terminated", "crf.epochs=5000")])
+    deadline = time.monotonic() + 300
     while process.poll() is None and not (home / "terminated/training/parts/last.ckpt").exists():
+        assert time.monotonic() < deadline
         time.sleep(0.05)
     process.terminate()
     assert process.wait(120) == -signal.SIGTERM and not (home / "terminated/metrics.json").exists()
@@ -299,8 +303,7 @@ def switched(home, switch):
 def test_without_distances_the_potentials_ignore_them(home, first):
     checkpoints = volparts.load(first / "model").checkpoint, switched(home, "features.distances=false")
     features = crf_of(checkpoints[0], stage(posed("cuboid")))[2]
-    shift = torch.ones(features.singles.labels.shape[2])
-    shift[columns(LABEL_LAYOUT, ["distances"])] = 0
+    shift = torch.tensor([group == "distances" for group in TABLES["label"].values()])
     shifted = type(features)(*(cliques._replace(labels=cliques.labels + shift) for cliques in features))
     assert [torch.equal(own.potentials(features), own.potentials(shifted)) for own in checkpoints] == [False, True]
 
@@ -315,7 +318,7 @@ def test_without_the_crf_no_hypothesis_excludes_another(home, first):
     assert train(home, "alone", "inference.crf=false") == 0
     for run, exclusive in [("first", True), ("alone", False)]:
         model = volparts.load(home / run / "model")
-        graph = model.analyse([open_photo(stage(posed("cuboid")).image)])[0].crops()[0].graph
+        graph = model.analyse([open_photo(stage(posed("cuboid")).image)])[0].crops[0].graph
         labelings = Labelings(graph.circuit, torch.zeros(len(graph.orders()), 1))
         assert np.triu(graph.conflicts, 1).any()
         assert labelings.marginals().allclose(torch.tensor(0.5)) != exclusive
@@ -409,7 +412,7 @@ def test_rendered_scenes_and_photos_mix(home, first):
     assert weights(home / "mixed") != weights(first)
 
 
-def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(home, first):
+def test_the_surfaces_task_learns_from_depth(home, first):
     manifest, task = (
         labelled_photos(home / "rgbd", 8),
         ["task=surfaces", "surfaces.features=paper", "surfaces.superpixels=colour", "surfaces.epochs=10"],
@@ -417,19 +420,11 @@ def test_the_surfaces_task_learns_from_depth_and_its_labels_can_feed_the_crf(hom
     assert train(home, "surfaces", *task, f"data={manifest}", f"checkpoint={first / 'model'}") == 0
     found = metrics(home / "surfaces")["surfaces"]
     assert found["accuracy"] > found["shares"]["peak"] > 0
-    assert train(home, "fed", "features.surfaces=true", f"checkpoint={home / 'surfaces/model'}") == 0
-    model, scene = volparts.load(home / "fed/model"), stage(posed("cuboid"))
-    assert model.analyse([open_photo(scene.image)])[0].crops()[0].cues.surfaces.shape == (6, 256, 256)
 
 
-def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned, tiny_backbone):
-    task = ["task=surfaces", *learned, "surfaces.epochs=10"]
-    assert train(home, "curvature", *task, "curvature_network.train=true") == 0
-    manifest, start = labelled_photos(home / "depths", 8), f"checkpoint={home / 'curvature/model'}"
-    assert train(home, "adapted", *task, start, f"data={manifest}") == 0
-    before, after = (load_curvature_network(home / name / "model") for name in ("curvature", "adapted"))
-    assert after.description == before.description | {"adapted_to": ["manifest"]}
-    assert 0 < (after.head.weight - before.head.weight).abs().max() < 0.01
+def test_a_labeller_on_the_cues_learns_from_photos(home, learned, tiny_backbone):
+    manifest = labelled_photos(home / "depths", 8)
+    assert train(home, "adapted", "task=surfaces", *learned, "surfaces.epochs=10", f"data={manifest}") == 0
 
     # The stored model gives the figure that training reported.
     scoring = [f"checkpoint={home / 'adapted/model'}", f"backbone={tiny_backbone}", f"output={home / 'scores'}"]
@@ -445,11 +440,6 @@ def test_a_curvature_network_is_trained_and_then_adapted_to_photos(home, learned
     reported, scored = metrics(home / "adapted")["surfaces"], metrics(home / "scores")
     assert scored["images"] == 1 and scored["accuracy"] == pytest.approx(reported["accuracy"], abs=0.05)
     assert reported["accuracy"] > reported["majority_baseline"]
-
-
-def test_the_shipped_curvature_network_is_not_lent_to_another_backbone(home, learned):
-    assert train(home, "unlent", "task=surfaces", *learned) == 0
-    assert load_curvature_network(home / "unlent/model") is None
 
 
 def test_the_settings_of_another_task_do_not_make_another_run(home, first):

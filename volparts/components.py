@@ -29,7 +29,7 @@ class AspectDatabase(NamedTuple):
     renderer: str
 
     def for_cues(self, learned: bool, device: torch.device) -> "AspectDatabase":
-        """On a device, and comparing normals only if the cues have them."""
+        """Move it to a device, and let it compare normals only if the cues have them."""
         spaces = [Spaces(order.spaces, learned).to(device) for order in self.spaces]
         return self._replace(spaces=spaces, detector=self.detector.to(device))
 

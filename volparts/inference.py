@@ -45,8 +45,13 @@ def infer(
     volume: str | None = None,
     faces: Hypotheses | None = None,
 ) -> Inference:
-    """`volume` is the name that all parts must have. Given `faces` take the place of the search for them."""
-    settings, device, overviews = checkpoint.settings, looks.cues.device, looks.overviews
+    """Find the parts of a batch of photos.
+
+    `volume` is the name that all parts must have. Given `faces` take the place of the search for them.
+    """
+    settings = checkpoint.settings
+    device = looks.cues.device
+    overviews = looks.overviews
     vocabulary = tuple(checkpoint.aspects.labels.vocabulary.values())
     given = given or [Given()] * len(overviews.crops)
 

@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor, nn
 
+from volparts.analysis import Analysis, analyses_of
 from volparts.common.devices import choose_device, torch_defaults, usual_batch
-from volparts.common.errors import VolpartsError
+from volparts.common.errors import OVERCROWDED, VolpartsError
 from volparts.common.host import ahead
 from volparts.common.paths import checkpoint_folder
 from volparts.components import Checkpoint, CueNetwork
@@ -24,25 +25,25 @@ from volparts.config import ADJUSTABLE, check_number
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
 from volparts.cues.crops import Looks, Viewer, multiscale_crops
-from volparts.cues.maps import Picture
 from volparts.cues.relative_depth import with_relative_depths
+from volparts.cues.views import Picture
 from volparts.geometry import Camera, Cameras
 from volparts.inference import Inference, infer
 from volparts.io.checkpoints import load_checkpoint, save_checkpoint
 from volparts.io.given import with_given
 from volparts.io.photos import Photo, PhotoLike, open_photo
 from volparts.io.tensors import checked_cameras, checked_images, given_with_tensors
-from volparts.parts import OVERCROWDED
 from volparts.placement.given import Given
 from volparts.placement.tracking import continued
 from volparts.prediction import Prediction, prediction_of
 from volparts.replay import replay
-from volparts.results import Analysis, analyses_of
+from volparts.results import scenes_of
 from volparts.scene import Scene
 from volparts.surfaces import Labelled, Labeller, label_photo
 from volparts.vocabulary import Vocabulary
 
 PIXELS_EACH = 1_000_000  # for each photo that a batch may hold; large photos make a batch smaller
+LARGEST_BATCH = 4096
 Item = TypeVar("Item")
 CameraLike = Camera | ArrayLike | None  # an array is the photo's K
 
@@ -50,10 +51,14 @@ CameraLike = Camera | ArrayLike | None  # an array is the photo's K
 class Model(nn.Module):
     def __init__(self, checkpoint: Checkpoint, front_end: FrontEnd, batch: int | None = None) -> None:
         super().__init__()
-        self.checkpoint, self.front_end, self._batch = checkpoint, front_end, batch
+        self.checkpoint = checkpoint
+        self.front_end = front_end
+        self._batch = batch
+        self._fitting_batch = LARGEST_BATCH  # as far as is known, in the device's memory
         # The checkpoint's modules, as children, so that `to`, `parameters` and `state_dict` reach them.
         self.face_detector = checkpoint.aspects.detector.requires_grad_(False)
-        self.spaces, self.potentials = nn.ModuleList(checkpoint.aspects.spaces), checkpoint.potentials
+        self.spaces = nn.ModuleList(checkpoint.aspects.spaces)
+        self.potentials = checkpoint.potentials
         network = checkpoint.surfaces and checkpoint.surfaces.describer.network
         self.surface_networks = nn.ModuleList(filter(None, (checkpoint.surfaces, network))).requires_grad_(False)
         self.eval()
@@ -145,7 +150,7 @@ class Model(nn.Module):
         masks = mask if isinstance(mask, list | tuple) else [mask]
         shared = any(isinstance(source, Image.Image) for source in (*sources, *depths, *masks))
         opened = ahead(read, range(len(sources)), 0 if shared else torch.get_num_threads())
-        scenes = [analysis.scene for batch in self.batches(opened) for analysis in self.analyse(batch, volume)]
+        scenes = [scene for batch in self.batches(opened) for scene in self.scenes(batch, volume)]
         if any(scene.overcrowded for scene in scenes):
             warnings.warn(f"a photo {OVERCROWDED}", stacklevel=4)
         if previous:
@@ -174,7 +179,8 @@ class Model(nn.Module):
         """
         with torch_defaults(torch.is_grad_enabled()):
             images = checked_images(images, self.device)
-            count, size = len(images), (images.shape[3], images.shape[2])
+            count = len(images)
+            size = (images.shape[3], images.shape[2])
             pictures = list(images.permute(0, 2, 3, 1))
             cameras = None if K is None else checked_cameras(K, count, size, cropped, self.device)
             if choices is None:
@@ -190,23 +196,39 @@ class Model(nn.Module):
                 looks = self._look_again(pictures, cameras, choices.looks)
             return prediction_of(replay(self.checkpoint, choices, looks), choices)
 
-    @torch_defaults()
+    def scenes(self, photos: Sequence[Photo], volume: str | None = None) -> list[Scene]:
+        """Return the scenes of photos that are open already."""
+        labels = self.checkpoint.aspects.labels
+        return self._in_batches(lambda batch: scenes_of(self.infer(batch, volume), batch, labels)[0], photos)
+
     def analyse(self, photos: Sequence[Photo], volume: str | None = None) -> list[Analysis]:
-        """Return the scenes, with all that led to them. Running out of GPU memory halves the batch from then on."""
+        """Return their scenes, with all that led to them."""
+        labels = self.checkpoint.aspects.labels
+        return self._in_batches(lambda batch: analyses_of(self.infer(batch, volume), batch, labels), photos)
+
+    @torch_defaults()
+    def infer(self, photos: Sequence[Photo], volume: str | None = None) -> Inference:
+        """Run the stages on one batch. The result holds all of its cues on the device."""
         self.check_volume(volume)
-        analyses: list[Analysis] = []
-        while batch := photos[len(analyses) : len(analyses) + self.batch]:
-            cameras = Cameras.of([photo.camera for photo in batch], self.device)
-            given = [photo.given for photo in batch]
+        cameras = Cameras.of([photo.camera for photo in photos], self.device)
+        given = [photo.given for photo in photos]
+        return infer(self.checkpoint, self._look([photo.image for photo in photos], cameras, given), given, volume)
+
+    @torch_defaults()
+    def _in_batches(self, work: Callable[[Sequence[Photo]], list[Item]], photos: Sequence[Photo]) -> list[Item]:
+        """Running out of GPU memory halves the batch. Each full one that then fits lets it grow again by an eighth."""
+        results: list[Item] = []
+        while batch := photos[len(results) : len(results) + min(self.batch, self._fitting_batch)]:
             try:
-                looks = self._look([photo.image for photo in batch], cameras, given)
-                inference = infer(self.checkpoint, looks, given, volume)
-                analyses += analyses_of(inference, batch, self.checkpoint.aspects.labels)
+                results += work(batch)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
-                self._batch = len(batch) // 2
-        return analyses
+                self._fitting_batch = len(batch) // 2
+            else:
+                if len(batch) == self._fitting_batch:
+                    self._fitting_batch += math.ceil(len(batch) / 8)
+        return results
 
     def _look(self, pictures: Sequence[Picture], cameras: Cameras, given: Sequence[Given]) -> Looks:
         if (dtype := self.potentials.selection_penalty.dtype) != torch.float32:
@@ -215,13 +237,15 @@ class Model(nn.Module):
             )
         prompts = [own.prompts for own in given]
         whole = [own.start is not None or (own.depth is not None and not own.prompts) for own in given]
-        looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, whole)
+        depths = [own.depth for own in given]
+        looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, whole, depths)
         return looks._replace(overviews=with_relative_depths(looks.overviews, [own.relative_depth for own in given]))
 
     def _look_again(self, pictures: Sequence[Tensor], cameras: Cameras | None, earlier: Looks) -> Looks:
         """Look through the same windows at other pictures. Without `cameras`, they have the earlier ones."""
         width, height = earlier.cameras.each[0].size
-        expected, shape = [len(earlier.cameras.each), 3, height, width], [len(pictures), 3, *pictures[0].shape[:2]]
+        expected = [len(earlier.cameras.each), 3, height, width]
+        shape = [len(pictures), 3, *pictures[0].shape[:2]]
         if shape != expected:
             raise VolpartsError(f"these choices were made for images of {expected}, not {shape}")
         viewer = Viewer(pictures, cameras or Cameras.of(earlier.cameras.each, self.device), self.front_end)
@@ -231,19 +255,21 @@ class Model(nn.Module):
     def batches(
         self, items: Iterable[Item], photo_of: Callable[[Any], Photo] = lambda photo: photo
     ) -> Iterator[list[Item]]:
-        """Of photos, or of items that each hold one, so that only one batch of them is in memory."""
-        batch, pixels = list[Item](), 0
+        """Group photos, or items that each hold one, so that only one batch of them is in memory."""
+        batch = list[Item]()
+        pixels = 0
         for item in items:
             batch.append(item)
             pixels += math.prod(photo_of(item).image.size)
             if len(batch) >= self.batch or pixels > PIXELS_EACH * max(self.batch, 40):
                 yield batch
-                batch, pixels = [], 0
+                batch = []
+                pixels = 0
         if batch:
             yield batch
 
     def save(self, folder: str | Path) -> None:
-        """As a checkpoint, with the weights as they are now."""
+        """Write a checkpoint, with the weights as they are now."""
         save_checkpoint(self.checkpoint, Path(folder).expanduser())
 
     def check_volume(self, volume: str | None) -> None:
@@ -252,14 +278,14 @@ class Model(nn.Module):
 
     @torch_defaults()
     def surfaces(self, photo: PhotoLike, camera: CameraLike = None, channels: str = "rgb") -> UInt8[np.ndarray, "h w"]:
-        """Each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
+        """Return each pixel's qualitative label: 0 flat, 1 peak, 2 pit, 3 ridge, 4 valley or 5 saddle."""
         opened = _seen_by(open_photo(photo, channels), camera)
         return self.label_surfaces([opened])[0].picture(opened.image.size)
 
     @torch_defaults()
     def label_surfaces(self, photos: Sequence[Photo]) -> list[Labelled]:
         labeller = self.labeller()
-        scenes = [analysis.scene for analysis in self.analyse(photos)] if labeller.uses_parts else [None] * len(photos)
+        scenes = self.scenes(photos) if labeller.uses_parts else [None] * len(photos)
         return [
             label_photo(photo.image, photo.camera, self.front_end, labeller, scene)
             for photo, scene in zip(photos, scenes, strict=True)
@@ -286,7 +312,8 @@ def load(
     `batch` photos pass through the tensor stages together.
     `settings` replace the checkpoint's own, such as `threshold` and `tolerance`.
     """
-    folder, device = checkpoint_folder(checkpoint, cues), choose_device(device)
+    folder = checkpoint_folder(checkpoint, cues)
+    device = choose_device(device)
     loaded = load_checkpoint(folder)
     trained_with = "learned" if loaded.cue_network else "classic"
     if cues not in (None, trained_with):
@@ -295,7 +322,7 @@ def load(
         raise VolpartsError(f"{min(unknown)} cannot be set on a trained model; choose from {', '.join(ADJUSTABLE)}")
     loaded.settings = replace(loaded.settings, **settings)
     if batch is not None:
-        check_number("batch", batch, 1, 4096, whole=True)
+        check_number("batch", batch, 1, LARGEST_BATCH, whole=True)
     return Model(loaded, front_end_for(loaded.cue_network, backbone, device), batch).to(device)
 
 

@@ -24,7 +24,6 @@ from volparts.fitting.rescoring import Weights
 from volparts.fitting.targets import Silhouettes, Targets, make_targets
 from volparts.geometry import Cameras
 from volparts.geometry.maps import Maps
-from volparts.surfaces import with_surfaces
 from volparts.vocabulary import Volumes
 
 WORTH_FITTING = 0.3  # the CRF's probability of a detection
@@ -74,13 +73,9 @@ def label_faces(
     neighbours: Sequence[Neighbours | None] = (None,) * 3,
 ) -> Labelling:
     """Run the CRF on each crop's graph. ASV `neighbours` that are not given are searched for."""
-    cues = looks.cues
-    if checkpoint.surfaces and "surfaces" not in checkpoint.potentials.without:
-        labelled = [with_surfaces(crop.view, cues[n], checkpoint.surfaces) for n, crop in enumerate(looks.crops)]
-        cues = cues.with_surfaces(labelled)
     cameras = cameras_of(looks.crops, looks.cameras)
     readings, features, neighbours = read_features(
-        faces, graphs, cues, cameras, checkpoint.aspects, checkpoint.settings, neighbours
+        faces, graphs, looks.cues, cameras, checkpoint.aspects, checkpoint.settings, neighbours
     )
     labelings = Labelings(Circuit.cat([graph.circuit for graph in graphs]), checkpoint.potentials(features))
     return Labelling(graphs, readings, neighbours, labelings, *labelings.log_partition_and_marginals())
@@ -90,7 +85,8 @@ def find_candidates(
     checkpoint: Checkpoint, looks: Looks, faces: Hypotheses, labelling: Labelling, volume: str | None
 ) -> Candidates | None:
     """List the detections, and the volumes that are worth fitting to each. `volume` is always among those."""
-    graphs, labels = labelling.graphs, checkpoint.aspects.labels
+    graphs = labelling.graphs
+    labels = checkpoint.aspects.labels
     marginals, scores, foreground = to_numpy(
         (labelling.marginals, labelling.labelings.scores, labelling.readings.foreground)
     )
@@ -100,7 +96,9 @@ def find_candidates(
     threshold = min(checkpoint.settings.threshold, WORTH_FITTING)
 
     def detect(number: int) -> list[Detection]:
-        crop, graph, cycles = looks.crops[number], graphs[number], faces.of_picture[number]
+        crop = looks.crops[number]
+        graph = graphs[number]
+        cycles = faces.of_picture[number]
         groups = slice(*first_groups[number : number + 2])
         within = foreground[slice(*first_faces[number : number + 2])]
         beliefs = Beliefs(marginals[groups], graph, labels)
@@ -134,7 +132,7 @@ def fit_detections(
     candidates: Candidates,
     depth: Maps | None,
 ) -> Detections:
-    """`depth` holds any sensor's readings in each crop."""
+    """Fit and rescore every candidate. `depth` holds any sensor's readings in each crop."""
     aspects = checkpoint.aspects
     volumes = Volumes(tuple(aspects.labels.vocabulary.values()), to_device(candidates.volume, looks.cues.device))
     silhouettes = Silhouettes.of(candidates.groups()[0], faces, looks.cues)

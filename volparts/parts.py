@@ -1,26 +1,26 @@
-"""The parts found in one photo, as plain data."""
+"""What a scene holds, as plain data. Result files are read and written by these annotations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from skimage.measure import points_in_poly
 
-from volparts.common.errors import VolpartsError
-from volparts.config.checks import check_name
-from volparts.geometry import Camera, Primitives
-from volparts.vocabulary import Vocabulary
+from volparts.common.host import to_device
+from volparts.common.schemas import BY_NAME, Array
+from volparts.geometry import Primitives
 
-OVERCROWDED = "holds too many things, or too small ones, for all to be found: cut it into pieces"
-OPEN_SIDES = ("+x", "+y", "+z", "-x", "-y", "-z")
+Vector = Annotated[np.ndarray, Array((3,))]
+Side = Literal["+x", "+y", "+z", "-x", "-y", "-z"]
 END_ON = 0.97  # the cosine from which an axis points at the camera
 
 
 class Face(NamedTuple):
     surface: str
-    outline: Float[np.ndarray, "n 2"]  # in the photo's pixels
+    outline: Annotated[np.ndarray, Array((-1, 2), decimals=1)]  # in the photo's pixels
 
 
 class Reading(NamedTuple):
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
 
 class Relation(NamedTuple):
-    """Of two parts that touch."""
+    """How two parts touch."""
 
     parts: tuple[int, int]
     attached: tuple[str, str]  # where each touches the other: at an `end` of its main axis, or on a `side`
@@ -42,7 +42,7 @@ class Relation(NamedTuple):
 class Ground(NamedTuple):
     """A point p of the camera's frame lies `normal @ p + height` above it."""
 
-    normal: Float[np.ndarray, " 3"]
+    normal: Vector
     height: float
 
     @property
@@ -57,12 +57,12 @@ class Ground(NamedTuple):
 class Wall(NamedTuple):
     """A point p of the camera's frame lies `normal @ p + offset` in front of it."""
 
-    normal: Float[np.ndarray, " 3"]
+    normal: Vector
     offset: float
-    corners: Float[np.ndarray, "4 3"]  # of the stretch in view, anticlockwise from the bottom left
+    corners: Annotated[np.ndarray, Array((4, 3))]  # of the stretch in view, anticlockwise from the bottom left
 
     def scaled(self, factor: float) -> "Wall":
-        """About the camera."""
+        """Scale it about the camera."""
         return Wall(self.normal, self.offset * factor, self.corners * factor)
 
 
@@ -72,13 +72,13 @@ class Part:
 
     volume: str
     probability: float
-    size: Float[np.ndarray, " 3"]
+    size: Vector
     shape: dict[str, float]  # taper and bend, where the volume has them
-    rotation: Float[np.ndarray, "3 3"]
-    translation: Float[np.ndarray, " 3"]
+    rotation: Annotated[np.ndarray, Array((3, 3))]
+    translation: Vector
     aspect: str = ""
-    faces: list[Face] = field(default_factory=list)
-    runners_up: list[Reading] = field(default_factory=list)
+    faces: list[Annotated[Face, BY_NAME]] = field(default_factory=list)
+    runners_up: list[Annotated[Reading, BY_NAME]] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)  # axes that are end-on or cut off, whose sizes are guesses
     object: int = 0  # shared by the parts of one physical thing
     support: str = "none"  # ground; object, if it rests on another; or attached, if its own object holds it up
@@ -86,7 +86,7 @@ class Part:
     approximate: bool = False  # it fills what the CRF's parts left unexplained, so its volume's name is no claim
     name: str | None = None  # the user's own
     fitted_as: str | None = None  # the volume that its shape was fitted for. A part whose `volume` differs was edited
-    open_side: str | None = None  # such as +z, if it is hollow and holds another object
+    open_side: Side | None = None  # such as +z, if it is hollow and holds another object
 
     @property
     def presence(self) -> float:
@@ -101,7 +101,7 @@ class Part:
 
     @property
     def fields(self) -> tuple[Any, ...]:
-        """Those of its primitive."""
+        """The fields of its primitive, as arrays and numbers."""
         return self.size, self.shape.get("taper", 0.0), self.shape.get("bend", 0.0), self.rotation, self.translation
 
     @property
@@ -109,12 +109,18 @@ class Part:
         return Primitives(*(torch.tensor(value, dtype=torch.float32) for value in self.fields))
 
     def scaled(self, factor: float) -> "Part":
-        """About the camera, so that it looks the same."""
+        """Scale it about the camera, so that it looks the same."""
         return replace(self, size=self.size * factor, translation=self.translation * factor)
 
     def shows(self, pixels: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, " n"]:
-        """Which pixels of the photo lie within its faces."""
+        """Say which pixels of the photo lie within its faces."""
         return np.any([np.zeros(len(pixels), bool), *(points_in_poly(pixels, face.outline) for face in self.faces)], 0)
+
+
+def primitives_of(parts: Sequence[Part], device: torch.device) -> Primitives:
+    """Make one batch of the primitives of one or more parts."""
+    fields = zip(*(part.fields for part in parts), strict=True)
+    return Primitives(*(to_device(np.array(values, float), device) for values in fields))
 
 
 class Missed(NamedTuple):
@@ -127,71 +133,4 @@ class History(NamedTuple):
 
     ids: int  # all below this have been given out
     objects: int  # and so have all object numbers below this
-    missed: tuple[Missed, ...]
-
-
-@dataclass(eq=False)
-class SceneData:
-    """The fields of a `Scene`, for the stages that make and write one."""
-
-    parts: list[Part]  # the named ones, the most probable first; then the approximate ones, the largest first
-    camera: Camera
-    volumes: Vocabulary  # the definitions of those that a part may be
-    file: str | None = None
-    path_digest: str | None = None  # tells photos of one name apart
-    units: str = "relative"
-    dropped_groups: int = 0  # groups of faces left out so that the CRF could stay exact within its budget
-    relations: list[Relation] = field(default_factory=list)
-    unscaled_parts: list[Part] = field(default_factory=list)  # left in relative units when the rest got metres
-    made_from: str | None = None  # a digest of the photo, the checkpoint and the settings
-    ground: Ground | None = None
-    objects_from: str = "contact"  # or cues, if the cue network told which parts belong together
-    one_scale: bool = False  # all parts share a scale, and not only those that the ground bears
-    unexplained: float | None = None  # the share of the solids' pixels that no part explains, if the cues show solids
-    overcrowded: bool = False  # the photo holds so many things, or such small ones, that some are surely missed
-    walls: list[Wall] = field(default_factory=list)
-    history: History | None = None  # if it followed a `previous` frame
-    thumbnail: str | None = None  # tells its photo from others of that size
-
-    @property
-    def used_volumes(self) -> Vocabulary:
-        return {part.volume: self.volumes[part.volume] for part in self.parts + self.unscaled_parts}
-
-    def named(self) -> Self:
-        """Without the approximate parts. The rest keep their ids."""
-        parts = [part for part in self.parts if not part.approximate]
-        unscaled = [part for part in self.unscaled_parts if not part.approximate]
-        return replace(self, parts=parts, unscaled_parts=unscaled, relations=self._relations_among(parts))
-
-    def remove(self, *ids: int) -> None:
-        """Take out the parts with these ids, and their relations. The rest keep their ids."""
-        known = [part.id for part in self.parts + self.unscaled_parts]
-        if unknown := [number for number in ids if number not in known]:
-            raise VolpartsError(f"the scene has no part {unknown[0]!r}: its ids are {', '.join(map(str, known))}")
-        self.parts = [part for part in self.parts if part.id not in ids]
-        self.unscaled_parts = [part for part in self.unscaled_parts if part.id not in ids]
-        self.relations = self._relations_among(self.parts)
-
-    def _relations_among(self, parts: list[Part]) -> list[Relation]:
-        ids = {part.id for part in parts}
-        return [relation for relation in self.relations if ids.issuperset(relation.parts)]
-
-    def conformed(self) -> Self:
-        """With each part's `shape` made to suit its `volume`, and ids that differ. The user may have changed either."""
-        ids = [part.id for part in self.parts + self.unscaled_parts]
-        numbers = iter(ids if len({*ids} - {-1}) == len(ids) else range(len(ids)))
-
-        def conform(part: Part) -> Part:
-            if part.volume not in self.volumes:
-                raise VolpartsError(f"{part.volume} is not one of this scene's volumes: {', '.join(self.volumes)}")
-            check_name(part.name)
-            ranges = {name: getattr(self.volumes[part.volume], name) for name in ("taper", "bend")}
-            return replace(
-                part,
-                shape={name: part.shape.get(name, low) for name, (low, high) in ranges.items() if high},
-                id=next(numbers),
-            )
-
-        parts = [*map(conform, self.parts)]
-        unscaled = [*map(conform, self.unscaled_parts)]
-        return replace(self, parts=parts, unscaled_parts=unscaled, relations=self._relations_among(parts))
+    missed: tuple[Annotated[Missed, BY_NAME], ...]

@@ -31,11 +31,16 @@ class Placed(NamedTuple):
 
 
 def placed_parts(inference: Inference) -> Placed:
-    """Without metres or an earlier scene, a photo's first part that is at its scale lies at depth 1."""
-    layout, surveys = inference.layout, inference.surveys
+    """Bring an inference's parts to their reported units and poses.
+
+    Without metres or an earlier scene, a photo's first part that is at its scale lies at depth 1.
+    """
+    layout = inference.layout
+    surveys = inference.surveys
     rows = layout.rows("named", "approximate")
     table = layout.table._replace(primitives=layout.state.shifted).take(rows)
-    at_scale, device = layout.placed[rows], table.device
+    at_scale = layout.placed[rows]
+    device = table.device
     planes = layout.planes()
 
     # Each unit is an entry of `lengths`: 1, a ground's height over that which was given, or a part's depth.
@@ -78,7 +83,8 @@ def _beliefs(inference: Inference) -> Float[Tensor, "3 n"]:
     columns = [log_zoom.new_zeros(3, 0)]
     if inference.detections and (ranking := inference.ranking):
         candidates, _, fits = inference.detections
-        detection, candidate = ranking.detection[ranking.reported], ranking.candidate[ranking.reported]
+        detection = ranking.detection[ranking.reported]
+        candidate = ranking.candidate[ranking.reported]
         slot = candidate - candidates.table[detection, 0]
         rows, slots, winners = to_device([detection, slot, candidate], log_zoom.device)
         rivals = fits.probability[rows]

@@ -12,6 +12,7 @@ from volparts.common.errors import VolpartsError
 from volparts.common.host import to_device
 from volparts.common.tensors import moved, select
 from volparts.config import check_number, check_numbers
+from volparts.cues.maps import PART_STEP
 from volparts.geometry import Cameras, Primitives
 from volparts.inference import Inference
 from volparts.placed import placed_parts
@@ -53,9 +54,11 @@ class Prediction(NamedTuple):
     def meshes(self) -> tuple[list[Float[Tensor, "_ 3"]], list[Int[Tensor, "_ 3"]]]:
         """Return each photo's vertices and triangles, as `pytorch3d.structures.Meshes` takes them."""
         vocabulary = self.choices.layout.table.volumes.choices
-        vertices, triangles = [], []
+        vertices = []
+        triangles = []
         for photo, numbers in enumerate(self.volume.tolist()):
-            own_vertices, own_triangles = [self.size.new_zeros(0, 3)], [self.volume.new_zeros(0, 3)]
+            own_vertices = [self.size.new_zeros(0, 3)]
+            own_triangles = [self.volume.new_zeros(0, 3)]
             for place, number in enumerate(numbers):
                 if number >= 0:
                     mesh = moved(vocabulary[number].mesh, self.size.device)
@@ -85,17 +88,25 @@ class Prediction(NamedTuple):
 
 
 def prediction_of(inference: Inference, choices: Inference) -> Prediction:
-    """The `inference` is the `choices` themselves, or their replay."""
-    looks, placed = inference.looks, placed_parts(inference)
-    table, device, photos = placed.table, placed.table.device, len(inference.surveys)
+    """Pad an inference's parts to one table for each photo.
+
+    The `inference` is the `choices` themselves, or their replay.
+    """
+    looks = inference.looks
+    placed = placed_parts(inference)
+    table = placed.table
+    device = placed.table.device
+    photos = len(inference.surveys)
     if inference.labelling:
         of_crops = inference.labelling.log_partition
     else:  # tied to the cues, so that a loss on an empty batch still has a gradient, of 0
-        of_crops = (0 * (looks.cues.maps.values[0, 0] + looks.cameras.K[0, 2, 2])).expand(len(looks.crops))
+        of_crops = (0 * (looks.cues.packed[PART_STEP].values[0, 0] + looks.cameras.K[0, 2, 2])).expand(len(looks.crops))
     owners = to_device([crop.photo for crop in looks.crops], device)
     log_partition = of_crops.new_zeros(photos).index_add(0, owners, of_crops)
 
-    place = np.tril(table.photo[:, None] == table.photo, -1).sum(1)
+    order = table.photo.argsort(stable=True)
+    place = np.empty_like(order)  # of each part, among those of its photo
+    place[order] = np.arange(len(order)) - np.searchsorted(table.photo[order], table.photo[order])
     rows = np.full((photos, place.max(initial=-1) + 1), -1)
     rows[table.photo, place] = np.arange(len(place))
     index = to_device(rows, device)

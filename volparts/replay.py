@@ -13,10 +13,11 @@ from volparts.placement.named import named_evidence, named_parts
 
 
 def replay(checkpoint: Checkpoint, chosen: Inference, looks: Looks) -> Inference:
-    """`looks` are the chosen ones, or those of the same windows on photos that have changed a little.
+    """Run an inference again, with gradients.
 
-    The faces, the ASV neighbours, the reported parts, their correspondences and their hypotheses are held. Each
-    optimum then follows its evidence to first order, by the implicit function theorem.
+    `looks` are the chosen ones, or those of the same windows on photos that have changed a little. The faces, the ASV
+    neighbours, the reported parts, their correspondences and their hypotheses are held. Each optimum then follows its
+    evidence to first order, by the implicit function theorem.
     """
     replayed = chosen._replace(looks=looks)
     if chosen.labelling:
@@ -35,7 +36,9 @@ def replay(checkpoint: Checkpoint, chosen: Inference, looks: Looks) -> Inference
 
 
 def _followed(checkpoint: Checkpoint, chosen: Inference, replayed: Inference) -> Layout:
-    layout, detections, ranking = chosen.layout, replayed.detections, replayed.ranking
+    layout = chosen.layout
+    detections = replayed.detections
+    ranking = replayed.ranking
     evidence = {name: group.evidence for name, group in layout.groups.items()}
     if lumps := chosen.filled.evidence:
         with torch.no_grad():

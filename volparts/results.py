@@ -1,4 +1,4 @@
-"""A scene for each photo of an inference, and a record of what led to it."""
+"""A scene for each photo of an inference."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,13 +8,9 @@ import numpy as np
 from torch.nn import functional
 
 from volparts.common.files import path_digest
-from volparts.common.host import in_threads, starts, to_device
+from volparts.common.host import in_threads, to_device
 from volparts.common.tensors import select, to_numpy
-from volparts.crf import FaceGraph
-from volparts.cues import Cues
-from volparts.cues.crops import Crop
-from volparts.faces import Cycles
-from volparts.fitting.truncation import truncated_axes
+from volparts.fitting.visibility import truncated_axes
 from volparts.geometry import Primitives
 from volparts.inference import Inference
 from volparts.io.photos import Photo, thumbnail
@@ -28,7 +24,7 @@ from volparts.vocabulary import Labels, Volume, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
 
-class Found(NamedTuple):
+class FittedPart(NamedTuple):
     """A named part, with the crop and the faces there that it was fitted to."""
 
     part: Part
@@ -37,49 +33,8 @@ class Found(NamedTuple):
     faces: list[int]
 
 
-class CropReport(NamedTuple):
-    """What each stage made of one crop, for evaluation and for drawing."""
-
-    crop: Crop
-    cues: Cues
-    cycles: Cycles
-    contours: np.ndarray  # of the faces, as abstracted
-    graph: FaceGraph | None
-    face_probabilities: np.ndarray
-    found: list[Found]
-
-
-class Analysis(NamedTuple):
-    """One photo's scene, with all that led to it."""
-
-    scene: Scene
-    found: list[Found]  # however improbable: the reported ones, and then the rest
-    inference: Inference  # of its whole batch
-    photo: int
-
-    def crops(self) -> list[CropReport]:
-        return [self._report(n, crop) for n, crop in enumerate(self.inference.looks.crops) if crop.photo == self.photo]
-
-    def _report(self, number: int, crop: Crop) -> CropReport:
-        faces, labelling = self.inference.faces, self.inference.labelling
-        graph = None
-        probabilities = np.zeros(0)
-        if labelling:
-            graph = labelling.graphs[number]
-            groups = slice(*starts([own.circuit.kept for own in labelling.graphs])[number : number + 2])
-            probabilities = to_numpy(labelling.marginals[groups]).sum(1) @ graph.uses()
-        return CropReport(
-            crop=crop,
-            cues=self.inference.looks.cues[number],
-            cycles=faces.of_picture[number],
-            contours=to_numpy(faces.contours[slice(*faces.firsts[number : number + 2])]),
-            graph=graph,
-            face_probabilities=probabilities,
-            found=[found for found in self.found if found.crop == number],
-        )
-
-
-def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -> list[Analysis]:
+def scenes_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -> tuple[list[Scene], list[FittedPart]]:
+    """Return the scenes, and the best fit of every detection, reported or not, in the order of the ranking."""
     placed = placed_parts(inference)
     found = _named_parts(inference, placed, labels)
     parts = [entry.part for entry in found if entry.reported] + _approximate_parts(placed)
@@ -91,7 +46,9 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
         dropped[crop.photo] += (~graph.circuit.kept).sum()
 
     def scene_of(number: int) -> Scene:
-        photo, survey, given = photos[number], surveys[number], inference.given[number]
+        photo = photos[number]
+        survey = surveys[number]
+        given = inference.given[number]
         camera = inference.looks.cameras.each[number]
         if camera.focal_spread:
             camera = camera.estimated(float(zooms[number]), inference.layout.focal_spreads[number])
@@ -113,7 +70,7 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
             overcrowded=any(crop.overcrowded for crop in crops if crop.photo == number),
             dropped_groups=int(dropped[number]),
             ground=ground,
-            objects_from="cues" if inference.looks.cues.traits else "contact",
+            objects_from="cues" if "joint" in inference.looks.cues.names else "contact",
             one_scale=survey.sees_depth,
             unexplained=round(float(inference.filled.unexplained[number]), 3) if survey.sees_depth else None,
         )
@@ -121,7 +78,8 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
             scene.walls = [wall.scaled(1 / float(units[number])) for wall in find_walls(survey)]
         replaced = {}
         for row in rows:
-            part, prompt = parts[row], prompts.get(placed.table.object[row])
+            part = parts[row]
+            prompt = prompts.get(placed.table.object[row])
             part.object = list(objects).index(placed.table.object[row])
             part.name = prompt and prompt.name
             if prompt and prompt.replaces:
@@ -130,11 +88,7 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
                 (scene.unscaled_parts if in_metres and not placed.at_scale[row] else scene.parts).append(part)
         return extended(given.start, scene, replaced) if given.start else scene
 
-    scenes = relate(in_threads(scene_of, range(len(photos))), placed.table.device)
-    return [
-        Analysis(scene, [entry for entry in found if crops[entry.crop].photo == number], inference, number)
-        for number, scene in enumerate(scenes)
-    ]
+    return relate(in_threads(scene_of, range(len(photos))), placed.table.device), found
 
 
 def _part(volume: Volume, probability: float, primitives: Primitives, row: int) -> Part:
@@ -153,16 +107,18 @@ def _approximate_parts(placed: Placed) -> list[Part]:
         replace(
             _part(table.volumes.choices[numbers[row]], float(probabilities[row]), primitives, row), approximate=True
         )
-        for row in np.flatnonzero(placed.approximate)
+        for row in np.flatnonzero(placed.approximate).tolist()
     ]
 
 
-def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[Found]:
+def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[FittedPart]:
     """Describe every detection's winner, in the order of the ranking."""
     if not (inference.detections and (ranking := inference.ranking)):
         return []
     candidates, _, fits = inference.detections
-    faces, crops, device = inference.faces, inference.looks.crops, placed.table.device
+    faces = inference.faces
+    crops = inference.looks.crops
+    device = placed.table.device
     winners = fits.primitives, fits.volumes, fits.targets, fits.optima.surfaces
     primitives, kinds, targets, surfaces = select(winners, to_device(ranking.candidate, device))
     # Those that are not reported keep their place in the picture, under the new focal length.
@@ -179,10 +135,12 @@ def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[F
         (primitives, fits.probability, renamed.gather(1, surfaces), truncated, faces.contours)
     )
 
-    volumes, first_faces = kinds.choices, faces.firsts
+    volumes = kinds.choices
+    first_faces = faces.firsts
     found = []
     for row, (detection, winner) in enumerate(zip(ranking.detection, ranking.candidate, strict=True)):
-        volume, crop = volumes[candidates.volume[winner]], int(candidates.picture[winner])
+        volume = volumes[candidates.volume[winner]]
+        crop = int(candidates.picture[winner])
         members = candidates.faces[winner][candidates.faces[winner] >= 0]
         readings = {
             rival: Reading(volumes[candidates.volume[rival]].name, probability)
@@ -199,5 +157,5 @@ def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[F
         ]
         cut_off = {axis for axis, cut in zip("xyz", truncated[row], strict=True) if cut}
         part.unseen = sorted({*part.unseen, *(cut_off & {"z"} if volume.tied else cut_off)})
-        found.append(Found(part, bool(ranking.reported[row]), crop, (members - first_faces[crop]).tolist()))
+        found.append(FittedPart(part, bool(ranking.reported[row]), crop, (members - first_faces[crop]).tolist()))
     return found

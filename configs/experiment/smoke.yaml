@@ -3,6 +3,5 @@
 spaces: {views: 120, entries: 200, classifier_steps: 100}
 crf: {scenes: 28, validation_scenes: 4, calibration_scenes: 3, test_scenes: 2, epochs: 6, batch: 4, width: 16}
 cue_network: {scenes: 16, validation_scenes: 4, epochs: 1, batch: 4, width: 40, solids_width: 16}
-curvature_network: {scenes: 8, validation_scenes: 4, epochs: 2, batch: 4}
 recipe: {cue_rounds: 2}
-surfaces: {crops: 8, scenes: 8, validation_scenes: 4, epochs: 3, batch: 4}
+surfaces: {scenes: 8, validation_scenes: 4, epochs: 3, batch: 4}

@@ -10,9 +10,10 @@ distortion: null # k1,k2,p1,p2,k3; for a fisheye k1,k2,k3,k4
 lens: standard # or fisheye: which of OpenCV's models was calibrated
 cropped: false # true if the photos are crops, so that K's principal point may lie anywhere
 
-# null is the checkpoint's own; train.yaml explains each.
-threshold: null
-approximate: null
+# null is the checkpoint's own.
+threshold: null # the least probability of a named part, summed over its names
+approximate: null # false reports the named parts alone, and adds none for what they leave unexplained
+# `volparts train --help` explains these.
 tolerance: null
 side: null
 largest_side: null

@@ -7,7 +7,7 @@ from jaxtyping import Int
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from volparts.asv.signature import seen_from, signatures
+from volparts.asv.signature import signatures
 from volparts.asv.space import Space, Spaces
 from volparts.common.host import to_device
 from volparts.common.tensors import select, to_numpy
@@ -18,7 +18,7 @@ from volparts.vocabulary.labels import aspects_seen, choices
 def build_spaces(
     vocabulary: Vocabulary, sweeps: dict[str, ViewSweep], T: int, components: int, entries: int
 ) -> tuple[Labels, list[Spaces]]:
-    """The labels, and their spaces by order, on the sweeps' device."""
+    """Return the labels, and their spaces by order, on the sweeps' device."""
     aspects = [aspects_seen(volume, sweeps[name].shares, sweeps[name].adjacent) for name, volume in vocabulary.items()]
     labels = Labels.discover(vocabulary, aspects)
     examples = defaultdict(list)
@@ -39,31 +39,27 @@ def build_spaces(
 
 
 def _space(sweep: ViewSweep, examples: Int[Tensor, "e 1+faces"], T: int, components: int) -> Space:
-
     examples = examples.to(sweep.shares.device)
-    views, surfaces = examples[:, 0], examples[:, 1:]
+    views = examples[:, 0]
+    surfaces = examples[:, 1:]
     # One x axis is enough here, because a query tries them all.
     found = signatures(select(sweep.faces, (views[:, None], surfaces)), T, turns=1)
     mean = found.vectors.mean(0)
     centred = found.vectors - mean
     basis = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -components:].flip(1)
 
-    shares, others = torch.nn.functional.pad(sweep.shares[views].scatter(1, surfaces, 0), (0, 1)).topk(2)
-    contours = sweep.faces.contours[views[:, None], others.clamp_max(sweep.shares.shape[1] - 1)]
-    centres = seen_from(found.frame, contours).mean(-1) / found.scale[:, None] * (shares > 0)
     solids = select(sweep.solids, views)
     space = Space(
-        mean,
-        basis,
-        centred @ basis,
-        found.normals,
-        found.scale,
-        solids.size,
-        torch.stack([solids.taper, solids.bend], 1),
-        to_device(Rotation.from_matrix(to_numpy(found.frame.mT @ solids.rotation)).as_quat(), mean.device),
-        (solids.translation[:, None] @ found.frame)[:, 0],
-        surfaces.to(torch.int8),
-        torch.stack([centres.real, centres.imag, shares], -1),
+        mean=mean,
+        basis=basis,
+        coordinates=centred @ basis,
+        normals=found.normals,
+        scale=found.scale,
+        size=solids.size,
+        shape=torch.stack([solids.taper, solids.bend], 1),
+        orientation=to_device(Rotation.from_matrix(to_numpy(found.frame.mT @ solids.rotation)).as_quat(), mean.device),
+        position=(solids.translation[:, None] @ found.frame)[:, 0],
+        surfaces=surfaces.to(torch.int8),
     )
     # Checkpoints hold half precision, and training should see the same.
     return Space(*(field.half().to(field) if field.is_floating_point() else field for field in space))

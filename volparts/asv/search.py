@@ -22,7 +22,8 @@ LEAF = 64  # entries
 TILE = 32  # queries that meet a leaf together
 FAR = 1e9  # the squared distance of padding
 SLACK = 1e-3  # covers the rounding of the bounds
-BLOCK, DEVICE_BLOCK = 2**18, 2**26  # distances held at once; on a CPU they should fit in the cache
+BLOCK = 2**18  # distances held at once on a CPU, where they should fit in the cache
+DEVICE_BLOCK = 2**26
 MOST_BLOCKS = 4
 
 
@@ -36,11 +37,13 @@ class Tree(NamedTuple):
     @classmethod
     def of(cls, spaces: Sequence[Float[Tensor, "e d"]]) -> "Tree":
         points = torch.cat(list(spaces)).detach().float()
-        firsts, array = np.cumsum([0, *map(len, spaces)]), points.cpu().numpy()
+        firsts = np.cumsum([0, *map(len, spaces)])
+        array = points.cpu().numpy()
         with threadpool_limits(1, "blas"):  # on matrices this small, its threads only wait for each other
             members = [torch.from_numpy(_split(array, np.arange(a, b))) for a, b in itertools.pairwise(firsts)]
         entries = pad_sequence(members, batch_first=True, padding_value=-1).to(points.device)
-        real, held = entries >= 0, points[entries]
+        real = entries >= 0
+        held = points[entries]
         centres = (held * real[..., None]).sum(2) / real.sum(2, keepdim=True).clamp_min(1)
         radii = ((held - centres[:, :, None]).norm(dim=3) * real).amax(2)
         entries = torch.where(real, entries, entries[:, :1, :1])
@@ -48,7 +51,7 @@ class Tree(NamedTuple):
 
     @torch.no_grad()
     def nearest(self, queries: Float[Tensor, "spaces q d"], k: int = 1) -> Int[Tensor, "spaces q k"]:
-        """The nearest first. A space of fewer than k entries repeats one."""
+        """Find each query's k nearest entries, the nearest first. A space of fewer than k entries repeats one."""
         rows = max(DEVICE_BLOCK // self.radii.numel(), 1)
         return cat([self._nearest(block.float(), k) for block in queries.split(rows, 1)], 1)
 
@@ -56,8 +59,9 @@ class Tree(NamedTuple):
     def nearest_to_any(
         self, queries: Float[Tensor, "spaces q d"], offsets: Float[Tensor, "spaces q"], owner: Int[Tensor, " q"], n: int
     ) -> tuple[Int[Tensor, "spaces n"], Int[Tensor, "spaces n"]]:
-        """Of each of n owners' queries, that with the least squared distance plus offset; and its nearest entry."""
-        (spaces, count, _), offsets = queries.shape, offsets.float().flatten()
+        """For each owner, find its query with the least squared distance plus offset, and that query's entry."""
+        spaces, count, _ = queries.shape
+        offsets = offsets.float().flatten()
         lifted, margins, at_home = self._start(queries.float(), 1)
         owner = (owner + n * torch.arange(spaces, device=owner.device)[:, None]).flatten()
         # One query's find rules out most leaves for the others too.
@@ -66,20 +70,20 @@ class Tree(NamedTuple):
         keys = (least + offsets[query]).clamp_min(0).view(torch.int32).long() << 32
         keys |= torch.arange(len(keys), device=keys.device)
         best = keys.new_empty(spaces * n).scatter_reduce_(0, owner[query], keys, "amin", include_self=False).int()
-        query, leaf = query[best], leaf[best]
+        query = query[best]
+        leaf = leaf[best]
         place = self._scan(lifted, query, leaf, lambda squared: squared.mT).min(1).indices
         return (query % count).view(spaces, n), self.entries[leaf, place].view(spaces, n)
 
     def _nearest(self, queries: Float[Tensor, "spaces q d"], k: int) -> Int[Tensor, "spaces q k"]:
-        (spaces, count, _), leaves = queries.shape, self.radii.shape[1]
+        spaces, count, _ = queries.shape
+        leaves = self.radii.shape[1]
         if k == 1:
             alone = torch.arange(count, device=queries.device)
             return self.nearest_to_any(queries, queries.new_zeros(spaces, count), alone, count)[1][..., None]
         lifted, margins, at_home = self._start(queries, k)
-        (query, leaf, least), rows = (
-            self._within(lifted, margins, at_home),
-            torch.arange(len(lifted), device=lifted.device),
-        )
+        query, leaf, least = self._within(lifted, margins, at_home)
+        rows = torch.arange(len(lifted), device=lifted.device)
         # The k nearest entries lie in the k leaves with the nearest entries.
         table = least.new_full((len(rows), leaves), FAR).index_put_((query, leaf % leaves), least)
         best = (rows // count * leaves)[:, None] + table.topk(min(k, leaves), largest=False).indices
@@ -90,17 +94,23 @@ class Tree(NamedTuple):
     def _start(
         self, queries: Float[Tensor, "spaces q d"], k: int
     ) -> tuple[Float[Tensor, "spaces*q d+2"], Float[Tensor, "spaces leaves q"], Float[Tensor, " spaces*q"]]:
-        """The lifted queries, how near each leaf could come, and the kth squared distance in each one's home leaf."""
-        (spaces, leaves), device = self.radii.shape, queries.device
+        """Return the lifted queries, how near each leaf could come, and the kth squared distance in the home leaf."""
+        spaces, leaves = self.radii.shape
+        device = queries.device
         lifted = functional.pad(torch.cat([queries, queries.square().sum(2, keepdim=True)], 2), (0, 1), value=1)
-        to_centres, lifted = (self.centres.mT @ lifted.mT).clamp_min_(0).sqrt_(), lifted.flatten(0, 1)
+        to_centres = (self.centres.mT @ lifted.mT).clamp_min_(0).sqrt_()
+        lifted = lifted.flatten(0, 1)
         # Distances are positive floats, which order like their bits, so the low bits can carry the leaf's number.
-        mask, numbers = 2 ** leaves.bit_length() - 1, torch.arange(leaves, dtype=torch.int32, device=device)[:, None]
+        mask = 2 ** leaves.bit_length() - 1
+        numbers = torch.arange(leaves, dtype=torch.int32, device=device)[:, None]
         home = (to_centres.view(torch.int32) & ~mask | numbers).amin(1) & mask
-        home = (home + torch.arange(0, spaces * leaves, leaves, device=device)[:, None]).flatten()
+        leaf = (home + torch.arange(0, spaces * leaves, leaves, device=device)[:, None]).flatten()
         rows = torch.arange(len(lifted), device=device)
-        at_home = self._scan(lifted, rows, home, lambda d: d.amin(1) if k == 1 else d.kthvalue(k, 1).values)
-        return lifted, to_centres.sub_(self.radii[..., None]), at_home
+        at_home = self._scan(lifted, rows, leaf, lambda d: d.amin(1) if k == 1 else d.kthvalue(k, 1).values)
+        # However the products were rounded, the leaf that gave a bound must lie within it.
+        reached = at_home.clamp_min(0).sqrt().view(spaces, 1, -1)
+        margins = to_centres.sub_(self.radii[..., None]).scatter_reduce_(1, home[:, None].long(), reached, "amin")
+        return lifted, margins, at_home
 
     def _within(
         self,
@@ -108,7 +118,7 @@ class Tree(NamedTuple):
         margins: Float[Tensor, "spaces leaves q"],
         reach: Float[Tensor, " rows"],
     ) -> tuple[Int[Tensor, " pairs"], Int[Tensor, " pairs"], Float[Tensor, " pairs"]]:
-        """The queries and leaves that could come within a squared `reach`, and the least squared distance of each."""
+        """List the queries and leaves that could come within a squared `reach`, and how near they do come."""
         spaces, leaves, count = margins.shape
         reach = reach.clamp_min(0).sqrt().view(spaces, 1, count) + SLACK
         leaf, query = (margins > reach).logical_not_().flatten(0, 1).nonzero().T
@@ -116,7 +126,7 @@ class Tree(NamedTuple):
         return query, leaf, self._scan(lifted, query, leaf, lambda squared: squared.amin(1))
 
     def _block(self, total: int) -> int:
-        """How many of the distances to hold at once. A CPU's blocks grow with the job, so that they stay few."""
+        """Say how many of the distances to hold at once. A CPU's blocks grow with the job, so that they stay few."""
         return (
             int(np.clip(total // MOST_BLOCKS + TILE * LEAF, BLOCK, DEVICE_BLOCK)) if self.radii.is_cpu else DEVICE_BLOCK
         )
@@ -128,14 +138,17 @@ class Tree(NamedTuple):
         leaf: Int[Tensor, " pairs"],
         reduce: Callable[[Float[Tensor, "tiles LEAF TILE"]], Float[Tensor, "tiles TILE ..."]],
     ) -> Float[Tensor, "pairs ..."]:
-        """The squared distances from each pair's query to the entries of its leaf, reduced."""
+        """Return the squared distances from each pair's query to the entries of its leaf, reduced."""
         leaf, order = leaf.int().sort(stable=True)
-        counts = leaf.bincount()
+        counts = order.new_zeros(len(self.leaves)).index_add_(0, leaf, torch.ones_like(order))  # bincount would wait
         tiles = (counts + TILE - 1) // TILE
         padding = tiles * TILE - counts
         slot = torch.empty_like(order)
         slot[order] = torch.arange(len(leaf), device=leaf.device) + (padding.cumsum(0) - padding)[leaf]
-        owner = torch.repeat_interleave(tiles)
+        # To read the number of tiles would wait for a GPU, so it gets as many as there could be.
+        total = int(tiles.sum()) if leaf.is_cpu else min(len(leaf), len(leaf) // TILE + len(tiles))
+        numbers = torch.arange(total, device=leaf.device)
+        owner = torch.searchsorted(tiles.cumsum(0), numbers, right=True).clamp_max(len(tiles) - 1)
         asking = query.new_zeros(len(owner) * TILE).index_put_((slot,), query)
         step = self._block(len(owner) * LEAF * TILE) // (LEAF * TILE)
         found = [

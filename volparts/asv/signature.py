@@ -24,7 +24,7 @@ class Signatures(NamedTuple):
     scale: Float[Tensor, " q"]  # the faces' RMS radius at depth 1
 
     def rows(self) -> Int[Tensor, "n TURNS"]:
-        """Those of each configuration. One that has a single row repeats it."""
+        """Return those of each configuration. One that has a single row repeats it."""
         counts = self.owner.bincount()[:, None]
         return counts.cumsum(0) - counts + torch.arange(TURNS, device=counts.device) % counts
 
@@ -35,13 +35,14 @@ def seen_from(frame: Float[Tensor, "n 3 3"], points: Complex[Tensor, "n faces p"
 
 
 def signatures(faces: FaceViews, T: int, turns: int = TURNS) -> Signatures:
-    """ASVs of configurations [n, faces], as a virtual camera that looks straight at each would see them."""
+    """Make ASVs of configurations [n, faces], as a virtual camera that looks straight at each would see them."""
     looking = look_at(lift(faces.contours.mean((1, 2))))
     owner, points, axis, scale = normalise(seen_from(looking, faces.contours), T, turns)
     moments = _normal_moments(seen_from(looking, faces.interior), as_complex(faces.normals @ looking[:, None]))
     moments = moments[owner] * torch.stack([axis.conj(), torch.ones_like(axis), axis.conj() ** 2], -1)[:, None]
     x, y, z = looking[owner].unbind(-1)
-    cos, sin = axis.real[:, None], axis.imag[:, None]
+    cos = axis.real[:, None]
+    sin = axis.imag[:, None]
     return Signatures(
         owner,
         torch.view_as_real(points).flatten(1) / (points.shape[1] * T) ** 0.5,
@@ -56,7 +57,8 @@ def normalise(
 ) -> tuple[Int[Tensor, " q"], Complex[Tensor, "q faces T"], Complex[Tensor, " q"], Float[Tensor, " q"]]:
     """Take out translation, scale, rotation and starting points. Returns owners, points, x axes and scales."""
     even = resample(contours, contours.shape[-1])
-    origin, scale = even.mean((1, 2), keepdim=True), radius(even.flatten(1))
+    origin = even.mean((1, 2), keepdim=True)
+    scale = radius(even.flatten(1))
     even = (even - origin) / scale[:, None, None]
 
     towards_first = even[:, 0].mean(-1)
@@ -78,7 +80,7 @@ def normalise(
 
 
 def _normal_moments(points: Complex[Tensor, "*n m"], normals: Complex[Tensor, "*n m"]) -> Complex[Tensor, "*n 3"]:
-    """(m, a, b) of the fit normal = m + a u + b conj(u), where u is the position with the face's elongation undone."""
+    """Fit m, a and b in normal = m + a u + b conj(u). Here u is the position, with the elongation undone."""
     points = points - points.mean(-1, keepdim=True)
     points = points / radius(points)[..., None].clamp_min(1e-9)
     stretch = points.square().mean(-1, keepdim=True)

@@ -5,18 +5,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from volparts.asv.search import Tree
 from volparts.asv.signature import Signatures
 from volparts.common.tensors import moved
 from volparts.geometry import Primitives
-from volparts.geometry.contours import as_complex, lift
 
 NEIGHBOURS = 8
 # How far apart in outline a unit of disagreement in normals, or in apparent size, is taken to be.
-NORMAL_WEIGHT, SIZE_WEIGHT = 0.25, 0.25
+NORMAL_WEIGHT = 0.25
+SIZE_WEIGHT = 0.25
 
 
 class Neighbours(NamedTuple):
@@ -37,8 +37,6 @@ class Match(NamedTuple):
     misfit: Float[Tensor, "labels n 3"]  # of the nearest one, in each of those
     blended_misfit: Float[Tensor, "labels n 3"]  # of their best blend, which does not depend on where the sweep sampled
     shape: Float[Tensor, "labels n 2"]  # the blend's taper and bend
-    missing_rays: Float[Tensor, "labels n 2 3"]  # where the aspect's largest two other faces should be
-    missing_shares: Float[Tensor, "labels n 2"]
 
 
 class Space(NamedTuple):
@@ -53,7 +51,6 @@ class Space(NamedTuple):
     orientation: Float[Tensor, "e 4"]
     position: Float[Tensor, "e 3"]
     surfaces: Int[Tensor, "e faces"]
-    missing: Float[Tensor, "e 2 3"]  # x and y in radii, and share of the silhouette
 
 
 class Spaces(nn.Module):
@@ -61,7 +58,8 @@ class Spaces(nn.Module):
 
     def __init__(self, spaces: Sequence[Space], use_normals: bool = True) -> None:
         super().__init__()
-        self.spaces, self.normal_weight = list(spaces), NORMAL_WEIGHT * use_normals
+        self.spaces = list(spaces)
+        self.normal_weight = NORMAL_WEIGHT * use_normals
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Spaces":
         """`to` comes here. The entries are data and not weights, and what is built from them is built again."""
@@ -78,7 +76,8 @@ class Spaces(nn.Module):
 
     @torch.no_grad()
     def neighbours(self, query: Signatures) -> Neighbours:
-        (inside, outside), rows = _project(query, self._whole.mean, self._whole.basis), query.rows()
+        inside, outside = _project(query, self._whole.mean, self._whole.basis)
+        rows = query.rows()
         wanted = self._with_context(inside, query.normals, query.scale)
         # What lies outside the subspace counts too, or junk would match well.
         row, entry = self._outline_tree.nearest_to_any(inside, outside, query.owner, len(rows))
@@ -87,7 +86,11 @@ class Spaces(nn.Module):
         return Neighbours(row - rows[:, 0], entry, context_row - rows[:, 0], entries)
 
     def match(self, query: Signatures, held: Neighbours | None = None) -> Match:
-        """Differentiable in the query, and on the spaces' device. Given its neighbours, it is smooth too."""
+        """Compare a query with each label.
+
+        The result is differentiable in the query, and lies on the spaces' device. Given its neighbours, it is smooth
+        too.
+        """
         whole = self._whole
         query = moved(query, whole.mean.device)
         turn, entry, context_turn, neighbours = held or self.neighbours(query)
@@ -103,34 +106,35 @@ class Spaces(nn.Module):
         outside = centred.baddbmm(inside, whole.basis.mT, alpha=-1).square().sum(2)
         wanted = self._with_context(inside, query.normals[rows], query.scale[rows])
         gaps = self._context[neighbours] - wanted[:, :, None]
-        weights, missing = _blend(gaps), whole.missing[neighbours[..., 0]]
+        weights = _blend(gaps)
         return Match(
-            (offsets.square().sum(2) + 1e-10).sqrt(),
-            ((x * x + y * y) * (offsets.shape[2] / 2) + 1e-10).sqrt(),
-            self._misfit(gaps[:, :, 0], outside),
-            self._misfit((weights * gaps).sum(2), outside),
-            (weights * whole.shape[neighbours]).sum(2),
-            _rays(query.frame[rows], as_complex(missing) * query.scale[rows, None]),
-            missing[..., 2],
+            distance=(offsets.square().sum(2) + 1e-10).sqrt(),
+            distance_set=((x * x + y * y) * (offsets.shape[2] / 2) + 1e-10).sqrt(),
+            misfit=self._misfit(gaps[:, :, 0], outside),
+            blended_misfit=self._misfit((weights * gaps).sum(2), outside),
+            shape=(weights * whole.shape[neighbours]).sum(2),
         )
 
     def look_up(
         self, labels: Int[Tensor, " n"], query: Signatures, count: int
     ) -> tuple[Primitives, Int[Tensor, "n count faces"]]:
-        """For each configuration and its label, the primitives that explain it best, and the surfaces that it shows."""
-        whole, pairs = self._whole, (labels[query.owner], torch.arange(len(query.owner), device=labels.device))
+        """Find the primitives that best explain each configuration under its label, and the surfaces in view."""
+        whole = self._whole
+        pairs = (labels[query.owner], torch.arange(len(query.owner), device=labels.device))
         inside, outside = _project(query, whole.mean, whole.basis)
         wanted = self._with_context(inside, query.normals, query.scale)
         neighbours = self._context_tree.nearest(wanted, count)[pairs]
         costs = (self._context[neighbours] - wanted[pairs][:, None]).square().sum(2) + outside[pairs][:, None]
         # Only a few neighbours at each x axis, so that both tilts of a lone flat face can be among the best.
         rows = query.rows()
-        table, lone = costs[rows], (rows[:, :1] == rows[:, 1:2])[..., None]
+        table = costs[rows]
+        lone = (rows[:, :1] == rows[:, 1:2])[..., None]
         table[..., -(-count // 3) :] += ~lone
         table[:, 1:].masked_fill_(lone, torch.inf)
         best = table.flatten(1).topk(count, largest=False).indices
         rows = rows.gather(1, best // count)
-        entry, frame = neighbours[rows, best % count], query.frame[rows]
+        entry = neighbours[rows, best % count]
+        frame = query.frame[rows]
         position = whole.position[entry]
         position[..., 2] *= whole.scale[entry] / query.scale[rows]
         rotation = frame @ _rotations(whole.orientation[entry])
@@ -140,7 +144,7 @@ class Spaces(nn.Module):
 
     @cached_property
     def _whole(self) -> Space:
-        """Means and bases stacked, and entries run together."""
+        """All spaces as one, with their means and bases stacked and their entries run together."""
         mean, basis, *entries = zip(*self.spaces, strict=True)
         return Space(torch.stack(mean), torch.stack(basis), *map(torch.cat, entries))
 
@@ -170,7 +174,7 @@ class Spaces(nn.Module):
 def _project(
     query: Signatures, mean: Float[Tensor, "labels d"], basis: Float[Tensor, "labels d c"]
 ) -> tuple[Float[Tensor, "labels q c"], Float[Tensor, "labels q"]]:
-    """Coordinates within each subspace, and the squared distance to it."""
+    """Return coordinates within each subspace, and the squared distance to it."""
     inside = torch.einsum("qd,ldc->lqc", query.vectors, basis) - mean[:, None] @ basis
     whole = query.vectors.square().sum(1) - 2 * mean @ query.vectors.T + mean.square().sum(1, keepdim=True)
     # A basis stored in half precision is not quite orthonormal, so the last term does not cancel.
@@ -185,12 +189,10 @@ def _rotations(quaternions: Float[Tensor, "*n 4"]) -> Float[Tensor, "*n 3 3"]:
 
 
 def _blend(gaps: Float[Tensor, "*n k d"]) -> Float[Tensor, "*n k 1"]:
-    """Weights that sum to 1 and nearly cancel the gaps. The ridge keeps the blend from reaching far."""
+    """Find weights that sum to 1 and nearly cancel the gaps. The ridge keeps the blend from reaching far."""
     gram = gaps @ gaps.mT
     ridge = 0.1 * gram.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True) + 1e-9
-    weights = torch.linalg.solve(gram + torch.diag_embed(ridge.expand(gram.shape[:-1])), torch.ones_like(gaps[..., :1]))
+    weights = torch.linalg.solve_ex(gram + ridge.expand(gram.shape[:-1]).diag_embed(), torch.ones_like(gaps[..., :1]))[
+        0
+    ]
     return weights / weights.sum(-2, keepdim=True)
-
-
-def _rays(frame: Float[Tensor, "*n 3 3"], points: Complex[Tensor, "*n p"]) -> Float[Tensor, "*n p 3"]:
-    return lift(points) @ frame.mT

@@ -6,23 +6,24 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from volparts.cli.help import HELP, OVERVIEW
+from volparts.cli.help import OVERVIEW, USAGE, help_of
 from volparts.common.errors import VolpartsError
 
 if TYPE_CHECKING:
     from volparts.config.commands import Config
 
-WRONG_CALL, INTERRUPTED = 2, 130
+WRONG_CALL = 2
+INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or [""]
-    if command not in HELP:
+    if command not in USAGE:
         asked = command in ("-h", "--help")
         print(OVERVIEW, file=sys.stdout if asked else sys.stderr)
         return 0 if asked else WRONG_CALL
     if {"-h", "--help"} & set(arguments[: [*arguments, "--"].index("--")]):
-        print(HELP[command])
+        print(help_of(command))
         return 0
 
     from volparts.cli.arguments import compose_config, show_config, split_arguments

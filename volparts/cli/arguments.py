@@ -90,7 +90,10 @@ class Call(NamedTuple):
 
 
 def split_arguments(command: str, arguments: list[str]) -> Call:
-    """An argument is an override if it starts with a known key, and otherwise an input, as is all after `--`."""
+    """Sort the arguments into inputs and overrides.
+
+    An argument is an override if it starts with a known key, and otherwise an input, as is all after `--`.
+    """
     end = [*arguments, "--"].index("--")
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-m", "--multirun", action="store_true")
@@ -102,7 +105,9 @@ def split_arguments(command: str, arguments: list[str]) -> Call:
         raise VolpartsError(str(error)) from error
     if unknown := [word for word in words if word.startswith("-")]:
         raise VolpartsError(f"{unknown[0]} is not an option; settings are written key=value (see --help)")
-    keys = [*_dotted(asdict(compose_config(command, []))), *["experiment"] * (command == "train")]
+    keys = _dotted(asdict(compose_config(command, [])))
+    if command == "train":
+        keys.append("experiment")
 
     call = Call([], [], options.multirun, options.cfg)
     for argument in words:
@@ -131,7 +136,7 @@ def split_arguments(command: str, arguments: list[str]) -> Call:
 
 
 def _dotted(config: dict[str, Any]) -> list[str]:
-    """The keys that hold values."""
+    """List the keys that hold values."""
     return [
         name
         for key, value in config.items()
@@ -166,7 +171,7 @@ def _for_hydra(key: str, value: str, sweep: bool, keys: list[str]) -> str:
 
 
 def _choices(key: str, value: str) -> list[str]:
-    """Of a sweep over `a,b`, `choice(a,b)`, or a `glob(...)` of shipped names or else of files."""
+    """List the values of a sweep over `a,b`, `choice(a,b)`, or a `glob(...)` of shipped names or else of files."""
     if value.startswith("glob("):
         try:
             patterns = OverridesParser.create().parse_override(f"key={value}").value()
@@ -179,6 +184,7 @@ def _choices(key: str, value: str) -> list[str]:
         if not names:
             raise VolpartsError(f"{key}={value} matches nothing")
         return names
+    # Hydra's parser would refuse a bare path with a bracket, an equals sign or a letter beyond ASCII.
     if not (match := re.fullmatch(r"choice\((.*)\)", value)):
         return re.findall(r"\[[^]]*]|[^,]+", value)
     return [
@@ -187,13 +193,16 @@ def _choices(key: str, value: str) -> list[str]:
 
 
 def quoted(path: str, keys: Sequence[str] = ()) -> str:
-    """`${...}` is an interpolation if it starts with one of these keys or resolvers, and otherwise part of the name."""
-    known = "|".join(["(?!)", *(re.escape(key) + "}" * (not key.endswith(":")) for key in keys)])
+    """Quote a path for Hydra.
+
+    `${...}` is an interpolation if it starts with one of these keys or resolvers, and otherwise part of the name.
+    """
+    known = "|".join(["(?!)", *(re.escape(key if key.endswith(":") else key + "}") for key in keys)])
     return QuotedString(re.sub(rf"(\\*)\$\{{(?!{known})", r"\1\1\\${", path), Quote.single).with_quotes()
 
 
 def show_config(command: str, overrides: list[str], which: str) -> str:
-    """What Hydra's --cfg prints."""
+    """Return what Hydra's --cfg prints."""
     job = OmegaConf.to_yaml(asdict(compose_config(command, overrides)))
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
         launcher = OmegaConf.to_yaml(OmegaConf.masked_copy(hydra.compose(command, overrides, True), "hydra"))
@@ -201,7 +210,7 @@ def show_config(command: str, overrides: list[str], which: str) -> str:
 
 
 def compose_config(command: str, overrides: list[str]) -> Any:
-    """An instance of the command's structured config."""
+    """Return an instance of the command's structured config."""
     try:
         with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
             return OmegaConf.to_object(hydra.compose(command, overrides))

@@ -18,7 +18,7 @@ from volparts.cli.batch.worker import Job
 from volparts.common.errors import VolpartsError
 from volparts.common.files import path_digest, remove_partials, without_folders
 from volparts.common.outputs import (
-    LEDGER,
+    HIDDEN_FOLDER,
     by_product_place,
     by_products,
     note_on,
@@ -36,18 +36,19 @@ def output_folder(config: PhotoConfig) -> Path:
     output = Path(config.output).expanduser()
     if blocker := next((path for path in (output, *output.parents) if path.is_file()), None):
         raise VolpartsError(f"output must be a folder, and {blocker} is a file")
-    for folder in (output, output / LEDGER):
+    for folder in (output, output / HIDDEN_FOLDER):
         remove_partials(folder)
     return output
 
 
 def own_share(inputs: list[Input], shard: Any) -> tuple[list[Input], str]:
-    """This process's photos, and a tag for the names of the files that cover them all."""
+    """Return this process's photos, and a tag for the names of the files that cover them all."""
     number, total = launched_rank()[:2]
     if shard is not None:
         if not (match := re.fullmatch(r"(\d+)/(\d+)", str(shard))) or int(match[1]) >= int(match[2]):
             raise VolpartsError(f"shard must be i/n with i from 0 to n - 1, not {shard}")
-        number, total = int(match[1]) * total + number, int(match[2]) * total
+        number = int(match[1]) * total + number
+        total = int(match[2]) * total
     if total > 1:
         print(f"Share {number}/{total}: {len(inputs[number::total])} of {len(inputs)} photos")
     return inputs[number::total], f".{number}of{total}" if total > 1 else ""
@@ -58,7 +59,7 @@ class _Listed(NamedTuple):
 
     file: str
     cause: str
-    path_digest: str  # which the ledger keeps, and not the table
+    path_digest: str  # which the hidden log keeps, and not the table
 
 
 class Batch:

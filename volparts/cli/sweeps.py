@@ -4,6 +4,7 @@ Jobs may run on other machines, so their states are files: each that has not suc
 """
 
 import hashlib
+import itertools
 import multiprocessing
 import re
 import shutil
@@ -16,7 +17,6 @@ from typing import Any
 from urllib.parse import quote
 
 import hydra
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -25,7 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from volparts.cli.arguments import PATH_KEYS, compose_config, quoted
 from volparts.common.errors import VolpartsError
 from volparts.common.files import without_folders, write_atomically
-from volparts.common.outputs import LEDGER
+from volparts.common.outputs import HIDDEN_FOLDER
 from volparts.common.paths import CONFIGS, JOBS
 from volparts.config import CIRCUMSTANCES
 
@@ -33,11 +33,11 @@ LONGEST_NAME = 160
 
 
 def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> int:
-    """Each job writes to a folder under `output` that is named after its settings."""
-    try:
-        (jobs,) = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)
-    except HydraException as error:
-        raise VolpartsError(str(error).splitlines()[0]) from error
+    """Run every job, and return the exit status.
+
+    Each job writes to a folder under `output` that is named after its settings.
+    """
+    jobs = _jobs(overrides)
     folders = {compose_config(command, arguments).output for arguments in jobs}
     if len(folders) > 1 and any(re.match(r"output=.*(?<!\\)\$\{[\w.]+}", override) for override in overrides):
         raise VolpartsError("output must be the same for all jobs: each gets a folder in it, named after its settings")
@@ -52,7 +52,7 @@ def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> 
 
     # Hydra writes multirun.yaml over whatever has that name in its folder, and launchers keep their logs there.
     # Both hold this machine's paths. Sweeps may share an output, so each has a folder of its own.
-    scratch = output / LEDGER / f"hydra-{_digest(str(overrides))}"
+    scratch = output / HIDDEN_FOLDER / f"hydra-{_digest(str(overrides))}"
     # Hydra looks for its arguments here.
     sys.argv[1:] = ["--multirun", *overrides, "hydra.job.chdir=false", f"hydra.sweep.dir={quoted(str(scratch))}"]
     try:
@@ -66,6 +66,19 @@ def run_sweep(command: str, overrides: list[str], job: Callable[[Any], int]) -> 
         return 1
     shutil.rmtree(scratch, ignore_errors=True)
     return 0
+
+
+def _jobs(overrides: list[str]) -> list[list[str]]:
+    """List each job's overrides, as Hydra will."""
+    choices = {}
+    try:
+        for override in OverridesParser.create().parse_overrides(overrides):
+            is_sweep = override.is_sweep_override()
+            values = override.sweep_string_iterator() if is_sweep else [override.get_value_element_as_str()]
+            choices[override.get_key_element()] = [f"{override.get_key_element()}={value}" for value in values]
+    except HydraException as error:
+        raise VolpartsError(str(error).splitlines()[0]) from error
+    return [list(job) for job in itertools.product(*choices.values())]
 
 
 def _attempt(job: Callable[[Any], int], config: Any, output: Path, name: str) -> None:

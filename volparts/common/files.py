@@ -16,7 +16,7 @@ def digest_of(*values: Any) -> str:
 
 
 def path_digest(path: str | Path) -> str:
-    """Identifies a file from any working folder, without giving away where it is."""
+    """Identify a file from any working folder, without giving away where it is."""
     return hashlib.sha256(os.fsencode(os.path.realpath(os.path.expanduser(path)))).hexdigest()[:12]
 
 
@@ -43,7 +43,7 @@ def without_folders(text: str, paths: Iterable[str | Path | None]) -> str:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replaces whatever is there. Commands write through `outputs`, which does not."""
+    """Replace whatever is there. Commands write through `outputs`, which does not."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_partials_once(path.parent.absolute())
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")

@@ -7,7 +7,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+# glibc's numbers for two of its settings
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 
 
 def keep_freed_memory() -> None:
@@ -26,7 +28,7 @@ def keep_few_kernels() -> None:
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """For imports, which make very many objects and no garbage."""
+    """Pause the garbage collector for imports, which make very many objects and no garbage."""
     gc.disable()
     try:
         yield

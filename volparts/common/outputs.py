@@ -1,6 +1,6 @@
 """The one rule of every command: replace only what volparts wrote and nobody has changed since, and delete nothing.
 
-Beside its outputs, a folder has a hidden ledger with an entry for each of them. An entry gains a line whenever its
+Beside its outputs, a folder has a hidden log with an entry for each of them. An entry gains a line whenever its
 file is written: a digest of the content, and the writer's note.
 """
 
@@ -17,7 +17,7 @@ from filelock import FileLock
 from volparts.common.errors import VolpartsError
 from volparts.common.files import digest_of, file_digest, write_atomically
 
-LEDGER = ".volparts"
+HIDDEN_FOLDER = ".volparts"
 _LINE = re.compile(r"^([0-9a-f]{64}) ?(.*)$", re.MULTILINE)  # of an entry; anything else in one is damage
 
 
@@ -42,7 +42,7 @@ def check_free(path: Path) -> None:
 
 
 def note_on(path: Path) -> str | None:
-    """Return the note with which a file was written, or None if the ledger has none. An edited file has the latest."""
+    """Return the note with which a file was written, or None if none was logged. An edited file has the latest."""
     notes = _notes_by_digest(path)
     if not notes or not path.is_file():
         return None
@@ -136,7 +136,7 @@ def _places(path: Path) -> list[Path]:
 
 
 def _entry(path: Path) -> Path:
-    return path.parent / LEDGER / digest_of(path.name)
+    return path.parent / HIDDEN_FOLDER / digest_of(path.name)
 
 
 def _notes_by_digest(path: Path) -> dict[str, str]:

@@ -15,7 +15,7 @@ JOBS = ".jobs"  # in the folder of a sweep
 
 
 def checkpoint_folder(checkpoint: str | Path | None, cues: str | None) -> Path:
-    """The user's, or the shipped one for these cues."""
+    """Return the user's, or the shipped one for these cues."""
     if cues not in (None, "learned", "classic"):
         raise VolpartsError(f"cues must be learned or classic, not {cues}")
     folder = CHECKPOINTS / (cues or "learned") if checkpoint is None else Path(checkpoint).expanduser()

@@ -9,5 +9,5 @@ Item = TypeVar("Item")
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
-    """Appears only once the work has taken a second."""
+    """Show a bar over some items, once the work has taken a second."""
     return tqdm(items, description, total, delay=1, mininterval=1, dynamic_ncols=True)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+from functools import cache
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
@@ -20,15 +21,24 @@ def launched_rank() -> Rank:
         return Rank(*(int(variables[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")))
     # A lone process in a batch script sees the allocation's SLURM_NTASKS too, but only srun sets a step's.
     if "SLURM_STEP_NUM_TASKS" in variables and "SLURM_PTY_PORT" not in variables:
-        tasks, nodes = int(variables["SLURM_STEP_NUM_TASKS"]), int(variables.get("SLURM_STEP_NUM_NODES", 1))
+        tasks = int(variables["SLURM_STEP_NUM_TASKS"])
+        nodes = int(variables.get("SLURM_STEP_NUM_NODES", 1))
         return Rank(int(variables["SLURM_PROCID"]), tasks, int(variables.get("SLURM_LOCALID", 0)), -(-tasks // nodes))
     return Rank()
 
 
+@cache
+def allowed_cores() -> int:
+    """Count the cores that this process may use, within its affinity and its container's quota."""
+    import joblib  # slow to import
+
+    return joblib.cpu_count()
+
+
 def usable_cores() -> int:
-    """This process's share of the machine's."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    variables, shared = os.environ, allowed
+    """Count this process's share of the machine's cores."""
+    variables = os.environ
+    allowed = shared = allowed_cores()
     if "SLURM_STEP_NUM_TASKS" in variables and "TORCHELASTIC_RUN_ID" not in variables:
         # Slurm may have bound each task to its own share already, so it is the node's cores that are divided.
         if "SLURM_CPUS_PER_TASK" in variables:
@@ -38,7 +48,7 @@ def usable_cores() -> int:
 
 
 def end_with_parent() -> None:
-    """In a process that multiprocessing started."""
+    """Make a process that multiprocessing started exit when its parent does."""
 
     def watch(parent: BaseProcess) -> None:
         parent.join()

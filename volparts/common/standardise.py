@@ -19,5 +19,6 @@ class Standardise(nn.Module):
     def forward(self, values: Float[Tensor, "*n width"]) -> Float[Tensor, "*n width"]:
         if self.training and values.numel() and not self.spread.any():
             rows = values.detach().flatten(0, -2)
-            self.mean, self.spread = rows.mean(0), rows.std(0, correction=0) + 0.05
+            self.mean = rows.mean(0)
+            self.spread = rows.std(0, correction=0) + 0.05
         return ((values - self.mean) / self.spread.clamp_min(0.05)).clamp(-8, 8)

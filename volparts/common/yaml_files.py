@@ -9,7 +9,9 @@ import yaml
 
 from volparts.common.errors import VolpartsError
 
-MOST_BYTES, MOST_VALUES, DEEPEST = 500_000, 50_000, 10
+MOST_BYTES = 500_000
+MOST_VALUES = 50_000
+DEEPEST = 10
 
 
 def read_yaml(path: Path) -> Any:
@@ -25,7 +27,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def _check_size(content: bytes) -> None:
-    """Measures what aliases would expand to, without building it."""
+    """Measure what aliases would expand to, without building it."""
     if len(content) > MOST_BYTES:
         raise yaml.YAMLError(f"it is over {MOST_BYTES // 1000} kB, which is the limit")
     nested: list[_Extent] = [_Extent(None)]
@@ -58,7 +60,8 @@ class _Extent:
     depth: int = 0
 
     def include(self, child: "_Extent") -> None:
-        self.values, self.depth = self.values + child.values, max(self.depth, child.depth + 1)
+        self.values = self.values + child.values
+        self.depth = max(self.depth, child.depth + 1)
 
 
 class _Loader(yaml.SafeLoader):

@@ -21,7 +21,7 @@ def one_of(*allowed: str) -> Any:
 
 
 def check_fields(config: Any, prefix: str = "") -> None:
-    """Of a dataclass, and of those within it."""
+    """Check the fields of a dataclass, and of those within it."""
     for entry in fields(config):
         value = getattr(config, entry.name)
         if is_dataclass(value):
@@ -31,7 +31,8 @@ def check_fields(config: Any, prefix: str = "") -> None:
 
 
 def check_field(entry: Field[Any], value: Any, prefix: str = "") -> None:
-    name, types = prefix + entry.name, get_args(entry.type) or (entry.type,)
+    name = prefix + entry.name
+    types = get_args(entry.type) or (entry.type,)
     if value is None and type(None) in types:
         return
     if "range" in entry.metadata:
@@ -52,7 +53,7 @@ def check_choice(name: str, value: object, allowed: tuple[object, ...]) -> None:
 
 
 def check_numbers(name: str, values: Any, form: str) -> list[float]:
-    """`form` names them, as in x,y."""
+    """Return some numbers as a list. `form` names them, as in x,y."""
     values = values.tolist() if hasattr(values, "tolist") else values
     flat = np.ravel(np.array(values, object)).tolist()
     if len(flat) != len(form.split(",")) or not all(isinstance(v, Real) and math.isfinite(v) for v in flat):

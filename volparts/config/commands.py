@@ -20,7 +20,8 @@ from volparts.config.checks import (
 )
 from volparts.config.settings import Settings
 
-EXPORTS = ("glb", "obj", "mjcf", "urdf")
+COLLISION_EXPORTS = ("mjcf", "urdf")  # they are read as metres, and may have a margin or free bodies
+EXPORTS = ("glb", "obj", *COLLISION_EXPORTS)
 DEPTH_KINDS = ("metres", "relative", "inverse")
 LAYOUTS = (
     "single",
@@ -80,7 +81,7 @@ class PhotoConfig(Config):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that replace the checkpoint's own."""
+        """The settings that replace the checkpoint's own."""
         given = {entry.name: getattr(self, entry.name, None) for entry in fields(Settings)}
         return {name: value for name, value in given.items() if value is not None}
 
@@ -142,7 +143,10 @@ class InferConfig(PhotoConfig):
 
     @property
     def prompts(self) -> dict[str, Any]:
-        """As the model takes them. The command line runs the numbers of several boxes or points together."""
+        """The prompts, as the model takes them.
+
+        The command line runs the numbers of several boxes or points together.
+        """
         return {"box": _in_rows(self.box, 4), "point": _in_rows(self.point, 2), "mask": self.mask}
 
     @property

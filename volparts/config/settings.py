@@ -123,11 +123,11 @@ class Settings(InferenceSettings):
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "Settings":
-        """The inverse of `dataclasses.asdict`."""
+        """Undo `dataclasses.asdict`."""
         groups: dict[str, Any] = {entry.name: entry.type for entry in fields(cls) if is_dataclass(entry.type)}
         return cls(**stored | {name: group(**stored[name]) for name, group in groups.items()})
 
     @property
     def largest_group(self) -> int:
-        """Of faces in one part. A triple is made of linked pairs, so it needs them."""
+        """The most faces in one part. A triple is made of linked pairs, so it needs them."""
         return 1 + self.crf * (self.pairs + (self.pairs and self.triples))

@@ -29,9 +29,7 @@ class FeaturesConfig:
     alignment: bool
     regions: bool
     normals: bool
-    missing: bool
     traits: bool
-    surfaces: bool
 
 
 @dataclass(kw_only=True)
@@ -63,17 +61,11 @@ class CueNetworkConfig(Schedule):
 
 
 @dataclass(kw_only=True)
-class CurvatureConfig(Schedule):
-    train: bool
-
-
-@dataclass(kw_only=True)
 class LabellerConfig(Schedule):
     features: str = one_of("cues", "paper")
     superpixels: str = one_of("edges", "colour")
     pairwise: bool
     poor_fit: float = between(0, 1)
-    crops: int = between(0)
     ridge: float = between(0)
     balance: float = between(0, 1)
     network_share: float = between(0, 1)
@@ -91,7 +83,7 @@ class RecipeConfig:
 
 @dataclass(kw_only=True)
 class TrainConfig(Config):
-    task: str = one_of("parts", "cues", "solids", "surfaces", "all")
+    task: str = one_of("parts", "cues", "surfaces", "all")
     output: str
     seed: int = between(0, 2**32 - 1)
     vocabulary: str
@@ -105,7 +97,6 @@ class TrainConfig(Config):
     features: FeaturesConfig
     crf: CrfConfig
     cue_network: CueNetworkConfig
-    curvature_network: CurvatureConfig
     surfaces: LabellerConfig
     recipe: RecipeConfig
     trainer: dict[str, Any]
@@ -122,18 +113,16 @@ class TrainConfig(Config):
         _ = self.settings
         if not (self.data and self.cache and self.cues):
             raise VolpartsError("training needs data, cues and a cache")
-        if self.cues == "classic" and self.task in ("cues", "solids"):
+        if self.cues == "classic" and self.task == "cues":
             raise VolpartsError("classic cues have nothing to train: use task=parts")
-        if self.task == "all" and (self.cues == "classic" or self.features.surfaces or self.data != ["rendered"]):
-            raise VolpartsError("task=all needs cues=learned, features.surfaces=false and data=rendered")
-        if self.crf.objective == "end_to_end" and (self.cues == "classic" or self.features.surfaces):
-            raise VolpartsError("crf.objective=end_to_end needs cues=learned and features.surfaces=false")
-        if self.curvature_network.train and (self.task, self.surfaces.features) != ("surfaces", "cues"):
-            raise VolpartsError("curvature_network.train needs task=surfaces and surfaces.features=cues")
+        if self.task == "all" and (self.cues == "classic" or self.data != ["rendered"]):
+            raise VolpartsError("task=all needs cues=learned and data=rendered")
+        if self.crf.objective == "end_to_end" and self.cues == "classic":
+            raise VolpartsError("crf.objective=end_to_end needs cues=learned")
         if self.cue_network.width % 4 or self.cue_network.solids_width % 4:
             raise VolpartsError("cue_network.width and cue_network.solids_width must each be a multiple of 4")
-        if not (self.features.distances or self.features.normals or self.features.missing):
-            raise VolpartsError("labels need one of features.distances, features.normals and features.missing")
+        if not (self.features.distances or self.features.normals):
+            raise VolpartsError("labels need features.distances or features.normals")
         vocabulary_file(self.vocabulary)
         vocabulary_file(self.cue_network.vocabulary)
         checkpoint_folder(self.checkpoint, self.cues)
@@ -144,15 +133,17 @@ class TrainConfig(Config):
         self._check_memory()
 
     def _check_memory(self) -> None:
-        """By rough sizes in bytes, for the paper's five volumes."""
-        spaces, crf, network, curvature = self.spaces, self.crf, self.cue_network, self.curvature_network
-        graphs, trains_cues = max(min(crf.batch, crf.scenes), 100), self.task in ("cues", "solids", "all")
+        """Refuse sizes that would not fit. The bytes are rough, and for the paper's five volumes."""
+        spaces = self.spaces
+        crf = self.crf
+        network = self.cue_network
+        graphs = max(min(crf.batch, crf.scenes), 100)
+        trains_cues = self.task in ("cues", "all")
         needs = {
             "spaces.views": 250_000 * spaces.views,
             "T and spaces.entries": 200 * self.T * min(spaces.entries, 20 * spaces.views),
             "crf.width and crf.batch": crf.width * (200 * crf.width + 50_000 * graphs),
             "cue_network.width and cue_network.batch": 500_000 * network.width * network.batch * trains_cues,
-            "curvature_network.batch": 30_000_000 * curvature.batch * (curvature.train or self.task == "all"),
         }
         for keys, size in needs.items():
             if size > (memory := psutil.virtual_memory().total):

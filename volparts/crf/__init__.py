@@ -2,7 +2,7 @@
 
 from volparts.crf.circuit import Circuit, compile_circuit
 from volparts.crf.detections import Beliefs, Detection
-from volparts.crf.features import Features, compute_features
+from volparts.crf.features import Features, compute_features, feature_names
 from volparts.crf.graph import FaceGraph, build_graph
 from volparts.crf.labelings import Labelings
 from volparts.crf.potentials import Potentials
@@ -18,4 +18,5 @@ __all__ = [
     "build_graph",
     "compile_circuit",
     "compute_features",
+    "feature_names",
 ]

@@ -25,7 +25,7 @@ class Circuit(NamedTuple):
 
     @classmethod
     def cat(cls, circuits: Sequence["Circuit"]) -> "Circuit":
-        """One circuit for several graphs, whose groups are run together."""
+        """Make one circuit for several graphs, whose groups are run together."""
         terms, depths, roots, kept = zip(*circuits, strict=True)
         shifts = np.c_[starts(depths), starts(kept)][:, [0, 1, 0, 0]]
         shifted = [
@@ -35,20 +35,24 @@ class Circuit(NamedTuple):
         return cls(*map(np.concatenate, (shifted, depths, moved, kept)))
 
     def best(self, scores: Float[np.ndarray, "groups labels"]) -> Bool[np.ndarray, "groups labels"]:
-        """The groups and labels of each graph's labeling of the highest score."""
+        """Find the groups and labels of each graph's labeling of the highest score."""
         chosen = _viterbi(self.terms, len(self.depths), self.roots, np.append(scores.max(1), 0).astype(float))
         return chosen[:-1, None] & (np.arange(scores.shape[1]) == scores.argmax(1)[:, None])
 
 
 @compiled
 def _viterbi(terms: np.ndarray, nodes: int, roots: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Which groups the best labelings hold. The last weight is that of NO_GROUP."""
-    values, winners = np.zeros(nodes), np.full(nodes, -1)
+    """Say which groups the best labelings hold. The last weight is that of NO_GROUP."""
+    values = np.zeros(nodes)
+    winners = np.full(nodes, -1)
     for term in range(len(terms)):
-        node, value = terms[term, 0], weights[terms[term, 1]] + values[terms[term, 2]] + values[terms[term, 3]]
+        node = terms[term, 0]
+        value = weights[terms[term, 1]] + values[terms[term, 2]] + values[terms[term, 3]]
         if winners[node] < 0 or value > values[node]:
-            values[node], winners[node] = value, term
-    chosen, reached = np.zeros(len(weights), np.bool_), np.zeros(nodes, np.bool_)
+            values[node] = value
+            winners[node] = term
+    chosen = np.zeros(len(weights), np.bool_)
+    reached = np.zeros(nodes, np.bool_)
     for root in roots:
         reached[root] = True
     for node in range(nodes - 1, -1, -1):
@@ -64,29 +68,39 @@ def compile_circuit(
     promise: Float[np.ndarray, " groups"] | None = None,
     budget: float = np.inf,
 ) -> Circuit:
-    """`groups` lists each group's faces. A component of over `budget` terms loses its least promising groups."""
+    """Compile the circuit that sums over all consistent labelings.
+
+    `groups` lists each group's faces. A component of over `budget` terms loses its least promising groups.
+    """
     conflicts = np.asarray(conflicts) | np.eye(len(conflicts), dtype=bool)
     uses = np.zeros((len(groups), len(conflicts)), bool)
     uses[owners(groups), [face for group in groups for face in group]] = True
     ranked = np.argsort(np.zeros(len(groups)) if promise is None else -np.asarray(promise), stable=True)
-    blocked, kept = uses.astype(float) @ conflicts > 0, np.zeros(len(groups), bool)
+    blocked = uses.astype(float) @ conflicts > 0
+    kept = np.zeros(len(groups), bool)
     keys = _random_keys(len(conflicts))
 
     def linked(chosen: Int[np.ndarray, " m"]) -> Bool[np.ndarray, "n n"]:
         return conflicts | (uses[chosen].T.astype(float) @ uses[chosen] > 0)
 
-    left, links = np.ones(len(conflicts), bool), linked(ranked)
-    terms, depths, root = [np.zeros((0, 4), int)], [0], 0
+    left = np.ones(len(conflicts), bool)
+    links = linked(ranked)
+    terms = [np.zeros((0, 4), int)]
+    depths = [0]
+    root = 0
     while left.any():
         component = first_component(left, links)
-        chosen, left = ranked[uses[ranked][:, component].any(1)], left & ~component
+        chosen = ranked[uses[ranked][:, component].any(1)]
+        left = left & ~component
         while (found := _expand(uses[chosen], blocked[chosen], linked(chosen), keys, float(budget))) is None:
             chosen = chosen[: len(chosen) * 2 // 3]
         if len(chosen):
             rows, heights = found
             rows[:, 1] = np.append(chosen, NO_GROUP)[rows[:, 1]]
             rows[:, [0, 2, 3]] += (len(depths) - 1) * (rows[:, [0, 2, 3]] > 0)
-            terms, depths, kept[chosen] = [*terms, rows], [*depths, *heights[1:]], True
+            terms = [*terms, rows]
+            depths = [*depths, *heights[1:]]
+            kept[chosen] = True
             if root:  # the product with the components before
                 terms.append(np.array([[len(depths), NO_GROUP, root, len(depths) - 1]]))
                 depths.append(1 + max(depths[root], depths[-1]))
@@ -103,14 +117,18 @@ def _random_keys(faces: int) -> Int[np.ndarray, "faces 2"]:
 def _expand(
     uses: np.ndarray, blocked: np.ndarray, linked: np.ndarray, keys: np.ndarray, budget: float
 ) -> tuple[np.ndarray, list[int]] | None:
-    """The terms and depths of the labelings of some groups, the root last; or None if they are over the budget."""
+    """Find the terms and depths of the labelings of some groups, the root last; or None if they are over the budget."""
     free = np.zeros(len(linked), np.bool_)
     for group in uses:
         for face in range(len(free)):
             free[face] |= group[face]
-    pending, solved, terms, depths = [free], {(0, 0): 0}, [(0, 0, 0, 0)], [0]
+    pending = [free]
+    solved = {(0, 0): 0}
+    terms = [(0, 0, 0, 0)]
+    depths = [0]
     while len(pending):
-        free, waiting = pending[-1], len(pending)
+        free = pending[-1]
+        waiting = len(pending)
         if _key(free, keys) in solved:
             pending.pop()
             continue
@@ -120,9 +138,11 @@ def _expand(
                 if _key(rest, keys) not in solved:
                     pending.append(rest)
         if len(pending) == waiting:
-            solved[_key(free, keys)], depth = len(depths), 0
+            solved[_key(free, keys)] = len(depths)
+            depth = 0
             for group, first, second in branches:
-                a, b = solved[_key(first, keys)], solved[_key(second, keys)]
+                a = solved[_key(first, keys)]
+                b = solved[_key(second, keys)]
                 terms.append((len(depths), group, a, b))
                 depth = max(depth, depths[a], depths[b])
             depths.append(depth + 1)
@@ -135,15 +155,19 @@ def _expand(
 def _branches(
     free: np.ndarray, uses: np.ndarray, blocked: np.ndarray, linked: np.ndarray
 ) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """The terms of a set of free faces: each one's group, and the two sets that it leaves free."""
-    component, none = first_component(free, linked), np.zeros_like(free)
-    others, face, most = _without(free, component), 0, -1
+    """Find the terms of a set of free faces: each one's group, and the two sets that it leaves free."""
+    component = first_component(free, linked)
+    none = np.zeros_like(free)
+    others = _without(free, component)
+    face = 0
+    most = -1
     if _count(others, others):
         return [(NO_GROUP, component, others)]
     # The best-linked face goes first, because settling it splits the rest soonest.
     for candidate in range(len(free)):
         if free[candidate] and _count(linked[candidate], free) > most:
-            face, most = candidate, _count(linked[candidate], free)
+            face = candidate
+            most = _count(linked[candidate], free)
     component[face] = False
     branches = [(NO_GROUP, component, none)]
     for group in range(len(uses)):
@@ -159,7 +183,7 @@ def _without(faces: np.ndarray, removed: np.ndarray) -> np.ndarray:
 
 @compiled
 def _count(first: np.ndarray, second: np.ndarray) -> int:
-    """Of the faces in both sets."""
+    """Count the faces that are in both sets."""
     count = 0
     for face in range(len(first)):
         count += first[face] & second[face]
@@ -168,9 +192,11 @@ def _count(first: np.ndarray, second: np.ndarray) -> int:
 
 @compiled
 def _key(faces: np.ndarray, keys: np.ndarray) -> tuple[int, int]:
-    """A Zobrist hash. With 126 bits, no two sets will ever share one."""
-    low, high = 0, 0
+    """Return a Zobrist hash of a set. With 126 bits, no two sets will ever share one."""
+    low = 0
+    high = 0
     for face in range(len(faces)):
         if faces[face]:
-            low, high = low ^ keys[face, 0], high ^ keys[face, 1]
+            low = low ^ keys[face, 0]
+            high = high ^ keys[face, 1]
     return low, high

@@ -16,7 +16,7 @@ from volparts.vocabulary import Labels
 SAME_PART = 0.5  # IoU above which two candidates are readings of one part, and so exclude each other
 NEGLIGIBLE = 0.001
 LIKELY = 0.01  # the probability from which a volume is fitted
-UNHEARD_OF = 1e-9  # the least probability of what is pointed out
+LEAST_PROBABILITY = 1e-9  # the least probability of what is pointed out
 SHARPNESS = 12  # the power of a group's agreement with a prompt that counts as the prompt's likelihood
 
 
@@ -32,15 +32,21 @@ class Beliefs:
     """What the CRF makes of one picture."""
 
     def __init__(self, marginals: Float[np.ndarray, "groups labels"], graph: FaceGraph, labels: Labels) -> None:
-        self.marginals, self.graph, self.uses = marginals, graph, graph.uses()
-        self.volumes, self.names = labels.volume_numbers[graph.orders() - 1], list(labels.vocabulary)
+        self.marginals = marginals
+        self.graph = graph
+        self.uses = graph.uses()
+        self.volumes = labels.volume_numbers[graph.orders() - 1]
+        self.names = list(labels.vocabulary)
 
     def detect(self, best: Bool[np.ndarray, "groups labels"], threshold: float) -> list[Detection]:
-        """Those with a probability of `threshold` or more: from the `best` labeling, then from what it leaves free."""
+        """List the detections that reach `threshold`: from the `best` labeling, then from what it leaves free."""
         groups, labels = (self.marginals > NEGLIGIBLE).nonzero()
-        probability, (same_part, clashing) = self.marginals[groups, labels], self._overlaps(groups)
+        probability = self.marginals[groups, labels]
+        same_part, clashing = self._overlaps(groups)
         by_volume = probability[:, None] * (self.volumes[groups, labels, None] == np.arange(len(self.names)))
-        detections, taken, pairs = [], np.zeros(len(groups), bool), np.c_[groups, labels]
+        detections = []
+        taken = np.zeros(len(groups), bool)
+        pairs = np.c_[groups, labels]
         for seed in np.argsort(-probability - best[groups, labels], stable=True):
             if taken[seed] or probability @ same_part[seed] < threshold:
                 continue
@@ -54,39 +60,48 @@ class Beliefs:
     def pointed_out(
         self, prompt: CropPrompt, faces: Cycles, foreground: Float[np.ndarray, " faces"], volume: str | None
     ) -> Detection:
-        """The detection that agrees best with a prompt, however improbable. `volume` is always among its candidates."""
+        """Find the detection that agrees best with a prompt, however improbable.
+
+        `volume` is always among its candidates.
+        """
         # The CRF has seen only faces in the foreground, and overrates others.
         credibility = (2 * foreground[self.graph.faces()].min(1)).clip(None, 1)
         marginals = self.marginals * credibility[:, None].astype(float)
-        posterior = marginals.clip(UNHEARD_OF) * self._agreement(prompt, faces).clip(1e-9)[:, None] ** SHARPNESS
+        posterior = marginals.clip(LEAST_PROBABILITY) * self._agreement(prompt, faces).clip(1e-9)[:, None] ** SHARPNESS
         named = self.volumes[..., None] == np.arange(len(self.names))
-        scores, labels = (posterior[..., None] * named).max(1), (posterior[..., None] * named).argmax(1)
+        scores = (posterior[..., None] * named).max(1)
+        labels = (posterior[..., None] * named).argmax(1)
         here = self._overlaps(np.arange(len(marginals)))[0][scores.sum(1).argmax()]
         likely = _likely((marginals[here, :, None] * named[here]).sum((0, 1)) + 1e-30 * scores.any(0))
         if volume is not None and self.names.index(volume) not in likely:
             likely = np.append(likely, self.names.index(volume))
         # A volume that has no candidate here, for lack of a label with that many faces, takes its best one nearby.
-        groups = np.where(here[:, None], scores, scores * UNHEARD_OF**2).argmax(0)[likely]
+        groups = np.where(here[:, None], scores, scores * LEAST_PROBABILITY**2).argmax(0)[likely]
         summed = np.argwhere(here[:, None] & (self.volumes >= 0))
         return Detection(np.c_[groups, labels[groups, likely]], summed, credibility[summed[:, 0]])
 
     def _agreement(self, prompt: CropPrompt, faces: Cycles) -> Float[np.ndarray, " groups"]:
-        """From 0 to 1: whether each group holds the point, or its IoU with the box or the mask."""
+        """Say from 0 to 1 whether each group holds the point, or give its IoU with the box or the mask."""
         if prompt.kind == "box":
-            pixels, cycles = np.argwhere(prompt.mask), faces.points[self.graph.faces()].reshape(len(self.uses), -1)
-            low, high, points = pixels.min(0) - 0.5, pixels.max(0) + 0.5, np.stack([cycles.imag, cycles.real], 2)
+            pixels = np.argwhere(prompt.mask)
+            cycles = faces.points[self.graph.faces()].reshape(len(self.uses), -1)
+            low = pixels.min(0) - 0.5
+            high = pixels.max(0) + 0.5
+            points = np.stack([cycles.imag, cycles.real], 2)
             shared = (np.minimum(points.max(1), high) - np.maximum(points.min(1), low)).clip(0).prod(1)
             return shared / ((high - low).prod() + np.ptp(points, axis=1).prod(1) - shared)
-        shared, areas = self.uses @ faces.areas_within(prompt.mask), self.uses @ self.graph.shared.diagonal()
+        shared = self.uses @ faces.areas_within(prompt.mask)
+        areas = self.uses @ self.graph.shared.diagonal()
         return 1.0 * (shared > 0) if prompt.kind == "point" else shared / (areas + prompt.mask.sum() - shared)
 
     def _overlaps(self, groups: Int[np.ndarray, " c"]) -> tuple[Bool[np.ndarray, "c c"], Bool[np.ndarray, "c c"]]:
-        """Which groups are readings of one part, and which clash."""
+        """Say which groups are readings of one part, and which clash."""
         shared = self.uses[groups] @ self.graph.shared @ self.uses[groups].T
-        area, other = shared.diagonal(), shared.diagonal()[:, None]
+        area = shared.diagonal()
+        other = shared.diagonal()[:, None]
         return shared > SAME_PART * (area + other - shared), shared > COMPETING * np.minimum(area, other)
 
 
 def _likely(totals: Float[np.ndarray, " volumes"]) -> Int[np.ndarray, " likely"]:
-    """The most probable volume, and then the others that are worth fitting."""
+    """Return the most probable volume, and then the others that are worth fitting."""
     return np.argsort(-totals, stable=True)[: max((totals / max(totals.sum(), 1) >= LIKELY).sum(), 1)]

@@ -10,7 +10,7 @@ from scipy.ndimage import map_coordinates
 from volparts.common.host import compiled
 from volparts.config import Settings
 from volparts.crf.circuit import Circuit, compile_circuit
-from volparts.cues import HostCues
+from volparts.cues import Cues
 from volparts.faces import Cycles
 
 COMPETING = 0.25  # share of the smaller face that two must have in common
@@ -34,20 +34,21 @@ class FaceGraph(NamedTuple):
         return [group for same_order in self.groups for group in same_order.tolist()]
 
     def faces(self) -> Int[np.ndarray, "n+p+t 3"]:
-        """Of each group. A group of under three repeats its faces."""
+        """Return the three faces of each group. A group of under three repeats its faces."""
         return np.concatenate([same_order[:, np.arange(3) % same_order.shape[1]] for same_order in self.groups])
 
     def orders(self) -> Int[np.ndarray, " n+p+t"]:
         return np.repeat([1, 2, 3], [len(same_order) for same_order in self.groups])
 
     def uses(self) -> Float[np.ndarray, "n+p+t n"]:
-        """1 where a group holds a face."""
+        """Return a matrix that is 1 where a group holds a face."""
         return (self.faces()[:, :, None] == np.arange(len(self.shared))).any(1).astype(float)
 
 
-def build_graph(faces: Cycles, cues: HostCues, settings: Settings) -> FaceGraph:
-    """With the circuit of all its consistent labelings."""
-    count, shared = len(faces.scores), faces.overlaps()
+def build_graph(faces: Cycles, cues: Cues[np.ndarray], settings: Settings) -> FaceGraph:
+    """Build one picture's graph, with the circuit of all its consistent labelings."""
+    count = len(faces.scores)
+    shared = faces.overlaps()
     conflicts = shared > COMPETING * np.minimum(shared.diagonal(), shared.diagonal()[:, None])
     gaps = _gaps(faces.picture, np.ascontiguousarray(faces.unions.T), np.ascontiguousarray(faces.points))
     along = gaps < NEAR
@@ -55,14 +56,14 @@ def build_graph(faces: Cycles, cues: HostCues, settings: Settings) -> FaceGraph:
     # How far the stretch that two faces share is a crease, and not an occluding boundary.
     readings = [
         map_coordinates(strength, (faces.points.imag, faces.points.real), order=1, mode="nearest")
-        for strength in cues[:2]
+        for strength in (cues.boundary, cues.crease)
     ]
     sums = (along @ (np.stack(readings, 2) + 0.02)).transpose(2, 0, 1)
     boundary, crease = sums + sums.mT
     joined = (2 * crease / (boundary + crease + 1e-6)).clip(None, 1) * adjacent
 
     def promise(groups: Int[np.ndarray, "g k"]) -> Float[np.ndarray, " g"]:
-        """A fixed score, so that pruning does not depend on the weights: that of the weakest face and link."""
+        """Return a fixed score, so that pruning does not depend on the weights: that of the weakest face and link."""
         links = joined[groups[:, :, None], groups[:, None]].max(2).min(1) if groups.shape[1] > 1 else 1
         return faces.scores[groups].min(1) * links
 
@@ -91,15 +92,20 @@ def build_graph(faces: Cycles, cues: HostCues, settings: Settings) -> FaceGraph:
 
 @compiled
 def _gaps(picture: np.ndarray, holders: np.ndarray, cycles: np.ndarray) -> np.ndarray:
-    """Pixels from each point of one cycle to another face, where that is within NEAR. `holders` is regions by faces."""
-    (height, width), (count, points) = picture.shape, cycles.shape
+    """Find pixels from each point of one cycle to another face, where that is within NEAR.
+
+    `holders` is regions by faces.
+    """
+    height, width = picture.shape
+    count, points = cycles.shape
     gaps = np.full((count, count, points), np.inf, np.float32)
     for face in range(count):
         for point in range(points):
             y = min(max(round(cycles[face, point].imag), 0), height - 1)
             x = min(max(round(cycles[face, point].real), 0), width - 1)
             for step in range(len(_STEPS)):
-                row, column = y + _STEPS[step, 0], x + _STEPS[step, 1]
+                row = y + _STEPS[step, 0]
+                column = x + _STEPS[step, 1]
                 if 0 <= row < height and 0 <= column < width:
                     for other in range(count):
                         if holders[picture[row, column], other]:
@@ -109,7 +115,7 @@ def _gaps(picture: np.ndarray, holders: np.ndarray, cycles: np.ndarray) -> np.nd
 
 @compiled
 def _corners(gaps: np.ndarray, cycles: np.ndarray, triples: np.ndarray) -> np.ndarray:
-    """Of the points on each triple's first cycle, the least distance to the farther of the other two faces."""
+    """Among the points on each triple's first cycle, find the least distance to the farther of the other two faces."""
     corners = np.full(len(triples), np.inf)
     for row in range(len(triples)):
         first = triples[row, 0]

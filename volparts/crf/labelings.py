@@ -30,7 +30,7 @@ class Labelings:
         return self.log_partition_and_marginals()[1]
 
     def log_partition_and_marginals(self) -> tuple[Float[Tensor, " graphs"], Float[Tensor, "groups labels"]]:
-        """Both carry gradients to the scores, if those ask for any."""
+        """Return both. They carry gradients to the scores, if those ask for any."""
         wanted = torch.is_grad_enabled() and self.scores.requires_grad
         with torch.inference_mode(False), torch.enable_grad():
             scores = self.scores if wanted else self.scores.detach().clone().requires_grad_()
@@ -39,13 +39,13 @@ class Labelings:
         return log_partition if wanted else log_partition.detach(), marginals
 
     def best(self) -> Bool[Tensor, "groups labels"]:
-        """The candidates of the most probable labeling."""
+        """Return the candidates of the most probable labeling."""
         return to_device(self.circuit.best(to_numpy(self.scores)), self.scores.device)
 
     def log_likelihood(
         self, explains: Int[Tensor, "groups labels"], optional: Bool[Tensor, " parts"]
     ) -> Float[Tensor, ""]:
-        """Log probability, over all graphs, that each true part is explained once and nothing else is selected.
+        """Return log probability, over all graphs, that each true part is explained once and nothing else is selected.
 
         `explains` names the true part that each candidate would be right for, or -1. Candidates of different parts must
         not conflict. An `optional` part may also go unexplained.
@@ -59,7 +59,7 @@ class Labelings:
         )
 
     def _roots(self, scores: Float[Tensor, "groups labels"]) -> Float[Tensor, " graphs"]:
-        """Evaluates the circuit level by level."""
+        """Evaluate the circuit level by level."""
         levels, roots = self._schedule
         values = functional.pad(functional.pad(scores.logsumexp(1), (0, 1)), (0, 1), value=100 * IMPOSSIBLE)
         for level in levels:
@@ -68,14 +68,18 @@ class Labelings:
 
     @cached_property
     def _schedule(self) -> tuple[list[Int[Tensor, "nodes terms 3"]], Int[Tensor, " graphs"]]:
-        """For each level, where its terms' factors lie among the values: the groups, 0, padding, then the nodes."""
-        (terms, depths, roots, kept), device = self.circuit, self.scores.device
-        zero, order = len(kept), np.argsort(depths, stable=True)
+        """The places of each level's factors among the values, which are the groups, 0, padding, then the nodes."""
+        terms, depths, roots, kept = self.circuit
+        device = self.scores.device
+        zero = len(kept)
+        order = np.argsort(depths, stable=True)
         bounds = np.searchsorted(depths[order], np.arange(1, depths.max() + 2))
         places = np.where(depths > 0, order.argsort() - bounds[0] + zero + 2, zero)
         factors = np.c_[np.where(terms[:, 1] == NO_GROUP, zero, terms[:, 1]), places[terms[:, 2:]]]
-        factors, counts = np.r_[factors, [[zero + 1, zero, zero]]], np.bincount(terms[:, 0], minlength=len(depths))
-        firsts, levels = counts.cumsum() - counts, []
+        factors = np.r_[factors, [[zero + 1, zero, zero]]]
+        counts = np.bincount(terms[:, 0], minlength=len(depths))
+        firsts = counts.cumsum() - counts
+        levels = []
         for nodes in np.split(order, bounds)[1:-1]:
             ranks = np.arange(counts[nodes].max())
             levels.append(factors[np.where(ranks < counts[nodes, None], firsts[nodes, None] + ranks, -1)])

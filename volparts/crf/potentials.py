@@ -1,7 +1,7 @@
 """Equation 1 of the paper, with small MLPs for its feature functions."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,40 +10,54 @@ from torch import Tensor, nn
 
 from volparts.common.standardise import Standardise
 from volparts.common.tensors import moved
-from volparts.crf.features import Features
+from volparts.crf.features import CLIQUE_TABLES, TABLES, Features
+from volparts.crf.features.labels import COMPARED
 from volparts.crf.labelings import IMPOSSIBLE
-from volparts.crf.layout import CLIQUE_LAYOUTS, LABEL_LAYOUT, OUTLINE_LAYOUT, RIVAL_COLUMNS, Layout, columns
 from volparts.vocabulary import Labels
 from volparts.vocabulary.labels import ORDERS
 
 # How fast a label's own weights learn, beside its family's. Most labels of a large vocabulary are seldom seen.
-OWN_EMBEDDING, OWN_READOUT = 0.3, 0.1
+OWN_EMBEDDING = 0.3
+OWN_READOUT = 0.1
+Inputs = Mapping[str, Sequence[str]]  # the features that are read from each table
+
+
+def _index(values: Sequence) -> Int[Tensor, "*n"]:
+    """Make an index that follows its module to a device. A list would be copied there at every use."""
+    return nn.Buffer(torch.tensor(values, dtype=torch.long), persistent=False)
+
+
+def _columns(table: str, names: Sequence[str]) -> Int[Tensor, " n"]:
+    return _index([list(TABLES[table]).index(name) for name in names])
 
 
 class Potential(nn.Module):
     """Scores every label of a clique. Each label sees how well the best of every family fits."""
 
-    families: Int[Tensor, " labels"]
-
-    def __init__(self, layout: Layout, without: Collection[str], families: Sequence[int], width: int) -> None:
+    def __init__(self, table: str, inputs: Inputs, families: Sequence[int], width: int) -> None:
         super().__init__()
-        self.columns, self.label_columns = columns(layout, without), columns(LABEL_LAYOUT, without)
-        self.rival_columns = [column for column in RIVAL_COLUMNS if column in self.label_columns]
-        self.register_buffer("families", torch.tensor(families, dtype=torch.long))
-        count, rivals = len(set(families)), len(self.rival_columns)
-        inputs, label_inputs = len(self.columns) + count * rivals, len(self.label_columns) + 2 * rivals
-        self.standardise, self.standardise_labels = Standardise(inputs), Standardise(label_inputs)
-        self.shared, self.own = nn.Linear(inputs, width), nn.Linear(label_inputs, width, bias=False)
-        self.embedding = nn.Parameter(0.5 * torch.randn(count, width))
+        self.columns = _columns(table, inputs[table])
+        self.label_columns = _columns("label", inputs["label"])
+        self.compared_columns = _columns("label", [name for name in COMPARED if name in inputs["label"]])
+        self.families = nn.Buffer(torch.tensor(families, dtype=torch.long))
+        family_count = len(set(families))
+        shared_inputs = len(self.columns) + family_count * len(self.compared_columns)
+        label_inputs = len(self.label_columns) + 2 * len(self.compared_columns)
+        self.standardise = Standardise(shared_inputs)
+        self.standardise_labels = Standardise(label_inputs)
+        self.shared = nn.Linear(shared_inputs, width)
+        self.own = nn.Linear(label_inputs, width, bias=False)
+        self.embedding = nn.Parameter(0.5 * torch.randn(family_count, width))
         self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
-        self.readout = nn.Parameter(torch.zeros(count, width))
-        self.own_embedding, self.own_readout = (nn.Parameter(torch.zeros(len(families), width)) for _ in range(2))
+        self.readout = nn.Parameter(torch.zeros(family_count, width))
+        self.own_embedding = nn.Parameter(torch.zeros(len(families), width))
+        self.own_readout = nn.Parameter(torch.zeros(len(families), width))
         self.common = nn.Linear(width, 1)
 
     def forward(self, features: Float[Tensor, "g f"], labels: Float[Tensor, "g labels l"]) -> Float[Tensor, "g labels"]:
         if not len(self.families):  # as for three faces, in a vocabulary of cylinders
             return features[:, :0]
-        misfits = labels[..., self.rival_columns]
+        misfits = labels[..., self.compared_columns]
         best = misfits.new_zeros(len(misfits), len(self.embedding), misfits.shape[2])
         best = best.scatter_reduce(1, self.families[:, None].expand_as(misfits), misfits, "amin", include_self=False)
         shared = self.shared(self.standardise(torch.cat([features[:, self.columns], best.flatten(1)], 1)))
@@ -54,6 +68,15 @@ class Potential(nn.Module):
         return self.common(hidden)[..., 0] + (hidden * readout).sum(2)
 
 
+class _Restrictions(nn.Module):
+    """For each label of one order, the labels that it gives to each of its faces and to each pair of them."""
+
+    def __init__(self, labels: Labels, order: int) -> None:
+        super().__init__()
+        self.faces = _index([labels.restricted(order, (slot,)) for slot in range(order)])
+        self.pairs = _index([labels.restricted(order, slots) for slots in itertools.combinations(range(order), 2)])
+
+
 class Potentials(nn.Module):
     """The f, r and rr potentials and the selection penalty, plus a potential for each part as a whole.
 
@@ -62,45 +85,45 @@ class Potentials(nn.Module):
     """
 
     def __init__(
-        self, labels: Labels, width: int, without: Collection[str], families: Sequence[Sequence[int]] | None = None
+        self, labels: Labels, width: int, inputs: Inputs, families: Sequence[Sequence[int]] | None = None
     ) -> None:
-        """`without` names groups of features to ignore. Labels of one family share weights: by default, a volume's."""
+        """Labels of one family share weights. By default, a family is all labels of one volume."""
         super().__init__()
         names = [[label.volume for label in same_order] for same_order in labels.by_order]
         families = families or [np.unique(volumes, return_inverse=True)[1].tolist() for volumes in names]
-        self.without = sorted(without)
-        self.cliques = nn.ModuleList(Potential(CLIQUE_LAYOUTS[n], without, families[n - 1], width) for n in ORDERS)
-        self.parts = nn.ModuleList(Potential(OUTLINE_LAYOUT, without, family, width) for family in families)
+        self.inputs = inputs
+        self.cliques = nn.ModuleList(
+            Potential(table, inputs, own, width) for table, own in zip(CLIQUE_TABLES, families, strict=True)
+        )
+        self.parts = nn.ModuleList(Potential("outline", inputs, own, width) for own in families)
         self.selection_penalty = nn.Parameter(torch.tensor(2.0))
         self.most_labels = max(map(len, families))
-        self.face_labels = [[labels.restricted(order, (slot,)) for slot in range(order)] for order in ORDERS]
-        self.pair_labels = [
-            [labels.restricted(order, slots) for slots in itertools.combinations(range(order), 2)] for order in ORDERS
-        ]
+        self.restrictions = nn.ModuleList(_Restrictions(labels, order) for order in ORDERS)
 
     def forward(self, features: Features) -> Float[Tensor, "groups labels"]:
-        """The score of every candidate part, on the weights' device."""
+        """Score every candidate part, on the weights' device."""
         features = moved(features, self.selection_penalty.device)
         return self.combine(features, self.terms(features))
 
     def terms(self, features: Features) -> list[Float[Tensor, "g labels"]]:
-        """f, r and rr; then the potentials of whole parts of one, two and three faces."""
-        return [
-            *(potential(c.features, c.labels) for potential, c in zip(self.cliques, features, strict=True)),
-            *(potential(c.outline, c.labels) for potential, c in zip(self.parts, features, strict=True)),
-        ]
+        """Return f, r and rr, and then the potentials of whole parts of one, two and three faces."""
+        cliques = [potential(own.features, own.labels) for potential, own in zip(self.cliques, features, strict=True)]
+        wholes = [potential(own.outline, own.labels) for potential, own in zip(self.parts, features, strict=True)]
+        return cliques + wholes
 
     def combine(self, features: Features, terms: list[Float[Tensor, "g labels"]]) -> Float[Tensor, "groups labels"]:
+        """Sum the `terms` that each candidate part holds."""
         f, r, rr, *wholes = terms
         # Index -1 picks the extra row, for a pair of faces that do not touch in the photo, or the extra column,
         # for a pair that need not touch under the label.
         r = nn.functional.pad(torch.cat([r, r.new_full((1, r.shape[1]), IMPOSSIBLE)]), (0, 1))
         scores = f.new_full((sum(len(cliques.slots) for cliques in features), self.most_labels), IMPOSSIBLE)
-        for index, cliques in enumerate(features):
-            score = wholes[index] + (rr if index == 2 else 0)
-            for faces, labels in zip(cliques.faces.T, self.face_labels[index], strict=True):
+        for cliques, score, restrictions in zip(features, wholes, self.restrictions, strict=True):
+            if cliques is features.triples:
+                score = score + rr
+            for faces, labels in zip(cliques.faces.T, restrictions.get_buffer("faces"), strict=True):
                 score = score + f[faces][:, labels] - self.selection_penalty
-            for pairs, labels in zip(cliques.pairs.T, self.pair_labels[index], strict=True):
+            for pairs, labels in zip(cliques.pairs.T, restrictions.get_buffer("pairs"), strict=True):
                 score = score + r[pairs][:, labels]
             scores[cliques.slots, : score.shape[1]] = score
         return scores

@@ -9,7 +9,7 @@ from torch.nn import functional
 def attend(
     projected: Float[Tensor, "b n 3*c"], heads: int, padding: Float[Tensor, "b 1 1 n"] | None, trained: bool = False
 ) -> Float[Tensor, "b n c"]:
-    """From each token's query, key and value. `padding` is added to the scores."""
+    """Attend, given each token's query, key and value. `padding` is added to the scores."""
     split = projected.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     padding = None if padding is None else padding.to(projected.dtype)
     if not (projected.is_cpu and (projected.dtype == torch.bfloat16 or trained)):

@@ -28,11 +28,12 @@ FILES = ("config.json", "model.safetensors")
 CELL = 16  # pixels of the working picture to each of the backbone's patches
 LAYERS = 4  # evenly spaced, from which the tokens are taken
 TOKEN_STEP = 1 / 16  # the tokens' unit, in which 8 bits hold them well enough for a training cache
-MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the pictures that the backbone learned from
+MEAN = (0.485, 0.456, 0.406)  # of the pictures that the backbone learned from
+SPREAD = (0.229, 0.224, 0.225)
 
 
 def locate_backbone(folder: str | Path | None = None) -> Path:
-    """The folder with the backbone's files: the user's, or Hugging Face's cache, filled on first use."""
+    """Return the folder with the backbone's files: the user's, or Hugging Face's cache, filled on first use."""
     if folder is not None:
         path = Path(folder).expanduser()
         if missing := [name for name in FILES if not (path / name).is_file()]:
@@ -69,7 +70,8 @@ class Backbone(nn.Module):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        config, stored = json.loads((folder / FILES[0]).read_bytes()), safetensors.torch.load_file(folder / FILES[1])
+        config = json.loads((folder / FILES[0]).read_bytes())
+        stored = safetensors.torch.load_file(folder / FILES[1])
         self.patch = config["patch_size"]
         # The pictures' normalisation is folded into the first layer.
         weight = stored["embeddings.patch_embeddings.projection.weight"] / torch.tensor(SPREAD)[:, None, None]
@@ -85,7 +87,7 @@ class Backbone(nn.Module):
     def forward(
         self, images: Float[Tensor, "b 3 h w"], padding: Padding | None = None
     ) -> Float[Tensor, "b h/16 w/16 channels"]:
-        """Patch tokens in units of TOKEN_STEP, for pictures in [0, 1]."""
+        """Return patch tokens in units of TOKEN_STEP, for pictures in [0, 1]."""
         grid = [side // CELL for side in images.shape[2:]]
         padding = padding or Padding(np.tile(grid, (len(images), 1)), images.device)
         pixels = functional.interpolate(images, [side * self.patch for side in grid], mode="bilinear")
@@ -96,7 +98,8 @@ class Backbone(nn.Module):
         positions = across[:, None] @ (down @ self.positions.flatten(1)).unflatten(2, self.positions.shape[1:])
         with mixed_precision(images.device):
             patches = functional.conv2d(pixels, self.embedding, self.bias, self.patch).permute(0, 2, 3, 1) + positions
-            tokens, taken = torch.cat([self.summary.expand(len(images), -1, -1), padding.pack(patches)], 1), []
+            tokens = torch.cat([self.summary.expand(len(images), -1, -1), padding.pack(patches)], 1)
+            taken = []
             keys = padding.keys(extra=1)
             for number, block in enumerate(self.blocks, 1):
                 tokens = block(tokens, keys)
@@ -108,7 +111,8 @@ class Backbone(nn.Module):
 class _Block(nn.Module):
     def __init__(self, config: dict[str, Any], stored: dict[str, Tensor], number: int) -> None:
         super().__init__()
-        self.heads, self.epsilon = config["num_attention_heads"], config["layer_norm_eps"]
+        self.heads = config["num_attention_heads"]
+        self.epsilon = config["layer_norm_eps"]
         names = {
             "norm1": ["norm1"],
             "project": [f"attention.attention.{part}" for part in ("query", "key", "value")],
@@ -128,16 +132,15 @@ class _Block(nn.Module):
         )
         for name, scale in (("merge", "layer_scale1"), ("shrink", "layer_scale2")):
             factors = stored[f"encoder.layer.{number}.{scale}.lambda1"]
-            self.weight[name], self.bias[name] = (
-                _frozen(self.weight[name] * factors[:, None]),
-                _frozen(self.bias[name] * factors),
-            )
+            self.weight[name] = _frozen(self.weight[name] * factors[:, None])
+            self.bias[name] = _frozen(self.bias[name] * factors)
 
         self._halves: dict[tuple[str, torch.device], tuple[Tensor, Tensor]] = {}
 
     def _cast(self, name: str) -> tuple[Tensor, Tensor]:
-        """A linear layer's weights. Autocast would convert frozen ones afresh in every pass."""
-        weight, bias = self.weight[name], self.bias[name]
+        """Return a linear layer's weights. Autocast would convert frozen ones afresh in every pass."""
+        weight = self.weight[name]
+        bias = self.bias[name]
         if weight.requires_grad or not torch.is_autocast_enabled(weight.device.type):
             self._halves.clear()
             return weight, bias
@@ -157,7 +160,7 @@ class _Block(nn.Module):
 
 
 def quantised(tokens: Float[Tensor, "*n"]) -> Int8[Tensor, "*n"]:
-    """For a cache."""
+    """Round tokens to 8 bits, for a cache."""
     return tokens.round().to(torch.int8)
 
 
@@ -167,6 +170,6 @@ def _frozen(values: Tensor) -> nn.Parameter:
 
 @cache
 def _resampling(before: int, after: int, padded: int) -> Float[np.ndarray, "padded before"]:
-    """The matrix that resizes one axis of the position embeddings, bicubically."""
+    """Make the matrix that resizes one axis of the position embeddings, bicubically."""
     matrix = cv2.resize(np.eye(before, dtype=np.float32), (before, int(after)), interpolation=cv2.INTER_CUBIC)
     return np.pad(matrix, ((0, padded - after), (0, 0)))

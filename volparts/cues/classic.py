@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from skimage.segmentation import watershed
 from torch import Tensor, nn
 
-from volparts.cues.maps import CueBatch, Cues, View
+from volparts.cues.batch import CueBatch
+from volparts.cues.maps import Cues
+from volparts.cues.views import View
 from volparts.geometry import Cameras
 
 
@@ -25,7 +28,7 @@ class ClassicCues(nn.Module):
     ) -> CueBatch:
         return CueBatch.of([self._cues(view) for view in views], self.anchor.device)
 
-    def _cues(self, view: View) -> Cues:
+    def _cues(self, view: View) -> Cues[np.ndarray]:
         import kornia  # slow to import, and learned cues do without
 
         image = (
@@ -37,7 +40,7 @@ class ClassicCues(nn.Module):
         smooth = kornia.filters.gaussian_blur2d(lab, 7, (1.0, 1.0))
         gradient = kornia.filters.spatial_gradient(smooth).square().sum((0, 1, 2)).sqrt()
         # A watershed puts borders on the edges' ridges. Merging by colour would leave slivers along them instead.
-        superpixels = torch.from_numpy(watershed((2 * gradient.sqrt()).floor().numpy())).long()
+        superpixels = watershed((2 * gradient.sqrt()).floor().numpy())
         # An edge must stand out from its surroundings, which shading and fine texture do not.
         around = kornia.filters.gaussian_blur2d(gradient[None, None].clamp_max(3), 17, (4.0, 4.0))[0, 0]
         excess = (gradient - around - 0.15).clamp_min(0)
@@ -46,8 +49,16 @@ class ClassicCues(nn.Module):
         foreground = _unlike_the_margin(smooth[0])
         ends = kornia.morphology.gradient(foreground[None, None], torch.ones(5, 5))[0, 0]
         boundary = edges * (2 * ends).clamp_max(1)
-        unknown = torch.zeros(3, *edges.shape)
-        return Cues(boundary, edges - boundary, foreground, unknown[0], unknown, unknown, superpixels)
+        unknown = np.zeros((*edges.shape, 3), np.float32)
+        return Cues(
+            boundary=boundary.numpy(),
+            crease=(edges - boundary).numpy(),
+            foreground=foreground.numpy(),
+            hidden=unknown[..., 0],
+            normals=unknown,
+            surface_normals=unknown,
+            superpixels=superpixels,
+        )
 
 
 def _unlike_the_margin(lab: Float[Tensor, "3 h w"]) -> Float[Tensor, "h w"]:

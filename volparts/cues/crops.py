@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from volparts.common.host import in_threads
 from volparts.config import Settings
+from volparts.cues.batch import CueBatch, FrontEnd
 from volparts.cues.flat import with_flat_solids
+from volparts.cues.focal_tag import checked_tag
 from volparts.cues.framing import Plan, Window, faint_objects, object_regions, plan_crops, plan_overview
-from volparts.cues.maps import CueBatch, FrontEnd, HostCues, Picture, View
+from volparts.cues.maps import Cues
 from volparts.cues.perspective import Perspective
 from volparts.cues.prompts import CropPrompt, Prompt, window_round
+from volparts.cues.views import Picture, View
 from volparts.geometry import Cameras
 
 SPARSE = 0.05  # the share of a photo below which its objects are taken to be far away
@@ -26,29 +29,32 @@ class Crop(NamedTuple):
     window: Window
     view: View
     prompt: CropPrompt | None = None
-    territory: Bool[np.ndarray, "h w"] | None = None
+    own_area: Bool[np.ndarray, "h w"] | None = None
     perspective: Perspective | None = None  # of the whole photo
     overcrowded: bool = False  # its photo holds more things than can all be found
 
     def to_photo(self, pixels: np.ndarray) -> np.ndarray:
-        """From this crop's pixels to the photo's, both as x + iy."""
+        """Carry points from this crop's pixels to the photo's, both as x + iy."""
         left, top, right, bottom = self.window.box
-        x, y = (right - left) / self.view.camera.size[0], (bottom - top) / self.view.camera.size[1]
+        x = (right - left) / self.view.camera.size[0]
+        y = (bottom - top) / self.view.camera.size[1]
         return (pixels.real + 0.5) * x + left - 0.5 + 1j * ((pixels.imag + 0.5) * y + top - 0.5)
 
     def from_photo(self, pixels: np.ndarray) -> np.ndarray:
-        """The inverse of `to_photo`."""
+        """Undo `to_photo`."""
         left, top, right, bottom = self.window.box
-        x, y = self.view.camera.size[0] / (right - left), self.view.camera.size[1] / (bottom - top)
+        x = self.view.camera.size[0] / (right - left)
+        y = self.view.camera.size[1] / (bottom - top)
         return (pixels.real + 0.5 - left) * x - 0.5 + 1j * ((pixels.imag + 0.5 - top) * y - 0.5)
 
     def keeps(self, pixel: complex, photo_size: tuple[int, int]) -> bool:
-        """Whether a part at one of its pixels is this crop's to report, and not another's."""
-        if self.territory is None or self.prompt:
+        """Say whether a part at one of its pixels is this crop's to report, and not another's."""
+        if self.own_area is None or self.prompt:
             return True
-        point, size = self.to_photo(np.array(pixel)), np.array(self.territory.shape[::-1])
+        point = self.to_photo(np.array(pixel))
+        size = np.array(self.own_area.shape[::-1])
         x, y = (np.array([point.real, point.imag]) / photo_size * size).clip(0, size - 1).astype(int)
-        return bool(self.territory[y, x])
+        return bool(self.own_area[y, x])
 
 
 class Overviews(NamedTuple):
@@ -60,7 +66,7 @@ class Overviews(NamedTuple):
 
     @classmethod
     def of(cls, crops: list[Crop], cues: CueBatch) -> "Overviews":
-        if cues.solids:
+        if "depth" in cues.names:
             return cls(crops, cues, sees_depth=True)
         return cls(crops, with_flat_solids(cues, [crop.perspective for crop in crops]), sees_depth=False)
 
@@ -94,7 +100,7 @@ class Looks(NamedTuple):
 
 
 def cameras_of(crops: Sequence[Crop], cameras: Cameras) -> Cameras:
-    """From those of their photos."""
+    """Derive the crops' cameras from those of their photos."""
     return cameras.cropped([crop.photo for crop in crops], [crop.view.camera for crop in crops])
 
 
@@ -106,11 +112,11 @@ class Viewer:
         self.cameras = cameras
         self.front_end = front_end
         self.crops: dict[tuple[int, Window], Crop] = {}
-        self.cues: dict[tuple[int, Window], HostCues] = {}
+        self.cues: dict[tuple[int, Window], Cues[np.ndarray]] = {}
         self.batches: list[CueBatch] = []
 
     def look(self, windows: Sequence[tuple[int, Window]], whole: bool = False) -> None:
-        """Each window comes with the number of its photo."""
+        """Find the cues of any windows that are new. Each window comes with the number of its photo."""
 
         def cut(photo: int, window: Window) -> Crop:
             return Crop(photo, window, window.view(self.photos[photo], self.cameras.each[photo]))
@@ -138,7 +144,7 @@ class Viewer:
     def looks(self, crops: Sequence[Crop], overviews: Sequence[Crop]) -> Looks:
         """Give some crops their views and their cues. Their windows must have been looked at."""
         numbers = {key: number for number, key in enumerate(self.crops)}
-        every = CueBatch.cat(self.batches, range(len(numbers)))
+        every = CueBatch.cat(self.batches)
 
         def seen(wanted: Sequence[Crop]) -> tuple[list[Crop], CueBatch]:
             viewed = [crop._replace(view=self.crops[crop.photo, crop.window].view) for crop in wanted]
@@ -162,19 +168,28 @@ def multiscale_crops(
     settings: Settings,
     prompts: Sequence[Sequence[Prompt]] = (),
     whole_overviews: Sequence[bool] = (),
+    depths: Sequence[Float[np.ndarray, "h w"] | None] = (),
 ) -> Looks:
-    """Each photo may have `prompts`. Its overview then shows only what they point out, unless it must be whole."""
+    """Choose the crops of a batch of photos, and find their cues.
+
+    Each photo may have `prompts`. Its overview then shows only what they point out, unless it must be whole.
+    """
     prompts = prompts or [()] * len(photos)
-    side, largest = settings.side, settings.largest_side
+    side = settings.side
+    largest = settings.largest_side
     zooms = front_end.knows_objects and largest > 0
     viewer = Viewer(photos, cameras, front_end)
     wholes = [Window.whole(camera, side) for camera in cameras.each]
     viewer.look(list(enumerate(wholes)), whole=True)
+    checked = [*map(checked_tag, cameras.each, viewer.batches[0].host, depths or [None] * len(photos))]
+    if checked != list(cameras.each):
+        cameras = Cameras.of(checked, cameras.K.device)
+        return multiscale_crops(photos, cameras, front_end, settings, prompts, whole_overviews, depths)
     perspectives = viewer.estimate_cameras()
     regions = in_threads(object_regions, viewer.batches[0].host)
 
     def search_for(photo: int, prompt: Prompt | None) -> _Search:
-        if prompt and (box := prompt if prompt.bounds else prompt.as_box(viewer.batches[0][photo])):
+        if prompt and (box := prompt if prompt.bounds else prompt.as_box(viewer.batches[0].host[photo])):
             return _Search(photo, box, window_round([box], side))
         # A large photo may hold objects too small for the first crop to show at all.
         pixels = math.prod(wholes[photo].box[2:])
@@ -195,7 +210,9 @@ def multiscale_crops(
         plans = plan_crops(objects, view, viewer.cameras.each[photo], side, largest)
         return [own._replace(window=own.window or window) for own in plans[: 1 if prompt else None]]
 
-    searches = [search_for(photo, prompt) for photo, own in enumerate(prompts) for prompt in own or [None]]
+    searches = []
+    for photo, own_prompts in enumerate(prompts):
+        searches += [search_for(photo, prompt) for prompt in own_prompts] or [search_for(photo, None)]
     viewer.look([(search.photo, search.window) for search in searches])
     planned = [
         (search, own) for search, plans in zip(searches, in_threads(plan, searches), strict=True) for own in plans
@@ -222,6 +239,6 @@ def multiscale_crops(
     for key, (search, entry) in zip(windows, planned, strict=True):
         crop = viewer.crops[key]
         prompt = search.prompt and search.prompt.in_crop(crop.window, crop.view.camera.size)
-        crop = crop._replace(prompt=prompt, territory=entry.territory, overcrowded=entry.overcrowded)
+        crop = crop._replace(prompt=prompt, own_area=entry.own_area, overcrowded=entry.overcrowded)
         crops.append(crop._replace(perspective=perspectives[crop.photo]))
     return viewer.looks(crops, [viewer.crops[key]._replace(perspective=perspectives[key[0]]) for key in overviews])

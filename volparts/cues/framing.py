@@ -9,9 +9,10 @@ from PIL import Image
 from scipy import ndimage
 from skimage.segmentation import expand_labels
 
-from volparts.cues.maps import COMPOUND, JOINT, HostCues, Picture, View, working_view
+from volparts.cues.maps import Cues
+from volparts.cues.views import Picture, View, working_view
 from volparts.geometry import Camera
-from volparts.geometry.regions import AREA, region_table, renamed
+from volparts.geometry.regions import AREA, FIRST_PIXEL, LAST_PIXEL, region_table, renamed
 
 PART_SIDE = 100.0  # pixels: the cue network does best on parts with the area of a square of this side
 LONGEST = 300.0  # pixels: a longer object than it has learned from is cut into too many parts
@@ -20,7 +21,8 @@ MOST_WINDOWS = 16  # for tiny objects or for a crowd, in one photo
 CROWD = 16  # regions, beyond which they are shared out among several crops
 WORTHWHILE = 1.3  # a smaller zoom does not repay a second pass
 SPECK = 8  # pixels
-FAINT, FAINT_SIDE = 0.04, 16
+FAINT = 0.04
+FAINT_SIDE = 16
 
 
 class Window(NamedTuple):
@@ -48,29 +50,29 @@ class Frame(NamedTuple):
 
 class Plan(NamedTuple):
     window: Window | None  # None where the first crop will do
-    territory: Bool[np.ndarray, "h w"] | None  # over the whole photo. Windows overlap, so each keeps only its own parts
+    own_area: Bool[np.ndarray, "h w"] | None  # over the whole photo. Windows overlap, so each keeps only its own parts
     overcrowded: bool = False
 
 
-def object_regions(cues: HostCues, least: float = 0.25) -> Int[np.ndarray, "h w"]:
-    """The foreground, cut at boundaries and numbered from 1. A rough guess at the objects."""
+def object_regions(cues: Cues[np.ndarray], least: float = 0.25) -> Int[np.ndarray, "h w"]:
+    """Guess the objects roughly: cut the foreground at boundaries, and number the pieces from 1."""
     inside = cues.boundary < 0.5
-    if cues.traits is not None:  # a compound object stays whole
-        inside |= np.minimum(cues.trait(COMPOUND), cues.trait(JOINT)) > 0.5
+    if cues.joint is not None:  # a compound object stays whole
+        inside |= np.minimum(cues.enlarged(cues.compound), cues.enlarged(cues.joint)) > 0.5
     inside &= cues.foreground > least
     count, numbers = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
     return renamed(numbers, np.arange(count) * (region_table(numbers, count)[:, AREA] >= SPECK))
 
 
-def faint_objects(cues: HostCues) -> Int[np.ndarray, "h w"]:
-    """For objects of a few pixels, of which only the middle shows as foreground, and that faintly."""
+def faint_objects(cues: Cues[np.ndarray]) -> Int[np.ndarray, "h w"]:
+    """Find objects of a few pixels, of which only the middle shows as foreground, and that faintly."""
     objects = object_regions(cues, FAINT)
     specks = np.bincount(objects.ravel())[objects] < FAINT_SIDE**2
     return np.where(objects > 0, objects, expand_labels(objects * specks, FAINT_SIDE / 4))
 
 
 def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side: int, largest_side: int) -> list[Plan]:
-    """One window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
+    """Make one window for all the numbered `objects` of a view, and more for isolated ones that it would leave tiny."""
     table = region_table(objects, objects.max() + 1)
     if not len(numbers := np.flatnonzero(table[1:, AREA]) + 1):
         return [Plan(None, None)]
@@ -111,8 +113,10 @@ def plan_crops(objects: Int[np.ndarray, "h w"], view: View, camera: Camera, side
     ]
 
 
-def plan_overview(cues: HostCues, view: View, camera: Camera, side: int, planned: list[Window]) -> Window | None:
-    """A window round all solids of a whole view, or None if that view will do. One already `planned` saves a pass.
+def plan_overview(
+    cues: Cues[np.ndarray], view: View, camera: Camera, side: int, planned: list[Window]
+) -> Window | None:
+    """Make a window round all solids of a whole view, or None if that view will do. One already `planned` saves a pass.
 
     The depth cue has learned from pictures of about `side`, so a larger window is not used.
     """
@@ -120,14 +124,16 @@ def plan_overview(cues: HostCues, view: View, camera: Camera, side: int, planned
         return None
     table = region_table(cues.objects, cues.objects.max() + 1)[1:]
     table = table[table[:, AREA] >= 0.02 * table[:, AREA].max()]
-    low, high = 2 * table[:, :2].min(0), 2 * table[:, 2:4].max(0) + 2
+    low = 2 * table[:, FIRST_PIXEL].min(0)
+    high = 2 * table[:, LAST_PIXEL].max(0) + 2
     to_photo = np.divide(camera.size, view.camera.size)
     for window in planned:
         holds_all = (window.box[:2] <= low * to_photo).all() and (window.box[2:] >= high * to_photo).all()
         if holds_all and window.side <= WORTHWHILE * side:
             return window
     margin = 4 + 0.12 * (high - low).max()
-    low, high = np.maximum(low - margin, 0), np.minimum(high + margin, view.camera.size)
+    low = np.maximum(low - margin, 0)
+    high = np.minimum(high + margin, view.camera.size)
     zoom = min(side / np.sqrt((high - low).prod()), LONGEST / (high - low).max())
     return _closer_window(Frame(zoom, low, high), view, camera, side, side)
 
@@ -137,7 +143,7 @@ def _crowds(table: Int[np.ndarray, "n 5"], numbers: Int[np.ndarray, " m"]) -> li
     counts = table[:, AREA] > 0.2 * _typical_side(table[numbers]) ** 2
     if counts[numbers].sum() <= CROWD:
         return [numbers]
-    centres = (table[:, :2] + table[:, 2:4]) / 2
+    centres = (table[:, FIRST_PIXEL] + table[:, LAST_PIXEL]) / 2
     groups = [numbers]
     while len(groups) < MOST_WINDOWS and counts[groups[-1]].sum() > CROWD // 2:
         largest = groups.pop()
@@ -155,10 +161,13 @@ def _typical_side(objects: Int[np.ndarray, "n 5"]) -> float:
 
 
 def _frame(objects: Int[np.ndarray, "n 5"], view: View, largest_side: int) -> Frame:
-    """Of some rows of a region table."""
-    typical, firsts, ends = _typical_side(objects), objects[:, :2], objects[:, 2:4] + 1
+    """Frame the objects in some rows of a region table."""
+    typical = _typical_side(objects)
+    firsts = objects[:, FIRST_PIXEL]
+    ends = objects[:, LAST_PIXEL] + 1
     margin = 4 + 0.3 * typical
-    low, high = np.maximum(firsts.min(0) - margin, 0), np.minimum(ends.max(0) + margin, view.camera.size)
+    low = np.maximum(firsts.min(0) - margin, 0)
+    high = np.minimum(ends.max(0) + margin, view.camera.size)
     zooms = PART_SIDE / typical, LONGEST / (ends - firsts).max(), largest_side / np.sqrt((high - low).prod())
     return Frame(min(zooms), low, high)
 
@@ -169,9 +178,11 @@ def _closer_window(frame: Frame, view: View, camera: Camera, side: int, largest_
         return None
     # Spend any room that is left on context.
     spare = np.maximum(side / zoom - (high - low), 0) / 2
-    low, high = np.maximum(low - spare, 0), np.minimum(high + spare, view.camera.size)
+    low = np.maximum(low - spare, 0)
+    high = np.minimum(high + spare, view.camera.size)
     to_photo = np.divide(camera.size, view.camera.size)
-    (left, top), (right, bottom) = np.floor(low * to_photo), np.ceil(high * to_photo).clip(None, camera.size)
+    left, top = np.floor(low * to_photo)
+    right, bottom = np.ceil(high * to_photo).clip(None, camera.size)
     if min(right - left, bottom - top) < 2:
         return None
     return Window(

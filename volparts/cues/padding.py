@@ -15,18 +15,21 @@ class Padding:
     """Each picture fills the top left `cells` (rows, columns) of the canvas, at any resolution."""
 
     def __init__(self, cells: Int[np.ndarray, "b 2"], device: torch.device) -> None:
-        self.cells, self.device, self.grid = cells, device, cells.max(0)
-        self.any, self._masks = bool((cells != self.grid).any()), dict[int, Tensor]()
+        self.cells = cells
+        self.device = device
+        self.grid = cells.max(0)
+        self.any = bool((cells != self.grid).any())
+        self._masks = dict[int, Tensor]()
         self._outside: dict[int, Tensor] = {}
 
     def inside(self, height: int) -> Bool[Tensor, "b 1 h w"]:
-        """Which pixels of a map of this height belong to the pictures."""
+        """Say which pixels of a map of this height belong to the pictures."""
         if height not in self._masks:
             self._masks[height] = to_device(self._pixels(height)[:, None], self.device)
         return self._masks[height]
 
     def zeroed(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
-        """With the padding that a convolution gives a picture alone."""
+        """Clear the padding, so that a convolution treats each picture as it would alone."""
         if not self.any:
             return maps
         if torch.is_grad_enabled():
@@ -38,7 +41,7 @@ class Padding:
         return maps
 
     def replicated(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
-        """With each picture's last row and column repeated, as interpolation would have them."""
+        """Repeat each picture's last row and column, as interpolation would have them."""
         if not self.any:
             return maps
         last = self.cells * (maps.shape[2] // self.grid[0]) - 1
@@ -50,7 +53,7 @@ class Padding:
         return maps.permute(0, 2, 3, 1)[pictures, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 
     def pack(self, cells: Float[Tensor, "b y x c"]) -> Float[Tensor, "b n c"]:
-        """Each picture's cells in a row, so that a transformer spends little on padding."""
+        """Put each picture's cells in a row, so that a transformer spends little on padding."""
         order = np.argsort(~self._inside.reshape(len(cells), -1), 1, stable=True)[:, : self.cells.prod(1).max()]
         return self._gather(cells.flatten(1, 2), order)
 
@@ -59,7 +62,7 @@ class Padding:
         return self._gather(tokens, places).unflatten(1, self.grid.tolist())
 
     def keys(self, extra: int) -> Float[Tensor, "b 1 1 n"] | None:
-        """What attention adds to its scores, for packed cells that follow some `extra` tokens."""
+        """Return what attention adds to its scores, for packed cells that follow some `extra` tokens."""
         counts = self.cells.prod(1)[:, None, None, None] + extra
         return (
             to_device(np.where(np.arange(counts.max()) < counts, 0, -np.inf), self.device) if np.ptp(counts) else None
@@ -87,25 +90,25 @@ def doubled(maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Te
 
 
 def share_canvases(cells: Int[np.ndarray, "n 2"], allowance: float, most: int) -> list[Int[np.ndarray, " m"]]:
-    """Groups of pictures. Two groups join as long as that adds fewer than `allowance` cells of padding.
+    """Make groups of pictures. Two groups join as long as that adds fewer than `allowance` cells of padding.
 
     Then each is divided, so that it covers at most `most` cells or is one picture.
     """
     sizes, group, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
     while len(sizes) > 1:
-        areas, joint = sizes.prod(1) * counts, np.maximum(sizes[:, None], sizes)
+        areas = sizes.prod(1) * counts
+        joint = np.maximum(sizes[:, None], sizes)
         waste = (
             joint.prod(2) * (counts[:, None] + counts) - areas[:, None] - areas + np.diag(np.full(len(sizes), np.inf))
         )
         a, b = sorted(np.unravel_index(waste.argmin(), waste.shape))
         if waste[a, b] >= allowance:
             break
-        sizes[a], counts[a] = joint[a, b], counts[a] + counts[b]
-        sizes, counts, group = (
-            np.delete(sizes, b, 0),
-            np.delete(counts, b),
-            np.where(group == b, a, group - (group > b)),
-        )
+        sizes[a] = joint[a, b]
+        counts[a] = counts[a] + counts[b]
+        sizes = np.delete(sizes, b, 0)
+        counts = np.delete(counts, b)
+        group = np.where(group == b, a, group - (group > b))
     groups = [np.flatnonzero(group == number) for number in range(len(sizes))]
     passes = -(-counts // (most // sizes.prod(1)).clip(1))
     return [part for members, count in zip(groups, passes, strict=True) for part in np.array_split(members, count)]

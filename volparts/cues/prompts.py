@@ -1,6 +1,7 @@
 """The boxes, points and masks with which a user points out objects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from volparts.cues.backbone import CELL
 from volparts.cues.framing import Window
-from volparts.cues.maps import Cues, HostCues
+from volparts.cues.maps import Cues
 from volparts.parts import Part
 
 ALIKE = 0.55  # the likeness of two patches of one object, as a share of a patch's own
@@ -32,7 +33,7 @@ class Prompt(NamedTuple):
 
     @property
     def volume(self) -> str | None:
-        return self.replaces and self.replaces.volume
+        return self.replaces.volume if self.replaces else None
 
     def in_crop(self, window: Window, size: tuple[int, int]) -> "CropPrompt":
         """Carry it over to a window's view of this size."""
@@ -44,15 +45,17 @@ class Prompt(NamedTuple):
         return CropPrompt(seen >= seen.max() / 2, self.kind, self.place, self.volume)
 
     def as_box(self, cues: Cues) -> "Prompt | None":
-        """For a point at which the cues see no object: the box round what looks alike to the backbone."""
+        """If the cues see no object at a point, return the box round what looks alike to the backbone."""
         if cues.tokens is None:
             return None
-        size, (left, top, *_) = (cues.foreground.shape[1], cues.foreground.shape[0]), self.mask.getbbox() or (0, 0)
-        x, y = int(left * size[0] / self.mask.width), int(top * size[1] / self.mask.height)
+        size = cues.foreground.shape[::-1]
+        left, top, *_ = self.mask.getbbox() or (0, 0)
+        x = int(left * size[0] / self.mask.width)
+        y = int(top * size[1] / self.mask.height)
         if cues.foreground[cues.superpixels == cues.superpixels[y, x]].mean() > LEAST_FOREGROUND:
             return None
         tokens = functional.normalize(cues.tokens.float() - cues.tokens.float().mean((0, 1)), dim=2)
-        likeness = cv2.resize((tokens @ tokens[y // CELL, x // CELL]).numpy(), size)
+        likeness = cv2.resize((tokens @ tokens[y // CELL, x // CELL]).numpy(force=True), size)
         _, pieces = cv2.connectedComponents((likeness >= ALIKE * likeness[y, x]).view(np.uint8))
         left, top, width, height = cv2.boundingRect((pieces == pieces[y, x]).view(np.uint8))
         box = Image.new("L", size)
@@ -64,7 +67,8 @@ def window_round(prompts: Sequence[Prompt], side: int) -> Window:
     """Make a square window round some prompts, with some context."""
     size = prompts[0].mask.size
     boxes = np.array([prompt.mask.getbbox() or (0, 0, *size) for prompt in prompts])
-    low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
+    low = boxes[:, :2].min(0)
+    high = boxes[:, 2:].max(0)
     centre = (low + high) / 2
     reach = 0.8 * (high - low).max() + 2
     left, top = (centre - reach).clip(0)
@@ -80,14 +84,14 @@ class CropPrompt(NamedTuple):
     place: int = 0
     volume: str | None = None  # that its best fit must be
 
-    def steer(self, cues: HostCues) -> HostCues:
+    def steer(self, cues: Cues[np.ndarray]) -> Cues[np.ndarray]:
         """Faces are sought only in the foreground, so this steers the search. The CRF still sees the true cues."""
         near = cv2.dilate(self.mask.view(np.uint8), np.ones((13, 13), np.uint8))
         foreground = np.maximum(cues.foreground, LEAST_FOREGROUND * near)
-        return cues._replace(foreground=foreground if self.kind == "point" else foreground * near)
+        return replace(cues, foreground=foreground if self.kind == "point" else foreground * near)
 
     def agreement(self, area: Bool[np.ndarray, "h w"]) -> float:
-        """From 0 to 1: whether an area holds the point, or its IoU with the box or the mask."""
+        """Say from 0 to 1 whether an area holds the point, or give its IoU with the box or the mask."""
         if self.kind == "point":
             return float((area & self.mask).any())
         if self.kind == "box":
@@ -97,7 +101,7 @@ class CropPrompt(NamedTuple):
         return float((area & self.mask).sum() / (area | self.mask).sum())
 
     def silhouette(self, regions: np.ndarray) -> Bool[np.ndarray, "h w"]:
-        """A guess at the object's area from a picture of regions, so that there is always a face to fit."""
+        """Guess the object's area from a picture of regions, so that there is always a face to fit."""
         areas = np.bincount(regions.ravel())
         inside = np.bincount(regions[self.mask], minlength=len(areas))
         chosen = inside == inside.max() if self.kind == "point" else inside > 0.8 * areas

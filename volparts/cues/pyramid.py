@@ -19,7 +19,8 @@ class Convolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
         super().__init__()
-        self.size, self.stride = size, stride
+        self.size = size
+        self.stride = stride
         self.matrix = nn.Parameter(torch.randn(outputs, size * size * inputs) / (size * inputs**0.5))
         self.norm = nn.BatchNorm2d(outputs)
 
@@ -32,7 +33,8 @@ class Convolution(nn.Module):
 class Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = Convolution(width, width), Convolution(width, width)
+        self.first = Convolution(width, width)
+        self.second = Convolution(width, width)
 
     def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
         return (self.second(self.first(maps, padding).relu_(), padding) + maps).relu_()
@@ -43,7 +45,9 @@ class Attention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.project, self.merge = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
 
     def forward(self, maps: Float[Tensor, "b c h w"], padding: Padding | None) -> Float[Tensor, "b c h w"]:
         tokens = maps.permute(0, 2, 3, 1).flatten(1, 2)
@@ -57,8 +61,10 @@ class Context(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.attention = nn.LayerNorm(width), Attention(width)
-        self.expand, self.shrink = nn.Linear(width + 2, 3 * width), nn.Linear(3 * width, width)
+        self.norm = nn.LayerNorm(width)
+        self.attention = Attention(width)
+        self.expand = nn.Linear(width + 2, 3 * width)
+        self.shrink = nn.Linear(3 * width, width)
         for weight in (*self.shrink.parameters(), *self.attention.merge.parameters()):
             nn.init.zeros_(weight)
 
@@ -74,7 +80,9 @@ class Pyramid(nn.Module):
     def __init__(self, channels: int, width: int, steps: int) -> None:
         """Each of up to three `steps` doubles the tokens' resolution."""
         super().__init__()
-        fine, middle, coarse = width // 10, 3 * width // 10, 6 * width // 10
+        fine = width // 10
+        middle = 3 * width // 10
+        coarse = 6 * width // 10
         self.widths = (width, coarse, middle, fine)[: steps + 1]
         self.down = nn.ModuleList(
             [Convolution(3, fine, 4, 2), Convolution(fine, middle, 4, 2), Convolution(middle, coarse, 2, 2)]

@@ -10,10 +10,9 @@ from jaxtyping import Float
 
 from volparts.common.errors import VolpartsError
 from volparts.cues.crops import Crop, Overviews
-from volparts.cues.maps import HostCues
-from volparts.geometry.maps import Maps
+from volparts.cues.maps import SOLID_STEP, Cues
 
-SPREAD = 0.012  # of such a depth, in the units of SolidMaps
+SPREAD = 0.012  # of such a depth, in the units of the depth cue
 NEAR = 1.0  # in the same units, how far from the solids' depth the cue is good enough to compare with
 SHIFTED = 0.3  # how far the log of the two reliefs' ratio may stray before an inverse depth is taken to be shifted
 
@@ -32,39 +31,38 @@ def with_relative_depths(overviews: Overviews, depths: Sequence[RelativeDepth | 
         _replaced(crop, cues, depth) if depth else cues
         for crop, cues, depth in zip(overviews.crops, overviews.cues.host, depths, strict=True)
     ]
-    maps = Maps.of([np.dstack(cues.solids or ()) for cues in host], overviews.cues.device)
-    return overviews._replace(cues=replace(overviews.cues, host=host, solids=maps))
+    return overviews._replace(cues=overviews.cues.revised(host, SOLID_STEP))
 
 
-def _replaced(crop: Crop, cues: HostCues, given: RelativeDepth) -> HostCues:
-    solids = cues.solids
-    assert solids is not None
+def _replaced(crop: Crop, cues: Cues[np.ndarray], given: RelativeDepth) -> Cues[np.ndarray]:
     left, top, right, bottom = crop.window.box
     values = cv2.resize(
-        given.values[top:bottom, left:right], solids.depth.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+        given.values[top:bottom, left:right], cues.depth.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
     )
-    side, known = crop.view.camera.side_over_focal, values > 0
-    compared = known & (np.abs(solids.depth - np.median(solids.depth)) < NEAR)
+    side = crop.view.camera.side_over_focal
+    known = values > 0
+    compared = known & (np.abs(cues.depth - np.median(cues.depth)) < NEAR)
     if not compared.any():
         return cues
-    cue = np.exp(side * solids.depth[compared] * (-1 if given.inverse else 1))
+    cue = np.exp(side * cues.depth[compared] * (-1 if given.inverse else 1))
     if not np.cov(cue, values[compared])[0, 1] > 0:
         other = "relative" if given.inverse else "inverse"
         raise VolpartsError(
             f"the depth does not recede where the photo does: it is another photo's, or needs depth_kind={other}"
         )
-    scale, shift = np.median(cue) / np.median(values[compared]), 0.0
+    scale = np.median(cue) / np.median(values[compared])
+    shift = 0.0
     if given.inverse and abs(np.log(cue.std() / (scale * values[compared].std()))) > SHIFTED:
         scale = cue.std() / values[compared].std()
         shift = cue.mean() - scale * values[compared].mean()
     aligned = scale * values + shift
     known &= aligned > 0
     depth = np.log(np.where(known, aligned, 1)) / side * (-1 if given.inverse else 1)
-    solids = solids._replace(
-        depth=np.where(known, depth, solids.depth).astype(np.float32),
+    return replace(
+        cues,
+        depth=np.where(known, depth, cues.depth).astype(np.float32),
         log_shape_spread=np.where(
-            known, solids.log_shape_spread.clip(None, np.log(SPREAD, dtype=np.float32)), solids.log_shape_spread
+            known, cues.log_shape_spread.clip(None, np.log(SPREAD, dtype=np.float32)), cues.log_shape_spread
         ),
-        log_distance_spread=np.where(known, np.log(2 * SPREAD, dtype=np.float32), solids.log_distance_spread),
+        log_distance_spread=np.where(known, np.log(2 * SPREAD, dtype=np.float32), cues.log_distance_spread),
     )
-    return cues._replace(solids=solids)

@@ -21,26 +21,24 @@ from volparts.common.progress import progress
 
 Sample = dict[str, Tensor]
 # Raise a number when the code that makes that kind of data changes it. All kinds depend on `rendering`.
-VERSIONS = dict.fromkeys(
-    (
-        "rendering",
-        "views",
-        "shapes",
-        "cues",
-        "scenes",
-        "photos",
-        "graphs",
-        "cue-scenes",
-        "still-lifes",
-        "crops",
-        "surfaces",
-    ),
-    1,
-) | {"rendering": 4, "surfaces": 2}
+VERSIONS = {
+    "rendering": 4,
+    "views": 2,
+    "shapes": 2,
+    "cues": 2,
+    "scenes": 2,
+    "photos": 2,
+    "graphs": 2,
+    "cue-scenes": 1,
+    "surfaces": 3,
+}
 
 
 def cache_folder(root: Path, kind: str, **settings: Any) -> Path:
-    """`settings` must name whatever the data is made from, such as the folders of other cached data."""
+    """Name the folder for one kind of data.
+
+    `settings` must name whatever the data is made from, such as the folders of other cached data.
+    """
     versions = [VERSIONS[name] for name in (kind, "rendering")]
     return root / f"{kind}-{hashlib.sha256(json.dumps([versions, settings], default=str).encode()).hexdigest()[:16]}"
 
@@ -58,7 +56,8 @@ class Samples(Dataset[Sample]):
     """Numbered samples, each made once and then read from its file."""
 
     def __init__(self, folder: Path, count: int, make: Callable[[int], Sample]) -> None:
-        self.paths, self.make = [folder / f"{index:06}.safetensors" for index in range(count)], make
+        self.paths = [folder / f"{index:06}.safetensors" for index in range(count)]
+        self.make = make
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -69,7 +68,7 @@ class Samples(Dataset[Sample]):
         return read_sample(self.paths[index])
 
     def prepare(self, description: str, workers: int) -> list[Path]:
-        """Makes those that are missing, and returns all their files."""
+        """Make those that are missing, and return all their files."""
         missing = [index for index, path in enumerate(self.paths) if not path.exists()]
         random.SystemRandom().shuffle(missing)  # so that jobs which share the cache share the work too
         workers = min(workers, len(missing) // 16)
@@ -86,7 +85,10 @@ class Samples(Dataset[Sample]):
 
 
 def worker_options(count: int) -> dict[str, Any]:
-    """For a DataLoader. Forked workers could use neither a GPU nor OpenCV's threads."""
+    """Return a DataLoader's options for so many workers.
+
+    Forked workers could use neither a GPU nor OpenCV's threads.
+    """
     return {"num_workers": count, "multiprocessing_context": "spawn", "worker_init_fn": _keep_to_one_core}
 
 

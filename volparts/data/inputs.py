@@ -14,8 +14,12 @@ from volparts.common.outputs import is_ours, was_written
 from volparts.data.manifests import Record, read_manifest
 from volparts.io.formats import read_json
 
-RESULT, OVERLAY, STAGES = ".json", ".overlay.jpg", ".stages.jpg"
-SURFACES, SURFACES_OVERLAY, MATCHES = ".surfaces.png", ".surfaces.jpg", ".matches.jpg"
+RESULT = ".json"
+OVERLAY = ".overlay.jpg"
+STAGES = ".stages.jpg"
+SURFACES = ".surfaces.png"
+SURFACES_OVERLAY = ".surfaces.jpg"
+MATCHES = ".matches.jpg"
 PICTURES = (OVERLAY, STAGES, SURFACES, SURFACES_OVERLAY, MATCHES)  # that volparts writes
 PHOTO_SUFFIXES = {".heic", ".heif"} | {
     suffix
@@ -41,7 +45,7 @@ class Input(NamedTuple):
 
     @property
     def label(self) -> str:
-        """For reports and tables, which people pass on, and so never an absolute path."""
+        """Its name in reports and tables, which people pass on, and so never an absolute path."""
         return self.names[self.namesake].as_posix() if is_absolute(self.file) else self.file
 
 
@@ -51,7 +55,7 @@ def is_absolute(file: str) -> bool:
 
 
 def list_inputs(arguments: Sequence[str], output: Path | None = None, results: bool = False) -> list[Input]:
-    """With `results`, result files are inputs too."""
+    """Expand files, folders, patterns and manifests to photos. With `results`, result files are inputs too."""
     photos: dict[str, Input] = {}
     taken: set[str] = set()
     for argument in arguments:
@@ -99,22 +103,24 @@ def _is_output(path: Path) -> bool:
     suffix = next((suffix for suffix in PICTURES if path.name.endswith(suffix)), None)
     if suffix is None:
         return is_ours(path)
-    # In a folder that was copied without its ledger, a picture is known by the result beside it.
+    # In a folder that was copied without its hidden log, a picture is known by the result beside it.
     results = [Path(str(path).removesuffix(suffix) + main) for main in (RESULT, SURFACES)]
     return was_written(path) or any(notes_of(file).get("path_digest") and not was_written(file) for file in results)
 
 
 def _expand(path: Path, output: Path | None, results: bool) -> Iterator[tuple[Record, Path]]:
     if os.path.isdir(path):
-        yield from ((Record(file), file.relative_to(path)) for file in walk(path, output) if _is_input(file, results))
+        yield from (
+            (Record(file=file), file.relative_to(path)) for file in walk(path, output) if _is_input(file, results)
+        )
     elif path.suffix.lower() == ".json" and not (results and _is_result(path)):
         yield from ((record, Path(record.path.name)) for record in read_manifest(path))
     else:
-        yield Record(path), Path(path.name)
+        yield Record(file=path), Path(path.name)
 
 
 def walk(root: Path, output: Path | None = None) -> Iterator[Path]:
-    """The files under a folder, in order: through links, and past hidden names and the `output` folder."""
+    """List the files under a folder, in order: through links, and past hidden names and the `output` folder."""
 
     def refuse(error: OSError) -> None:
         raise VolpartsError(f"{error.filename}: {error.strerror}")

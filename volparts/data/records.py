@@ -18,7 +18,10 @@ def open_record(
     lens: str = "standard",
     cropped: bool = False,
 ) -> Photo:
-    """The camera is that of `K` (fx, fy, cx, cy) or `fov`, else the record's, else the photo's own."""
+    """Open a record's photo.
+
+    The camera is that of `K` (fx, fy, cx, cy) or `fov`, else the record's, else the photo's own.
+    """
     image, camera, *_ = open_photo(record.path)
     if record.size not in (None, image.size) and (record.K or record.parts):
         raise VolpartsError(f"{record.path} is {image.size}, and its record is for {record.size} (width, height)")

@@ -16,13 +16,16 @@ from volparts.draw.labels import DARK, Label, cell_size, deepest_cell, draw_labe
 from volparts.geometry import Camera
 from volparts.geometry.mesh import Mesh, edges, faces_camera
 from volparts.io.photos import PhotoLike, open_photo, same_shape
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
 from volparts.placement.projection import project_parts
+from volparts.scene import Scene
 from volparts.vocabulary import Vocabulary, Volume
 from volparts.vocabulary.colours import APPROXIMATE_COLOUR, Colour, colour_of
 
-SMALLEST, LARGEST = 640, 1600  # the overlay's longer side
-AROUND, RINGS = 48, 23
+SMALLEST = 640  # pixels on the overlay's longer side
+LARGEST = 1600
+AROUND = 48
+RINGS = 23
 MOST_CAPTIONS = 10  # with more named parts, their labels are bare numbers, and their hidden edges are left out
 MOST_POINTED_AT = 30  # with more parts, an approximate one has a label only if that fits on it
 HALOS = ((25, 25, 25), (255, 255, 255), (150, 0, 0), (0, 0, 170), (0, 100, 0), (120, 0, 140))  # one for each object
@@ -40,11 +43,14 @@ def draw_lines(
 
 
 def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], colour: Colour, size: int) -> None:
-    """Text on a dark plate whose lower left is at `corner`, moved if need be to stay in the picture."""
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(size)
+    """Draw text on a dark plate whose lower left is at `corner`, moved if need be to stay in the picture."""
+    draw = ImageDraw.Draw(image)
+    font = ImageFont.load_default(size)
     text = " ".join(text.split())
-    width, height = draw.textlength(text, font) + size / 2, 1.35 * size
-    left, top = max(min(corner[0], image.width - width), 0), max(min(corner[1], image.height) - height, 0)
+    width = draw.textlength(text, font) + size / 2
+    height = 1.35 * size
+    left = max(min(corner[0], image.width - width), 0)
+    top = max(min(corner[1], image.height) - height, 0)
     draw.rectangle((left, top, left + width, top + height), DARK)
     draw.text((left + size / 4, top + size / 12), text, colour, font)
 
@@ -56,7 +62,7 @@ def overlay_size(size: tuple[int, int]) -> tuple[int, int]:
 
 @torch_defaults()
 def draw_overlay(
-    photo: PhotoLike, scene: SceneData, channels: str = "rgb", marks: Sequence[tuple[str, Colour]] = ()
+    photo: PhotoLike, scene: Scene, channels: str = "rgb", marks: Sequence[tuple[str, Colour]] = ()
 ) -> Image.Image:
     """Draw the scene's parts on its photo, which is given as it is to the model.
 
@@ -139,7 +145,7 @@ def _key(parts: Sequence[Part], crowded: bool, grid: tuple[int, ...]) -> list[La
 
 
 def _lightened(colour: Colour) -> Colour:
-    """Small blue letters cannot be read on a dark plate."""
+    """Lighten a colour, since small blue letters cannot be read on a dark plate."""
     red, green, blue = (value + (255 - value) // 4 for value in colour)
     return red, green, blue
 
@@ -202,7 +208,8 @@ def _wireframe(part: Part, volume: Volume, camera: Camera) -> tuple[Float[np.nda
     strong = (front[:, 0] != front[:, 1]) | (crease & front.any(1))
     # A smooth volume has no creases to show its depth, so it gets a few rings and meridians.
     count = len(volume.section(AROUND))
-    ring, spoke = ends // count, ends % count
+    ring = ends // count
+    spoke = ends % count
     on_ring = (ring[:, 0] == ring[:, 1]) & (ring[:, 0] % 6 == 5)
     on_meridian = (spoke[:, 0] == spoke[:, 1]) & (spoke[:, 0] % max(count // 4, 1) == 0)
     drawn = strong | crease | (front.all(1) & (on_ring | on_meridian) & torch.tensor(not volume.straight))

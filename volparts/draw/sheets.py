@@ -8,7 +8,7 @@ from volparts.draw.overlay import draw_caption
 
 
 def contact_sheet(tiles: Sequence[tuple[str, Image.Image]], side: int, columns: int) -> Image.Image:
-    """Each picture comes with its caption, which may be empty."""
+    """Lay pictures out in a grid. Each picture comes with its caption, which may be empty."""
     sheet = Image.new("RGB", (side * min(len(tiles), columns), side * -(-len(tiles) // columns)), "white")
     for place, (caption, picture) in enumerate(tiles):
         tile = ImageOps.pad(picture, (side - 4, side - 4), color="white")

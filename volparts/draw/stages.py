@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-import torch
 from jaxtyping import Complex, Float, Int
 from PIL import Image, ImageOps
 from skimage.segmentation import find_boundaries
-from torch import Tensor
 
 from volparts.cues import Cues
 from volparts.draw.overlay import Colour, colour_of, draw_caption, draw_lines
@@ -23,12 +21,15 @@ def draw_stages(
     chosen: list[tuple[str, list[int]]],
     overlay: Image.Image,
 ) -> Image.Image:
-    """The cues, regions and contours are those of `picture`. `chosen` holds each part's volume and faces."""
+    """Draw the sheet of one crop.
+
+    The cues, regions and contours are those of `picture`. `chosen` holds each part's volume and faces.
+    """
     zoom = PANEL / max(picture.shape)
     size = round(zoom * picture.shape[1]), round(zoom * picture.shape[0])
 
-    def shown(maps: Float[Tensor, "3 h w"]) -> Image.Image:
-        return Image.fromarray((maps.clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy()).resize(size)
+    def shown(maps: Float[np.ndarray, "h w 3"]) -> Image.Image:
+        return Image.fromarray((maps.clip(0, 1) * 255).astype(np.uint8)).resize(size)
 
     def outlined(contours: Iterable[tuple[Complex[np.ndarray, " points"], Colour]], width: int) -> Image.Image:
         canvas = np.array(Image.fromarray(picture // 2).resize(size))
@@ -39,9 +40,9 @@ def draw_stages(
     borders = find_boundaries(regions, mode="inner")[..., None]
     panels = {
         "boundary (red), crease (green), foreground": shown(
-            torch.stack([cues.boundary, cues.crease, cues.foreground / 2])
+            np.dstack([cues.boundary, cues.crease, cues.foreground / 2])
         ),
-        "normals": shown((1 - cues.normals) / 2 * cues.foreground),
+        "normals": shown((1 - cues.normals) / 2 * cues.foreground[..., None]),
         f"{regions.max() + 1} regions": Image.fromarray(np.where(borders, np.uint8(255), picture // 2)).resize(size),
         f"{len(contours)} hypotheses": outlined(
             ((contour, colour_of(str(i))) for i, contour in enumerate(contours)), 1

@@ -18,12 +18,13 @@ def label_picture(labels: UInt8[np.ndarray, "h w"]) -> Image.Image:
 
 
 def draw_surfaces(photo: Image.Image, labels: Image.Image) -> Image.Image:
-    """With a legend beneath."""
+    """Draw the labels over the photo, with a legend beneath."""
     size = overlay_size(photo.size)
     grey = ImageOps.grayscale(photo.resize(size, reducing_gap=3)).convert("RGB")
     blended = Image.blend(grey, labels.resize(size, Image.Resampling.NEAREST).convert("RGB"), 0.5)
     sheet = blended.crop((0, 0, max(size[0], 480), size[1] + 32))
-    draw, step = ImageDraw.Draw(sheet), sheet.width / len(NAMES)
+    draw = ImageDraw.Draw(sheet)
+    step = sheet.width / len(NAMES)
     for index, (name, colour) in enumerate(zip(NAMES, COLOURS, strict=True)):
         draw.rectangle((index * step + 6, size[1] + 8, index * step + 22, size[1] + 24), colour)
         draw.text((index * step + 27, size[1] + 6), name, "white", ImageFont.load_default(16))

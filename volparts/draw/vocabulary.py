@@ -18,7 +18,7 @@ COLUMNS = 8
 
 
 def draw_vocabulary(vocabulary: Vocabulary) -> Figure:
-    """Under each aspect lie its faces, apart."""
+    """Draw each volume and its aspects. Under each aspect lie its faces, apart."""
     rows = []
     for volume in vocabulary.values():
         sweep = sweep_volume(volume, VIEWS, rasterizer("torch"), torch.device("cpu"))
@@ -48,7 +48,7 @@ def draw_vocabulary(vocabulary: Vocabulary) -> Figure:
 
 
 def _aspects(volume: Volume, sweep: ViewSweep) -> list[tuple[Label, list[int]]]:
-    """Each with its views, the commonest first."""
+    """List the aspects, each with its views, the commonest first."""
     views = defaultdict(list)
     for view, aspect in enumerate(aspects_seen(volume, sweep.shares, sweep.adjacent)):
         views[canonical(volume, aspect)].append(view)
@@ -57,7 +57,8 @@ def _aspects(volume: Volume, sweep: ViewSweep) -> list[tuple[Label, list[int]]]:
 
 def _draw_volume(axes: Axes, volume: Volume) -> None:
     tilted = torch.tensor([[0.82, -0.57, 0], [-0.24, -0.35, -0.91], [0.52, 0.74, -0.42]])
-    solid, mesh = volume.shapes(torch.tensor([0.6, 0.4, 0.7, 0.6, 0.6])), volume.tessellate(48, 23)
+    solid = volume.shapes(torch.tensor([0.6, 0.4, 0.7, 0.6, 0.6]))
+    mesh = volume.tessellate(48, 23)
     corners = 2 * solid._replace(rotation=tilted).place(mesh.vertices)[mesh.triangles]
     normals = torch.nn.functional.normalize(triangle_normals(corners), dim=1)
     order = corners[..., 2].mean(1).argsort(descending=True)

@@ -2,10 +2,11 @@
 
 import json
 import re
-import statistics
-from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
 
 from volparts.common.errors import VolpartsError
 from volparts.common.outputs import write_by_product
@@ -16,142 +17,123 @@ COUNTS = {"images": "photos", "parts": "parts", "patches": "patches"}  # as metr
 
 
 class Sweep(NamedTuple):
-    rows: dict[str, dict[str, list[float]]]  # by settings, then by column, a value for each run
-    runs: dict[str, int]
-    counts: dict[str, dict[str, int]]  # by settings, how many photos and parts each test set's figures rest on
+    """Each table has a row for each combination of settings."""
+
+    runs: pd.Series
+    means: pd.DataFrame  # with a column for each test set and metric
+    spreads: pd.DataFrame
+    counts: pd.DataFrame  # how many photos and parts each test set's figures rest on
     common: str  # the commonest values of the settings that vary; a row's name gives only those that differ
     unfinished: dict[str, str]  # why, by name
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows.values() for column in row))
 
 
 def read_sweep(folder: Path, metrics: list[str]) -> Sweep:
     unfinished = {state.name: state.read_text("utf-8") for state in sorted(folder.glob(f"{JOBS}/[!.]*"))}
-    runs = []
+    finished = []
     for run in sorted(path.parent for path in folder.glob("*/config.json")):
         if (run / "metrics.json").exists():
-            runs.append((_flat(read_json(run / "config.json")), read_json(run / "metrics.json")))
+            finished.append(run)
         else:
             unfinished.setdefault(run.name, "has not finished")
-    if not runs and not unfinished:
+    if not finished and not unfinished:
         raise VolpartsError(f"{folder} holds no training runs")
 
-    keys = dict.fromkeys(key for settings, _ in runs for key in settings if key != "seed")
-    counts = {key: Counter(settings.get(key) for settings, _ in runs) for key in keys}
-    varied = {key: values.most_common(1)[0][0] for key, values in counts.items() if len(values) > 1}
-    # What a run read, by its contents, tells runs apart only where their settings do not.
-    inputs = {key: varied.pop(key) for key in list(varied) if key.startswith("inputs.")}
-    alike = defaultdict(set)
-    for settings, _ in runs:
-        alike[_name(settings, varied)].add(_name(settings, inputs))
-
-    rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    seeds: Counter[str] = Counter()
-    sizes: dict[str, dict[str, int]] = defaultdict(dict)
-    for settings, results in runs:
-        name = _name(settings, varied)
-        if len(alike[name]) > 1:
-            name += f" (inputs {sorted(alike[name]).index(_name(settings, inputs)) + 1})"
-        seeds[name] += 1
-        for test, values in results.items():
-            for metric in (metric for metric in metrics if isinstance(values.get(metric), int | float)):
-                rows[name][f"{test} {metric}"].append(values[metric])
-                sizes[name] |= {f"{test} {word}": values[key] for key, word in COUNTS.items() if key in values}
-    if runs and not rows:
+    names, common = _names([read_json(run / "config.json") for run in finished])
+    results = [_figures(read_json(run / "metrics.json"), metrics) for run in finished]
+    figures = pd.DataFrame([figures for figures, _ in results], names).dropna(how="all")
+    counts = pd.DataFrame([counts for _, counts in results], names, dtype="Int64")
+    if finished and figures.empty:
         raise VolpartsError(f"no run in {folder} has any of the metrics {', '.join(metrics)}")
-    order = sorted(
-        rows, key=lambda name: [piece.zfill(12) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
-    )
+    order = sorted(set(figures.index), key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(12), name))
     return Sweep(
-        {name: rows[name] for name in order}, seeds, sizes, _name(varied, dict.fromkeys(varied), ""), unfinished
+        runs=pd.Series([names.count(name) for name in order], order, dtype=int),
+        means=figures.groupby(level=0).mean().loc[order],
+        spreads=figures.groupby(level=0).std().loc[order],
+        counts=counts.groupby(level=0).last().loc[order],
+        common=common,
+        unfinished=unfinished,
     )
 
 
-def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in config.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: json.dumps(value).replace('"', "")}
-        )
-    return flat
+def _figures(results: dict[str, Any], metrics: list[str]) -> tuple[dict[str, float], dict[str, int]]:
+    """Return one run's wanted metrics on each test set, and the counts that they rest on."""
+    figures: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    for test, values in results.items():
+        own = {f"{test} {name}": values[name] for name in metrics if isinstance(values.get(name), int | float)}
+        if own:
+            figures |= own
+            counts |= {f"{test} {word}": values[key] for key, word in COUNTS.items() if key in values}
+    return figures, counts
 
 
-def _name(settings: dict[str, Any], usual: dict[str, Any], otherwise: str = "(base)") -> str:
-    # A column is enough to show the one setting of a simple sweep in every row.
-    shown = [key for key in usual if settings.get(key) != usual[key] or len(usual) == 1]
-    return ", ".join(f"{key}={settings.get(key)}" for key in shown) or otherwise
+def _names(configs: list[dict[str, Any]]) -> tuple[list[str], str]:
+    """Name each run by the settings in which it differs from most. Also list what those usually are."""
+    as_text = json.loads(json.dumps(configs), parse_int=str, parse_float=str)  # or pandas would make 16 into 16.0
+    settings = pd.json_normalize(as_text).drop(columns="seed", errors="ignore")
+    settings = settings.map(lambda value: json.dumps(value).replace('"', "").replace("NaN", "null"))
+    varied = settings.loc[:, settings.nunique() > 1]
+    inputs = varied.filter(regex=r"^inputs\.")
+    varied = varied.drop(columns=inputs.columns)
+    usual = {key: values.value_counts(sort=False).idxmax() for key, values in varied.items()}
+
+    def name(run: dict[str, str]) -> str:
+        # The one setting of a simple sweep is shown in every row.
+        return ", ".join(f"{key}={run[key]}" for key in usual if run[key] != usual[key] or len(usual) == 1) or "(base)"
+
+    names = [name(varied.loc[run].to_dict()) for run in varied.index]
+    # What a run read, by its contents, tells runs apart only where their settings do not.
+    read = pd.Series([",".join(row) for row in inputs.to_numpy()], dtype=object)
+    for own_name, alike in read.groupby(names) if names else ():
+        if alike.nunique() > 1:
+            for run, number in alike.rank(method="dense").items():
+                names[run] = f"{own_name} (inputs {number:.0f})"
+    return names, ", ".join(f"{key}={value}" for key, value in usual.items())
 
 
 def write_summary(sweep: Sweep, output: Path) -> str:
-    """Writes summary.md, .csv and .png, and returns the Markdown."""
-    cells = {
-        name: [_mean_and_spread(row.get(column, [])) for column in sweep.columns] for name, row in sweep.rows.items()
-    }
-    counted = list(dict.fromkeys(column for row in sweep.counts.values() for column in row))
-    counts = {name: [str(sweep.counts[name].get(column, "")) for column in counted] for name in cells}
-    table = [["Settings", "Runs", *sweep.columns, *counted]]
-    table += [[name, str(sweep.runs[name]), *map(_shown, row), *counts[name]] for name, row in cells.items()]
-    lines = ["| " + " | ".join(map(_escaped, row)) + " |" for row in table]
-    lines.insert(1, "|---" * len(table[0]) + "|")
-    lines += [
-        "",
-        "Mean ± standard deviation over seeds."
-        + f" Unless a row says otherwise: {_escaped(sweep.common)}." * bool(sweep.common),
-    ]
+    """Write summary.md, .csv and .png, and return the Markdown."""
+    markdown = _markdown(sweep)
+    write_by_product(output / "summary.md", f"{markdown}\n".encode())
+    columns = {"runs": sweep.runs}
+    for column in sweep.means:
+        columns |= {f"{column} mean": sweep.means[column], f"{column} sd": sweep.spreads[column]}
+    table = pd.DataFrame(columns).join(sweep.counts).astype(object)
+    rows = table.where(table.notna(), None).itertuples()
+    write_by_product(output / "summary.csv", csv_bytes([["settings", *table.columns], *rows]))
+    if len(table):
+        write_by_product(output / "summary.png", figure_bytes(_plot(sweep)))
+    return markdown
+
+
+def _markdown(sweep: Sweep) -> str:
+    means = sweep.means.map("{:.3f}".format, na_action="ignore").fillna("")
+    spreads = sweep.spreads.map(" ± {:.3f}".format, na_action="ignore").fillna("")
+    table = sweep.runs.to_frame("Runs").join(means + spreads).join(sweep.counts.astype("string").fillna(""))
+    rows = [["Settings", *table.columns], *table.itertuples()]
+    lines = ["| " + " | ".join(_escaped(str(cell)) for cell in row) + " |" for row in rows]
+    lines.insert(1, "|---" * len(rows[0]) + "|")
+    note = "Mean ± standard deviation over seeds."
+    if sweep.common:
+        note += f" Unless a row says otherwise: {_escaped(sweep.common)}."
+    lines += ["", note]
     if sweep.unfinished:
-        lines += [
-            "",
-            "Failed or missing:",
-            "",
-            *(f"- {_escaped(name)}: {_escaped(why)}" for name, why in sweep.unfinished.items()),
-        ]
-    write_by_product(output / "summary.md", "\n".join([*lines, ""]).encode())
-
-    header = [
-        "settings",
-        "runs",
-        *(f"{column} {kind}" for column in sweep.columns for kind in ("mean", "sd")),
-        *counted,
-    ]
-    rows = [
-        [name, sweep.runs[name], *(value for cell in row for value in cell), *counts[name]]
-        for name, row in cells.items()
-    ]
-    write_by_product(output / "summary.csv", csv_bytes([header, *rows]))
-    if cells:
-        _plot(sweep.columns, cells, output / "summary.png")
+        lines += ["", "Failed or missing:", ""]
+        lines += [f"- {_escaped(name)}: {_escaped(why)}" for name, why in sweep.unfinished.items()]
     return "\n".join(lines)
-
-
-Cell = tuple[float | None, float | None]
-
-
-def _mean_and_spread(values: list[float]) -> Cell:
-    return statistics.mean(values) if values else None, statistics.stdev(values) if len(values) > 1 else None
-
-
-def _shown(cell: Cell) -> str:
-    return " ± ".join(f"{value:.3f}" for value in cell if value is not None)
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>|&])", r"\\\1", text)
 
 
-def _plot(columns: list[str], cells: dict[str, list[Cell]], path: Path) -> None:
-    from matplotlib.figure import Figure  # slow to import
-
-    figure = Figure(figsize=(2.5 + 2.2 * len(columns), 1.2 + 0.3 * len(cells)), layout="constrained")
-    for index, axes in enumerate(figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]):
-        for place, (mean, spread) in enumerate(row[index] for row in cells.values()):
-            if mean is not None:
-                axes.errorbar(mean, place, xerr=spread, fmt="o", color="C0", capsize=3)
-        axes.set_title(columns[index], fontsize=10, parse_math=False)
-        axes.set_yticks(range(len(cells)), list(cells), parse_math=False)
-        axes.set_ylim(len(cells) - 0.5, -0.5)
+def _plot(sweep: Sweep) -> Figure:
+    rows, columns = sweep.means.shape
+    figure = Figure(figsize=(2.5 + 2.2 * columns, 1.2 + 0.3 * rows), layout="constrained")
+    for axes, column in zip(figure.subplots(1, columns, sharey=True, squeeze=False)[0], sweep.means, strict=True):
+        axes.errorbar(sweep.means[column], range(rows), xerr=sweep.spreads[column].fillna(0), fmt="o", capsize=3)
+        axes.set_title(column, fontsize=10, parse_math=False)
+        axes.set_yticks(range(rows), list(sweep.means.index), parse_math=False)
+        axes.set_ylim(rows - 0.5, -0.5)
         axes.grid(alpha=0.3)
-    write_by_product(path, figure_bytes(figure))
+    return figure

@@ -11,8 +11,8 @@ from volparts.common.host import compiled, first_component, in_threads, starts, 
 from volparts.config.settings import FaceSearch
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import Regions
-from volparts.faces.tracing import trace_mask, trace_unions
 from volparts.geometry.regions import AREA, region_table
+from volparts.geometry.tracing import trace_mask, trace_unions
 from volparts.vocabulary import POINTS
 
 SMALLEST_FACE = 30  # pixels
@@ -28,7 +28,7 @@ class Cycles(NamedTuple):
 
     @classmethod
     def of_masks(cls, masks: Bool[np.ndarray, "n h w"], score: float = 1.0) -> "Cycles":
-        """For faces that are given, such as a rendered scene's true ones."""
+        """Make the cycles of faces that are given, such as a rendered scene's true ones."""
         none = cls.none(np.zeros(masks.shape[1:], np.int32))
         each = (
             cls(mask.astype(np.int32), np.array([[False, True]]), trace_mask(mask, POINTS)[None], np.array([score]))
@@ -41,7 +41,7 @@ class Cycles(NamedTuple):
         return cls(picture, np.zeros((0, picture.max() + 1), bool), np.zeros((0, POINTS), np.complex64), np.zeros(0))
 
     def joined(self, others: "Cycles") -> "Cycles":
-        """Both sets, on the regions into which their pictures cut each other."""
+        """Join two sets, on the regions into which their pictures cut each other."""
         both = self.picture * others.unions.shape[1] + others.picture
         used = np.bincount(both.ravel()) > 0
         mine, other = np.divmod(np.flatnonzero(used), others.unions.shape[1])
@@ -65,7 +65,7 @@ class Cycles(NamedTuple):
         return self.unions @ np.bincount(self.picture[mask], minlength=self.unions.shape[1]).astype(float)
 
     def overlaps(self) -> Float[np.ndarray, "n n"]:
-        """Pixels in common."""
+        """Count the pixels that each two have in common."""
         return (self.unions * region_table(self.picture, self.unions.shape[1])[:, AREA].astype(float)) @ self.unions.T
 
 
@@ -74,7 +74,8 @@ def search_cycles(pictures: Sequence[Regions], detector: FaceDetector, budget: i
 
     Each round traces on the host, and then classifies the cycles of all pictures together on the device.
     """
-    found, edited = [Cycles.none(regions.picture) for regions in pictures], [np.zeros(0, int)] * len(pictures)
+    found = [Cycles.none(regions.picture) for regions in pictures]
+    edited = [np.zeros(0, int)] * len(pictures)
     for allowance in (budget // 2, *[budget // (2 * search.rounds)] * search.rounds):
         ranked = [np.argsort(-cycles.scores, kind="stable") for cycles in found]
         beams = [order[~np.isin(order, done)][: search.beam] for order, done in zip(ranked, edited, strict=True)]
@@ -97,7 +98,7 @@ def search_cycles(pictures: Sequence[Regions], detector: FaceDetector, budget: i
 
 
 def distinct(cycles: Cycles, regions: Regions, most: int, search: FaceSearch) -> Cycles:
-    """The best first, without near-duplicates, and with no place so crowded that it starves the others."""
+    """Sort cycles best first, without near-duplicates, and with no place so crowded that it starves the others."""
     areas = cycles.unions * regions.area
     shared = areas @ cycles.unions.T
     same = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared) > search.duplicate
@@ -106,22 +107,26 @@ def distinct(cycles: Cycles, regions: Regions, most: int, search: FaceSearch) ->
 
 @compiled
 def _suppress(order: np.ndarray, same: np.ndarray, areas: np.ndarray, most_rivals: int) -> np.ndarray:
-    kept, count, rivals = np.zeros_like(order), 0, np.zeros(areas.shape[1])
+    kept = np.zeros_like(order)
+    count = 0
+    rivals = np.zeros(areas.shape[1])
     for index in order:
-        crowding, duplicate = 0.0, False
+        crowding = 0.0
+        duplicate = False
         for region in range(len(rivals)):
             crowding += areas[index, region] * (rivals[region] - most_rivals)
         for other in kept[:count]:
             duplicate |= same[index, other]
         if crowding < 0 and not duplicate:
-            kept[count], count = index, count + 1
+            kept[count] = index
+            count = count + 1
             for region in range(len(rivals)):
                 rivals[region] += areas[index, region] > 0
     return kept[:count]
 
 
 def support(regions: Regions, unions: Bool[np.ndarray, "n r"]) -> Float[np.ndarray, " n"]:
-    """High for foreground with strong edges all round and none across."""
+    """Score unions. The score is high for foreground with strong edges all round and none across."""
     inside = unions.astype(float)
     (outer_length, _), (outer_strength, inner_strength) = (
         (
@@ -138,7 +143,7 @@ def support(regions: Regions, unions: Bool[np.ndarray, "n r"]) -> Float[np.ndarr
 
 
 def _propose(allowance: int, weakest: float, regions: Regions, known: Cycles, beam: Int[np.ndarray, " b"]) -> Cycles:
-    """The best-supported new unions, traced: edits of the `beam`, or at first the regions and their merges."""
+    """Trace the best-supported new unions: edits of the `beam`, or at first the regions and their merges."""
     if len(known.scores):
         proposals = _edits(regions.length > 0, regions.area, known.unions[beam])
     else:
@@ -155,8 +160,9 @@ def _propose(allowance: int, weakest: float, regions: Regions, known: Cycles, be
 
 @compiled
 def _edits(touching: np.ndarray, area: np.ndarray, unions: np.ndarray) -> np.ndarray:
-    """Each union with a neighbour added or a rim region taken away, if that changes it noticeably."""
-    edits, count = np.zeros((unions.size, len(area)), np.bool_), 0
+    """List each union with a neighbour added or a rim region taken away, if that changes it noticeably."""
+    edits = np.zeros((unions.size, len(area)), np.bool_)
+    count = 0
     for union in unions:
         whole = 0.0
         for region in range(len(area)):

@@ -33,27 +33,33 @@ class FaceDetector(nn.Module):
         return self.classifier(shape_descriptor(contours)).softmax(1)
 
     def plausibility(self, contours: Complex[Tensor, "n points"]) -> Float[Tensor, " n"]:
-        """Never near 0, because a partly hidden face has the shape of none."""
+        """Rate how face-like each contour is.
+
+        That is never near 0, because a partly hidden face has the shape of none.
+        """
         return 1 - 0.6 * self.classify(contours)[:, -1]
 
     @torch.no_grad()
     def regularise(
         self, cycles: Complex[Tensor, "n points"]
     ) -> tuple[Complex[Tensor, "n points"], Float[Tensor, " n"]]:
-        """The model face nearest each cycle, and the RMS distance between the two in radii."""
+        """Return the model face nearest each cycle, and the RMS distance between the two in radii."""
         _, points, axes, scales = normalise(cycles[:, None], POINTS)
         # The modes are orthonormal, so a model's error follows from the coefficients alone.
-        vectors, limit = torch.view_as_real(points).flatten(1), MODE_LIMIT * self.spreads[:, None]
+        vectors = torch.view_as_real(points).flatten(1)
+        limit = MODE_LIMIT * self.spreads[:, None]
         wanted = torch.einsum("qd,mdk->mqk", vectors, self.modes) - self.means[:, None] @ self.modes
         allowed = wanted.clamp(-limit, limit)
         apart = vectors.square().sum(1) - 2 * self.means @ vectors.T + self.means.square().sum(1, keepdim=True)
         errors = apart - (allowed * (2 * wanted - allowed)).sum(2)
         best = errors.unflatten(1, (-1, TURNS)).transpose(0, 1).flatten(1).argmin(1)
-        model, turn = best // TURNS, best % TURNS
+        model = best // TURNS
+        turn = best % TURNS
         rows = torch.arange(len(cycles), device=turn.device) * TURNS + turn
         cycle = target = points[rows, 0]
         # Each model point then slides to its nearest point of the cycle, so that a bump cannot shift all the rest.
-        pose, centre = torch.ones_like(cycle[:, :1]), torch.zeros_like(cycle[:, :1])
+        pose = torch.ones_like(cycle[:, :1])
+        centre = torch.zeros_like(cycle[:, :1])
         for _ in range(4):
             offset = torch.view_as_real((target - centre) / pose).flatten(1) - self.means[model]
             vector = self.means[model] + self._allowed(offset[:, None], self.modes[model], self.spreads[model])[:, 0]
@@ -75,7 +81,7 @@ class FaceDetector(nn.Module):
 
 
 def shape_descriptor(contours: Complex[Tensor, "n points"]) -> Float[Tensor, "n 2*points+1"]:
-    """Coarse points and turns, along the principal axis."""
+    """Make coarse points and turns, along the principal axis."""
     points = normalise(contours[:, None], POINTS, turns=1)[1][:, 0]
     fullness = (area(points) / radius(points) ** 2).clamp_min(1e-2).log()
     return torch.cat([torch.view_as_real(points[:, ::2]).flatten(1), 2 * turning(points, 2), fullness[:, None]], 1)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from volparts.common.host import compiled, in_threads, owners, starts, to_device
 from volparts.config import Settings
-from volparts.cues import HostCues
+from volparts.cues import Cues
 from volparts.cues.prompts import CropPrompt
 from volparts.faces.cycles import Cycles, distinct, search_cycles
 from volparts.faces.detector import FaceDetector
 from volparts.faces.regions import oversegment
-from volparts.geometry.regions import AREA, region_table
+from volparts.geometry.regions import AREA, FIRST_PIXEL, LAST_PIXEL, region_table
 from volparts.vocabulary.views import QUANTILES
 
 
@@ -35,18 +35,19 @@ class Hypotheses(NamedTuple):
 
     @property
     def firsts(self) -> Int[np.ndarray, " pictures+1"]:
-        """Where each picture's faces begin."""
+        """The number of each picture's first face."""
         return starts([cycles.scores for cycles in self.of_picture])
 
 
 def find_faces(
-    pictures: Sequence[HostCues],
+    pictures: Sequence[Cues[np.ndarray]],
     detector: FaceDetector,
     settings: Settings,
     prompts: Sequence[CropPrompt | None] | None = None,
 ) -> Hypotheses:
-    """In each picture, the `most_faces` best cycles that lie within `tolerance` radii of a model face."""
-    prompts, search = prompts or [None] * len(pictures), settings.faces
+    """In each picture, find the `most_faces` best cycles that lie within `tolerance` radii of a model face."""
+    prompts = prompts or [None] * len(pictures)
+    search = settings.faces
     regions = in_threads(
         lambda cues, prompt: oversegment(prompt.steer(cues) if prompt else cues, search), pictures, prompts
     )
@@ -63,14 +64,15 @@ def find_faces(
 
 
 def abstract(pictures: Sequence[Cycles], detector: FaceDetector, tolerance: float | np.ndarray = np.inf) -> Hypotheses:
-    """Fits a model face to each cycle, and keeps those that lie within `tolerance` of it."""
+    """Fit a model face to each cycle, and keep those that lie within `tolerance` of it."""
     device = detector.means.device
     cycles = to_device(np.concatenate([picture.points for picture in pictures]), device)
     contours, deviation = detector.regularise(cycles)
     tolerated = deviation.numpy(force=True) <= tolerance
     flags = np.split(tolerated, starts([picture.scores for picture in pictures])[1:-1])
     pictures = [picture.select(own_flags) for picture, own_flags in zip(pictures, flags, strict=True)]
-    kept, scores = to_device(np.flatnonzero(tolerated), device), [picture.scores for picture in pictures]
+    kept = to_device(np.flatnonzero(tolerated), device)
+    scores = [picture.scores for picture in pictures]
     interiors, areas, cores = zip(*in_threads(_measure, pictures), strict=True)
     return Hypotheses(
         to_device(owners(scores), device),
@@ -87,12 +89,13 @@ def abstract(pictures: Sequence[Cycles], detector: FaceDetector, tolerance: floa
 
 
 def _measure(cycles: Cycles) -> tuple[Complex[np.ndarray, "n samples"], Float[np.ndarray, " n"], list[np.ndarray]]:
-    """Each face's interior samples, area and core."""
+    """Return each face's interior samples, area and core."""
     table = region_table(cycles.picture, cycles.unions.shape[1])
     areas = cycles.unions @ table[:, AREA].astype(float)
-    interiors, cores = np.zeros((len(areas), np.size(QUANTILES)), np.complex64), []
+    interiors = np.zeros((len(areas), np.size(QUANTILES)), np.complex64)
+    cores = []
     for union, area, interior in zip(np.ascontiguousarray(cycles.unions), areas, interiors, strict=True):
-        box = (*table[union, :2].min(0), *table[union, 2:4].max(0))
+        box = (*table[union, FIRST_PIXEL].min(0), *table[union, LAST_PIXEL].max(0))
         cores.append(_scan(cycles.picture, union, box, (QUANTILES * np.float32(area)).astype(int), interior))
     return interiors, areas, cores
 
@@ -101,11 +104,16 @@ def _measure(cycles: Cycles) -> tuple[Complex[np.ndarray, "n samples"], Float[np
 def _scan(
     picture: np.ndarray, union: np.ndarray, box: tuple[int, ...], ranks: np.ndarray, interior: np.ndarray
 ) -> np.ndarray:
-    """Fills `interior` with the face's pixels of these ranks, and returns its core."""
-    (left, top, right, bottom), (height, width) = box, picture.shape
-    core, size, rank, sample = np.empty((2, (bottom - top + 2) * (right - left + 2) // 4 + 1), np.int64), 0, 0, 0
+    """Fill `interior` with the face's pixels of these ranks, and return its core."""
+    left, top, right, bottom = box
+    height, width = picture.shape
+    core = np.empty((2, (bottom - top + 2) * (right - left + 2) // 4 + 1), np.int64)
+    size = 0
+    rank = 0
+    sample = 0
     for y in range(top, bottom + 1):
-        line, before = picture[y], rank
+        line = picture[y]
+        before = rank
         for x in range(left, right + 1):
             rank += union[line[x]]
         x = left - 1
@@ -113,11 +121,17 @@ def _scan(
             while before <= ranks[sample]:
                 x += 1
                 before += union[line[x]]
-            interior[sample], sample = complex(x, y), sample + 1
+            interior[sample] = complex(x, y)
+            sample = sample + 1
     for y in range(top + top % 2, bottom + 1, 2):
-        above, line, below, run = picture[max(y - 2, 0)], picture[y], picture[y + 2 * (y + 2 < height)], 0
+        above = picture[max(y - 2, 0)]
+        line = picture[y]
+        below = picture[y + 2 * (y + 2 < height)]
+        run = 0
         for x in range(left + left % 2 - 2, right + 3, 2):  # a pixel is in the core if its 3 by 3 neighbours are inside
             column = min(max(x, 0), width - 1 - (width - 1) % 2)
             run = (run + 1) * (union[above[column]] & union[line[column]] & union[below[column]])
-            core[0, size], core[1, size], size = y, x - 2, size + (run >= 3)
+            core[0, size] = y
+            core[1, size] = x - 2
+            size = size + (run >= 3)
     return core[:, :size]

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from volparts.common.host import to_device
 from volparts.cues import CueBatch
-from volparts.cues.maps import BOUNDARY, CREASE, FOREGROUND, HIDDEN, NORMALS
+from volparts.cues.maps import PART_STEP
 from volparts.faces.hypotheses import Hypotheses
 from volparts.geometry import Cameras
 from volparts.geometry.contours import outward_normals
@@ -28,21 +28,21 @@ class Readings(NamedTuple):
 
 
 def read_cues(faces: Hypotheses, cues: CueBatch, cameras: Cameras) -> Readings:
-    cycles, step = faces.cycles, STEP * outward_normals(faces.cycles)
+    cycles = faces.cycles
+    step = STEP * outward_normals(cycles)
     pixels = torch.cat([cycles, cycles - step / 2, cycles + step, faces.interiors], 1)
-    on, inside, outside, within = cues.maps.sample(faces.picture, pixels).tensor_split(
-        [POINTS, 2 * POINTS, 3 * POINTS], 1
-    )
-    points, sizes = torch.view_as_real(cycles), to_device(cues.maps.layout[:, 2:], cues.device)[faces.picture, None]
-    framed = ((points < 1) | (points > sizes - 2)).any(2).to(on)
+    seen = cues.sample(faces.picture, pixels, PART_STEP)
+    on, inside, outside = (np.s_[:, start : start + POINTS] for start in (0, POINTS, 2 * POINTS))
+    within = np.s_[:, 3 * POINTS :]
+    points = torch.view_as_real(cycles)
+    framed = ((points < 1) | (points > cues.sizes()[faces.picture, None] - 2)).any(2)
     rays = cameras.rays(faces.picture, torch.cat([faces.contours, faces.interiors], 1))
-    views = FaceViews(rays[:, :POINTS], rays[:, POINTS:], within[..., NORMALS])
     return Readings(
-        on[..., BOUNDARY],
-        on[..., CREASE],
-        inside[..., HIDDEN],
-        framed,
-        outside[..., FOREGROUND],
-        within[..., FOREGROUND].mean(1),
-        views,
+        boundary=seen.boundary[on],
+        crease=seen.crease[on],
+        hidden=seen.hidden[inside],
+        framed=framed.to(seen.boundary),
+        beyond=seen.foreground[outside],
+        foreground=seen.foreground[within].mean(1),
+        views=FaceViews(rays[:, :POINTS], rays[:, POINTS:], seen.normals[within]),
     )

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from volparts.common.host import compiled
 from volparts.config.settings import FaceSearch
-from volparts.cues import HostCues
+from volparts.cues import Cues
 from volparts.geometry.regions import AREA, borders, region_table, renamed
 
 
@@ -20,10 +20,11 @@ class Regions(NamedTuple):
     merges: Bool[np.ndarray, "m r"]  # the unions met while erasing borders, the weakest first
 
 
-def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
-    """The superpixels, merged across their weakest borders until few enough are left."""
+def oversegment(cues: Cues[np.ndarray], search: FaceSearch) -> Regions:
+    """Merge the superpixels across their weakest borders until few enough are left."""
     numbers = (region_table(cues.superpixels, cues.superpixels.max() + 1)[:, AREA] > 0).cumsum(dtype=np.int32) - 1
-    picture, count = renamed(cues.superpixels, numbers), int(numbers[-1]) + 1
+    picture = renamed(cues.superpixels, numbers)
+    count = int(numbers[-1]) + 1
     pairs, lengths, strengths = borders(picture, cues.boundary + cues.crease)
     order = _merge_order(count, pairs.copy(), lengths.astype(float), strengths.astype(float))
 
@@ -32,9 +33,11 @@ def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
     for kept, absorbed in order[:early][::-1].tolist():
         roots[absorbed] = roots[kept]
     kept_as = np.unique(roots, return_inverse=True)[1].astype(np.int32)
-    picture, count = renamed(picture, kept_as) if early else picture, count - early
+    picture = renamed(picture, kept_as) if early else picture
+    count = count - early
 
-    members, merges = np.eye(count, dtype=bool), np.zeros((count - 1, count), bool)
+    members = np.eye(count, dtype=bool)
+    merges = np.zeros((count - 1, count), bool)
     for row, (kept, absorbed) in enumerate(kept_as[order[early:]].tolist()):
         merges[row] = members[kept] = members[kept] | members[absorbed]
 
@@ -50,40 +53,52 @@ def oversegment(cues: HostCues, search: FaceSearch) -> Regions:
 
 @compiled
 def _sums(picture: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """Each region's area, and the sum of the values within it."""
+    """Return each region's area, and the sum of the values within it."""
     sums = np.zeros((2, count))
     for y in range(len(picture)):
-        start, total = 0, 0.0
+        start = 0
+        total = 0.0
         for end in range(1, picture.shape[1] + 1):
             total += values[y, end - 1]
             if end == picture.shape[1] or picture[y, end] != picture[y, start]:
                 sums[0, picture[y, start]] += end - start
                 sums[1, picture[y, start]] += total
-                start, total = end, 0.0
+                start = end
+                total = 0.0
     return sums
 
 
 @compiled
 def _merge_order(count: int, pairs: np.ndarray, lengths: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-    """(kept, absorbed) as the border of least mean strength is erased, again and again. It uses up its arguments."""
-    order, border_with, borders = np.zeros((count - 1, 2), np.int64), np.full(count, -1), len(pairs)
+    """List (kept, absorbed) as the border of least mean strength is erased, again and again.
+
+    It uses up its arguments.
+    """
+    order = np.zeros((count - 1, 2), np.int64)
+    border_with = np.full(count, -1)
+    borders = len(pairs)
     for row in range(count - 1):
         weakest = 0
         for border in range(borders):
             if strengths[border] * lengths[weakest] < strengths[weakest] * lengths[border]:
                 weakest = border
         kept, absorbed = order[row, 0], order[row, 1] = pairs[weakest, 0], pairs[weakest, 1]
-        remaining, border_with[:] = 0, -1
+        remaining = 0
+        border_with[:] = -1
         for border in range(borders):
-            a, b = pairs[border, 0], pairs[border, 1]
-            a, b = kept if a == absorbed else a, kept if b == absorbed else b
+            a = pairs[border, 0]
+            b = pairs[border, 1]
+            a = kept if a == absorbed else a
+            b = kept if b == absorbed else b
             other = a + b - kept if kept in (a, b) else -1
             if a != b and other >= 0 and border_with[other] >= 0:  # it bordered on both
                 lengths[border_with[other]] += lengths[border]
                 strengths[border_with[other]] += strengths[border]
             elif a != b:
-                pairs[remaining, 0], pairs[remaining, 1] = a, b
-                lengths[remaining], strengths[remaining] = lengths[border], strengths[border]
+                pairs[remaining, 0] = a
+                pairs[remaining, 1] = b
+                lengths[remaining] = lengths[border]
+                strengths[remaining] = strengths[border]
                 if other >= 0:
                     border_with[other] = remaining
                 remaining += 1

@@ -7,7 +7,7 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from volparts.cues.crops import Looks, cameras_of
-from volparts.cues.solids import SolidMaps
+from volparts.cues.maps import SOLID_STEP
 from volparts.filling.residuals import LumpProblem, Lumps
 from volparts.fitting.levenberg_marquardt import Linearised
 from volparts.geometry import Primitives
@@ -45,13 +45,13 @@ class LumpEvidence(NamedTuple):
 
     def read_cues(self, looks: Looks, zoom: Float[Tensor, " photos"]) -> CueReadings:
         """The lumps were made for focal lengths that are `zoom` times those of the `looks`."""
-        maps, points = looks.overviews.cues.solids, self.lumps.points
-        assert maps is not None
+        points = self.lumps.points
         photo = points.photo[:, 0]
         cameras = cameras_of(looks.overviews.crops, looks.cameras)
-        solids = SolidMaps(*maps.sample(photo, points.pixel).unbind(2))
+        pixels = SOLID_STEP * points.pixel + (SOLID_STEP - 1) * (0.5 + 0.5j)
+        solids = looks.overviews.cues.sample(photo, pixels, SOLID_STEP)
         side = (cameras.side_over_focal() / zoom)[photo, None]
-        rays = cameras.rays(photo, 2 * points.pixel + 0.5 + 0.5j) / zoom[photo, None]
+        rays = cameras.rays(photo, pixels) / zoom[photo, None]
         return CueReadings(rays, side * solids.depth, side * solids.log_thickness.exp(), solids.solid)
 
     def moved(self, then: CueReadings, now: CueReadings) -> "LumpEvidence":

@@ -90,7 +90,7 @@ class Filler:
 
     @torch.no_grad()
     def fill(self, named: PartTable | None, faces: Sequence[Bool[np.ndarray, "h w"]], adds_parts: bool) -> Filled:
-        """`faces` shows where each photo's `named` parts were found."""
+        """Explain what the named parts leave. `faces` shows where each photo's `named` parts were found."""
         left = self._left_by(named, faces)
         nothing = Filled(self._shares(left))
         photos = [photo for photo, samples in enumerate(left) if adds_parts and self._is_worth_a_part(photo, samples)]
@@ -111,7 +111,7 @@ class Filler:
         return Filled(self._shares(remaining), parts, LumpEvidence(problem, lumps), problem.cost(parts.primitives))
 
     def _prices(self, samples: Samples) -> Float[np.ndarray, " objects"]:
-        """What one more part costs in each object, in the units of the samples' costs."""
+        """Return what one more part costs in each object, in the units of the samples' costs."""
         counts = np.bincount(samples.object, minlength=1)
         least = max(FEWEST_PIXELS / samples.pixels_each, self.settings.photo_price * len(samples.object))
         return UNEXPLAINED * np.maximum(self.settings.price * counts, least)
@@ -124,14 +124,15 @@ class Filler:
         return np.array([samples.sum() / max(len(samples), 1) for samples in left])
 
     def _points_of(self, photo: Int[np.ndarray, " t"]) -> Points:
-        """For each part, all points of its photo. The last is repeated as padding."""
-        first, end = self.firsts[photo, None], self.firsts[photo + 1, None]
+        """For each part, return all points of its photo. The last is repeated as padding."""
+        first = self.firsts[photo, None]
+        end = self.firsts[photo + 1, None]
         return select(self.points, to_device(np.minimum(first + np.arange((end - first).max()), end - 1), self.device))
 
     def _left_by(
         self, named: PartTable | None, faces: Sequence[Bool[np.ndarray, "h w"]]
     ) -> list[Bool[np.ndarray, " n"]]:
-        """For each photo, the samples that no named part explains."""
+        """For each photo, mark the samples that no named part explains."""
         if named is None or not self.firsts[-1]:
             return [np.ones(len(samples.rows), bool) for samples in self.samples]
         points = self._points_of(named.photo)
@@ -152,7 +153,7 @@ class Filler:
         return left
 
     def _lumps(self, members: Sequence[Int[np.ndarray, " m"]], photo: Int[np.ndarray, " t"]) -> Lumps:
-        """From the samples that belong to each, numbered within its photo."""
+        """Make lumps of the samples that belong to each, numbered within its photo."""
         index = np.array([np.resize(samples, SAMPLED) for samples in members]) + self.firsts[photo, None]
         up = self.up[to_device(photo, self.device)]
         areas = np.array([len(samples) for samples in members]) * self.sample_areas[photo]
@@ -160,7 +161,7 @@ class Filler:
         return Lumps(points, to_device(areas, self.device), up, size=torch.ones_like(up))
 
     def _propose(self, photos: list[int], left: Sequence[Bool[np.ndarray, " n"]]) -> PartTable | None:
-        """A part for each lump in the cheapest cut of each photo's trees."""
+        """Make a part for each lump in the cheapest cut of each photo's trees."""
 
         def grow(photo: int) -> Forest:
             return grow_forest(self.samples[photo], left[photo])
@@ -175,7 +176,7 @@ class Filler:
             return self._lumps([forest.members[node] for node in nodes], photo[nodes])
 
         def cut(nodes: Int[np.ndarray, " t"], fit_costs: Float[Tensor, " t"]) -> Int[np.ndarray, " k"]:
-            """Those of the `nodes` that get a part."""
+            """Choose those of the `nodes` that get a part."""
             as_part = np.full(len(counts), np.inf)
             as_part[nodes] = counts[nodes] * to_numpy(fit_costs) / EVIDENCE + prices[nodes]
             chosen = forest.best_cut(np.minimum(as_part, UNEXPLAINED * counts))
@@ -194,8 +195,9 @@ class Filler:
     def _try_poses(
         self, lumps: Lumps, numbers: Int[np.ndarray, " s"]
     ) -> tuple[Primitives, Volumes, Float[Tensor, "t s"]]:
-        """Each of some poses in the box of each lump, run together, and its cost."""
-        poses, count = poses_of(self.vocabulary), len(lumps.up)
+        """Return each of some poses in the box of each lump, run together, and its cost."""
+        poses = poses_of(self.vocabulary)
+        count = len(lumps.up)
         rows = to_device(np.arange(count).repeat(len(numbers)), self.device)
         volumes = Volumes(self.vocabulary, to_device(np.tile(poses.volume[numbers], count), self.device))
         turns = to_device(np.tile(poses.turn[numbers], (count, 1, 1)), self.device)
@@ -207,30 +209,34 @@ class Filler:
         """Refine the most promising poses of each lump, and keep the best."""
         poses = poses_of(self.vocabulary)
         primitives, volumes, costs = self._try_poses(lumps, np.arange(len(poses.volume)))
-        handicaps = to_device(np.where(poses.plain, 1, ELABORATE), self.device)
-        tried = (costs * handicaps).topk(min(self.settings.starts, len(handicaps)), largest=False).indices
+        penalties = to_device(np.where(poses.plain, 1, ELABORATE), self.device)
+        tried = (costs * penalties).topk(min(self.settings.starts, len(penalties)), largest=False).indices
         rows = torch.arange(len(costs), device=self.device)
-        primitives, volumes = select((primitives, volumes), (rows[:, None] * len(handicaps) + tried).flatten())
+        primitives, volumes = select((primitives, volumes), (rows[:, None] * len(penalties) + tried).flatten())
         lumps = select(lumps, rows.repeat_interleave(tried.shape[1]))._replace(size=primitives.size)
         problem = LumpProblem(volumes, lumps, self.space, self.settings)
         primitives, model = minimise(problem, primitives, self.settings.steps, DAMPING)
-        best = rows * tried.shape[1] + (model.cost.view_as(tried) * handicaps[tried]).argmin(1)
+        best = rows * tried.shape[1] + (model.cost.view_as(tried) * penalties[tried]).argmin(1)
         return select((primitives, volumes, model.cost), best)
 
     def _assign(
         self, parts: PartTable, left: Sequence[Bool[np.ndarray, " n"]]
     ) -> tuple[Int[np.ndarray, " k"], list[Int[np.ndarray, " m"]], list[Bool[np.ndarray, " n"]]]:
-        """The parts that pay their price, largest first; the samples that each explains best; and those left over."""
+        """Return the parts that pay their price, largest first, the samples of each, and those left over."""
         front, back = point_misses(parts.primitives, parts.volumes.table(Volume.surface), self._points_of(parts.photo))
         all_costs = to_numpy(front.square().log1p() + self.settings.back_weight * back.square().log1p())
-        kept, members, remaining = [], [], list(left)
+        kept = []
+        members = []
+        remaining = list(left)
         for photo in np.unique(parts.photo).tolist():
-            rows, samples = np.flatnonzero(parts.photo == photo), self.samples[photo]
+            rows = np.flatnonzero(parts.photo == photo)
+            samples = self.samples[photo]
             open_to = left[photo] & (samples.object == parts.object[rows, None])
             costs = np.where(open_to, all_costs[rows, : len(samples.rows)], np.inf)
             paying = _paying(costs, self.prices[photo][parts.object[rows]])
             paying = paying[np.argsort(-(costs[paying] < UNEXPLAINED).sum(1), stable=True)]
-            rows, costs = rows[paying], costs[paying]
+            rows = rows[paying]
+            costs = costs[paying]
             least = costs.min(0, initial=np.inf)
             kept += rows.tolist()
             # A sample that is missed by a little still pulls at its nearest part.

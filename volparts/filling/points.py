@@ -36,7 +36,8 @@ class Samples(NamedTuple):
         order = np.random.default_rng(0).permutation(survey.objects.size)
         wanted = order[survey.wanted.ravel()[order]]
         chosen = np.unravel_index(wanted[:MOST_POINTS], survey.objects.shape)
-        objects, front = survey.objects[chosen], survey.points()[chosen]
+        objects = survey.objects[chosen]
+        front = survey.points()[chosen]
         counts = np.bincount(objects).clip(1)
         variances = sum(
             np.bincount(objects, axis**2) / counts - (np.bincount(objects, axis) / counts) ** 2
@@ -88,7 +89,7 @@ class EmptySpace(NamedTuple):
         return cls(cameras, Maps.of([_clearances(survey) for survey in surveys], device))
 
     def intrusion(self, photo: Int[Tensor, " t"], points: Float[Tensor, "t *p 3"]) -> Float[Tensor, "t *p 2"]:
-        """How far each point lies in front of the solids, and how far beside them."""
+        """Measure how far each point lies in front of the solids, and how far beside them."""
         depth = points[..., 2]
         nearest, beside = self.maps.sample(photo, self.cameras.project(photo, flatten(points))).unbind(-1)
         return torch.stack([(nearest - depth).clamp_min(0), beside * depth.abs()], -1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -54,7 +55,7 @@ def skin_points(volume: Volume) -> Float[Tensor, "n 3"]:
 
 
 def point_misses(primitives: Primitives, surfaces: Surface, points: Points) -> tuple[Tensor, Tensor]:
-    """How far the fronts and the backs of some points [*b m] lie from their parts [*b], in units of their noise."""
+    """Measure how far the fronts and backs of points [*b m] lie from their parts [*b], in units of their noise."""
     distances = surfaces.distance(primitives, torch.cat([points.front, points.back], -2))
     front, back = distances.chunk(2, -1)
     noise = points.tolerance + BACK_NOISE * (points.back[..., 2] - points.front[..., 2])
@@ -65,8 +66,9 @@ def surface(trial: Trial) -> Residuals:
     """Each ray enters the part where it enters the solid, and leaves it where it leaves the solid."""
     points = select(trial.lumps.points, (slice(None), None))
     front, back = point_misses(trial.primitives, trial.surfaces, points)
-    weights = front.new_tensor([1, trial.settings.back_weight]).repeat_interleave(front.shape[2])
-    return Residuals(torch.cat([front, back], 2), weights * (EVIDENCE / front.shape[2]))
+    count = front.shape[2]
+    weights = np.repeat([1, trial.settings.back_weight], count) * EVIDENCE / count
+    return Residuals(torch.cat([front, back], 2), to_device(weights, front.device))
 
 
 def empty_space(trial: Trial) -> Residuals:
@@ -74,7 +76,8 @@ def empty_space(trial: Trial) -> Residuals:
     in_front, beside = trial.space.intrusion(trial.lumps.points.photo[:, 0], trial.skin).unbind(3)
     misses = ((in_front - trial.tolerance).clamp_min(0) + beside / SIDEWAYS) / trial.tolerance
     # A part that is larger in the picture than its lump has as much more to answer for.
-    size, depth = trial.primitives.size[:, :1], trial.lumps.points.front[:, :1, 2]
+    size = trial.primitives.size[:, :1]
+    depth = trial.lumps.points.front[:, :1, 2]
     area = (size * size.roll(1, 2)).sum(2) / 2 / depth.square()  # a box's mean projection
     largeness = (area / trial.lumps.area[:, None]).clamp(1, LARGEST)[..., None]
     return Residuals(misses, largeness * (trial.settings.empty_weight * EVIDENCE / misses.shape[2]))
@@ -99,7 +102,9 @@ class LumpProblem:
     """Fitting each of some parts to its own lump. It is a `Problem` of the Levenberg-Marquardt solver."""
 
     def __init__(self, volumes: Volumes, lumps: Lumps, space: EmptySpace, settings: Filling) -> None:
-        self.lumps, self.space, self.settings = lumps, space, settings
+        self.lumps = lumps
+        self.space = space
+        self.settings = settings
         self.shapes: ShapeSpace = volumes.table(shape_space)
         self.skin = volumes.table(skin_points)[:, None]
         self.nudges = to_device(nudges(FOCAL), volumes.number.device)

@@ -30,7 +30,10 @@ class Poses(NamedTuple):
 
 @cache
 def poses_of(volumes: tuple[Volume, ...]) -> Poses:
-    """A volume's axis is tried along each side, unless any side would serve alike. Unlike ends are tried both ways."""
+    """List the poses in which volumes are tried.
+
+    A volume's axis is tried along each side, unless any side would serve alike. Unlike ends are tried both ways.
+    """
     found = []
     for number, volume in enumerate(volumes):
         any_axis = bool((symmetry_of(volume).axes[:, 2] != 2).any())
@@ -46,13 +49,13 @@ def poses_of(volumes: tuple[Volume, ...]) -> Poses:
 
 
 def bounding_boxes(points: Points, up: Float[Tensor, "t 3"]) -> Primitives:
-    """A small box round each lump's points [t m], upright if that costs little. Its sides are sorted by length."""
+    """Make a small box round each lump's points [t m], upright if that costs little. Its sides are sorted by length."""
     cloud = torch.cat([points.front, points.back], 1)
     centre = cloud.mean(1, keepdim=True)
     cloud = cloud - centre
     own_axes = torch.linalg.eigh(cloud.mT @ cloud).eigenvectors
 
-    right = functional.normalize(torch.linalg.cross(up, up.roll(1, 1) * up.new_tensor([1, -1, 2])), dim=1)
+    right = functional.normalize(torch.linalg.cross(up, up.roll(1, 1) * to_device([1.0, -1, 2], up.device)), dim=1)
     ahead = torch.linalg.cross(up, right)
     yaws = to_device(np.exp(0.5j * np.pi * np.arange(YAWS) / YAWS)[:, None], up.device)
     across = yaws.real * right[:, None] + yaws.imag * ahead[:, None]
@@ -63,9 +66,12 @@ def bounding_boxes(points: Points, up: Float[Tensor, "t 3"]) -> Primitives:
     high = along.topk(STRAY, 3).values[..., -1]
     low = along.topk(STRAY, 3, largest=False).values[..., -1]
     tolerance = points.tolerance.mean(1)[:, None, None]
-    volumes = (high - low + tolerance).prod(2) * up.new_tensor([1] * YAWS + [TILTED])
-    rows, best = torch.arange(len(up), device=up.device), volumes.argmin(1)
-    frame, low, high = frames[rows, best], low[rows, best], high[rows, best]
+    volumes = (high - low + tolerance).prod(2) * to_device([1] * YAWS + [TILTED], up.device)
+    rows = torch.arange(len(up), device=up.device)
+    best = volumes.argmin(1)
+    frame = frames[rows, best]
+    low = low[rows, best]
+    high = high[rows, best]
 
     size, order = (high - low).maximum(tolerance[:, 0] / 2).sort(1)
     first, second, _ = frame.gather(2, order[:, None].expand(-1, 3, -1)).unbind(2)
@@ -75,13 +81,14 @@ def bounding_boxes(points: Points, up: Float[Tensor, "t 3"]) -> Primitives:
 
 
 def put_into(boxes: Primitives, volumes: Volumes, turns: Float[Tensor, "t 3 3"]) -> Primitives:
-    """Each box's volume, turned within it, with its usual taper and bend."""
+    """Put a volume into each box, turned within it, with its usual taper and bend."""
     shapes = volumes.table(shape_space)
     size = (boxes.size[:, None] @ turns.abs())[:, 0]
     # Sides that a volume ties take their geometric mean.
     ties = shapes.free[:, :3, :3].mT @ shapes.free[:, :3, :3]
     size = (ties @ size.log()[..., None] / ties.sum(2, keepdim=True))[..., 0].exp()
-    taper, bend = shapes.middle[:, 3], shapes.middle[:, 4]
+    taper = shapes.middle[:, 3]
+    bend = shapes.middle[:, 4]
     size = size / functional.pad(1 - taper[:, None].expand(-1, 2) / 4, (0, 1), value=1)
     rotation = boxes.rotation @ turns
     sag = size[:, 2] * bend / 8

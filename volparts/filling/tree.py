@@ -31,7 +31,7 @@ class Forest(NamedTuple):
         return np.union1d(nodes, np.flatnonzero(np.isin(self.children, nodes).any(1)))
 
     def best_cut(self, costs: Float[np.ndarray, " nodes"]) -> Int[np.ndarray, " n"]:
-        """The nodes that hold each sample once, at the least sum of their own `costs`."""
+        """Find the nodes that hold each sample once, at the least sum of their own `costs`."""
         return np.flatnonzero(_best_cut(self.children, costs))
 
 
@@ -43,8 +43,10 @@ def grow_forest(samples: Samples, wanted: Bool[np.ndarray, " n"]) -> Forest:
     _, firsts, cell = np.unique(keys @ 1000 ** np.arange(4)[::-1], return_index=True, return_inverse=True)
 
     # Each sample stands for the stretch of its ray that lies within the solid, blurred by its tolerance.
-    front, back = samples.front[wanted].astype(float), samples.back[wanted].astype(float)
-    middle, along = (front + back) / 2, back - front
+    front = samples.front[wanted].astype(float)
+    back = samples.back[wanted].astype(float)
+    middle = (front + back) / 2
+    along = back - front
     squares = middle[:, :, None] * middle[:, None] + along[:, :, None] * along[:, None] / 12
     squares += np.eye(3) * samples.tolerance[wanted, None, None] ** 2 / 4
     moments = np.zeros((len(firsts), 13))
@@ -76,15 +78,21 @@ def _best_cut(children: np.ndarray, costs: np.ndarray) -> np.ndarray:
 
 @compiled
 def _looseness(first: np.ndarray, second: np.ndarray, weight: float) -> float:
-    """The negative log likelihood of a lump under its own Gaussian, from the moments `first + weight * second`."""
+    """Return minus the log likelihood of a lump under its own Gaussian, of the moments `first + weight * second`."""
     count = first[0] + weight * second[0]
 
     def mean(column: int) -> float:
         return (first[column] + weight * second[column]) / count
 
-    x, y, z = mean(1), mean(2), mean(3)
-    xx, xy, xz = mean(4) - x * x, mean(5) - x * y, mean(6) - x * z
-    yy, yz, zz = mean(8) - y * y, mean(9) - y * z, mean(12) - z * z
+    x = mean(1)
+    y = mean(2)
+    z = mean(3)
+    xx = mean(4) - x * x
+    xy = mean(5) - x * y
+    xz = mean(6) - x * z
+    yy = mean(8) - y * y
+    yz = mean(9) - y * z
+    zz = mean(12) - z * z
     determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
     return count * (0.5 * np.log(max(determinant, 1e-300)) - np.log(count))
 
@@ -111,7 +119,8 @@ def _merges(moments: np.ndarray, objects: np.ndarray) -> np.ndarray:
     for merge in range(len(children)):
         kept = int(np.array([losses[lump, partner[lump]] for lump in range(count)]).argmin())
         absorbed = partner[kept]
-        children[merge, 0], children[merge, 1] = node[kept], node[absorbed]
+        children[merge, 0] = node[kept]
+        children[merge, 1] = node[absorbed]
         node[kept] = count + merge
         alive[absorbed] = False
         losses[absorbed, :] = np.inf

@@ -15,7 +15,9 @@ from volparts.geometry.contours import flatten, lift
 from volparts.geometry.mesh import edges, triangle_normals
 from volparts.vocabulary import Volume, Volumes
 
-RIM_POINTS, PATCHES, MOST_EDGES = 32, 48, 96
+RIM_POINTS = 32
+PATCHES = 48
+MOST_EDGES = 96
 PASSED_WEIGHT = 0.03  # of an occluded stretch of a cycle that the primitive goes past
 
 
@@ -45,18 +47,21 @@ class Wireframe(NamedTuple):
 
 
 def wireframe(volume: Volume) -> Wireframe:
-    (vertices, triangles, surfaces), count = volume.mesh, 2 * PATCHES
+    vertices, triangles, surfaces = volume.mesh
+    count = 2 * PATCHES
     ends, sides = edges(triangles)
     # An edge within a plane is never part of an outline.
     corners = vertices[triangles]
     normals = functional.normalize(triangle_normals(corners), dim=1)
     folded = (normals[sides[:, 0]] - normals[sides[:, 1]]).norm(dim=1) > 1e-4
     folded |= (volume.bend[1] > 0) & (surfaces[sides[:, 0]] < volume.sides)
-    ends, sides = ends[folded], sides[folded]
+    ends = ends[folded]
+    sides = sides[folded]
     first = triangles[sides[:, 0]]
     forwards = ((first == ends[:, :1]) & (first.roll(-1, 1) == ends[:, 1:])).any(1, keepdim=True)
     ends = torch.where(forwards, ends, ends.flip(1))
-    ends, sides = torch.cat([ends, ends.flip(1)]), torch.cat([sides, sides.flip(1)])
+    ends = torch.cat([ends, ends.flip(1)])
+    sides = torch.cat([sides, sides.flip(1)])
 
     areas = triangle_normals(corners).norm(dim=1).cumsum(0)
     sampled = torch.searchsorted(areas, (torch.arange(count) + 0.5) / count * areas[-1])
@@ -69,8 +74,10 @@ class Matcher:
     """Finds the correspondences of some targets, each with its own volume."""
 
     def __init__(self, volumes: Volumes, targets: Targets) -> None:
-        self.frame, device = volumes.table(wireframe), volumes.number.device
-        frame, self.rows = self.frame, torch.arange(len(volumes.number), device=device)[:, None, None]
+        self.frame = volumes.table(wireframe)
+        device = volumes.number.device
+        frame = self.frame
+        self.rows = torch.arange(len(volumes.number), device=device)[:, None, None]
         # Indices into the vertices and triangles of all targets run together
         self.corners = (frame.triangles + self.rows * frame.vertices.shape[1]).permute(2, 0, 1).flatten()
         self.sides = (frame.sides + self.rows * frame.triangles.shape[1]).permute(2, 0, 1).flatten()
@@ -78,13 +85,16 @@ class Matcher:
         self.slots = torch.arange(MOST_EDGES, dtype=torch.int16, device=device)
         self.steps = to_device((np.arange(RIM_POINTS) + 0.5) / RIM_POINTS, device)
         # A cycle follows its own face. Where a crease went unseen, it follows the silhouette of the next face.
-        self.stranger = torch.where(targets.creased, 1, targets.noise[:, None].detach() ** 2)[:, None, :, None]
+        self.other_face_penalty = torch.where(targets.creased, 1, targets.noise[:, None].detach() ** 2)[
+            :, None, :, None
+        ]
 
     def __call__(
         self, primitives: Primitives, surfaces: Int[Tensor, "t s CYCLE_POINTS"], targets: Targets
     ) -> Correspondences:
         """`surfaces` says which of its surfaces each primitive shows at each cycle point."""
-        frame, rows = self.frame, self.rows
+        frame = self.frame
+        rows = self.rows
         placed, normals = primitives.place_with_normals(self.points, frame.normals[:, None])
         flat, flat_patches = flatten(placed).split([frame.vertices.shape[1], 2 * PATCHES], 2)
         edge, usable, on_silhouette = self._outline(flat)
@@ -92,14 +102,14 @@ class Matcher:
         start, end = flat.gather(2, ends.flatten(2)).view_as(ends).unbind(3)
 
         foreign = frame.surface[rows, edge][:, :, None] != surfaces[..., None]
-        handicap = (
-            torch.where(on_silhouette[:, :, None], self.stranger, 1e3)
+        penalty = (
+            torch.where(on_silhouette[:, :, None], self.other_face_penalty, 1e3)
             .mul_(foreign)
             .masked_fill_(~usable[:, :, None], 1e6)
         )
         lengths = (end - start).abs()
         chosen, along, across, within = _nearest_edges(
-            targets.points.detach(), start, end, lengths.clamp_min(1e-9), handicap
+            targets.points.detach(), start, end, lengths.clamp_min(1e-9), penalty
         )
         rim_edge, rim_along = self._spread(lengths * on_silhouette)
         picked = ends.gather(2, torch.cat([chosen, rim_edge], 2)[..., None].expand(-1, -1, -1, 2))
@@ -129,10 +139,11 @@ class Matcher:
     def _outline(
         self, flat: Complex[Tensor, "t s v"]
     ) -> tuple[Int[Tensor, "t s e"], Bool[Tensor, "t s e"], Bool[Tensor, "t s e"]]:
-        """The edges that bound a visible face, padded to one number; which are not padding; which are silhouette."""
+        """List the edges that bound a visible face. Mark those that are no padding, and those on the silhouette."""
         # With the starts last, picking a vertex or a triangle copies whole rows.
         a, b, c = flat.transpose(1, 2).flatten(0, 1).index_select(0, self.corners).chunk(3)
-        first, second = b - a, c - a
+        first = b - a
+        second = c - a
         front = first.real * second.imag < first.imag * second.real
         near, far = front.index_select(0, self.sides).view(2, len(flat), -1, flat.shape[1]).transpose(2, 3)
         reached = (near & (self.frame.crease[:, None] >= far)).cumsum(2, dtype=torch.int16).contiguous()
@@ -145,7 +156,7 @@ class Matcher:
     def _spread(
         self, lengths: Float[Tensor, "t s e"]
     ) -> tuple[Int[Tensor, "t s RIM_POINTS"], Float[Tensor, "t s RIM_POINTS"]]:
-        """Edges, and places on them, at equal steps."""
+        """Find edges, and places on them, at equal steps."""
         reached = lengths.cumsum(2)
         wanted = self.steps * reached[..., -1:]
         edge = torch.searchsorted(reached, wanted).clamp_max(lengths.shape[2] - 1)
@@ -157,15 +168,16 @@ def _nearest_edges(
     start: Complex[Tensor, "t s e"],
     end: Complex[Tensor, "t s e"],
     length: Float[Tensor, "t s e"],
-    handicap: Float[Tensor, "t s n e"],
+    penalty: Float[Tensor, "t s n e"],
 ) -> tuple[Int[Tensor, "t s n"], Float[Tensor, "t s n"], Complex[Tensor, "t s n"], Bool[Tensor, "t s n"]]:
-    """For each point: its edge, the place on it, the direction of the miss, and whether it lies on the face's side."""
-    tangent, lifted = (end - start) / length, lift(points)[:, None]
+    """Find each point's edge, the place on it, the direction of the miss, and whether it lies within the face."""
+    tangent = (end - start) / length
+    lifted = lift(points)[:, None]
     middle = (start + end) * tangent.conj() / -2
     lengthwise = lifted @ torch.stack([tangent.real, tangent.imag, middle.real], 2)
     sideways = lifted @ torch.stack([-tangent.imag, tangent.real, middle.imag], 2)
     beyond = lengthwise.abs().sub_(length[:, :, None], alpha=0.5).clamp_min_(0)
-    chosen = handicap.addcmul_(beyond, beyond).addcmul_(sideways, sideways).min(3).indices
+    chosen = penalty.addcmul_(beyond, beyond).addcmul_(sideways, sideways).min(3).indices
 
     lengthwise, sideways, beyond = (v.gather(3, chosen[..., None])[..., 0] for v in (lengthwise, sideways, beyond))
     miss = torch.complex(beyond.copysign(lengthwise), sideways + 1e-12).sgn() * tangent.gather(2, chosen)

@@ -14,7 +14,7 @@ from volparts.common.host import owners, starts, to_device
 from volparts.common.tensors import cat, select
 from volparts.config import Settings
 from volparts.crf import Detection, FaceGraph
-from volparts.crf.detections import UNHEARD_OF
+from volparts.crf.detections import LEAST_PROBABILITY
 from volparts.fitting.problem import Optima, refine
 from volparts.fitting.rescoring import Rivals, Weights, log_probabilities
 from volparts.fitting.targets import Targets
@@ -37,18 +37,19 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, detections: Sequence[Sequence[Detection]], graphs: Sequence[FaceGraph], labels: Labels) -> "Candidates":
-        """From the detections and the graph of each picture."""
-        pictures, flat = owners(detections), [detection for found in detections for detection in found]
-        orders, numbers = np.concatenate([graph.orders() for graph in graphs]), labels.volume_numbers
-        first_groups, first_faces = (
-            starts([graph.circuit.kept for graph in graphs]),
-            starts([graph.shared for graph in graphs]),
-        )
+        """Gather them from the detections and the graph of each picture."""
+        pictures = owners(detections)
+        flat = [detection for found in detections for detection in found]
+        orders = np.concatenate([graph.orders() for graph in graphs])
+        numbers = labels.volume_numbers
+        first_groups = starts([graph.circuit.kept for graph in graphs])
+        first_faces = starts([graph.shared for graph in graphs])
         faces = np.concatenate([graph.faces() + first for graph, first in zip(graphs, first_faces, strict=False)])
         faces[np.arange(3) >= orders[:, None]] = -1
 
         def joined(lists: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-            owner, (group, label) = owners(lists), np.concatenate(lists).T
+            owner = owners(lists)
+            group, label = np.concatenate(lists).T
             group = group + first_groups[pictures[owner]]
             return owner, group, label, numbers[orders[group] - 1, label]
 
@@ -64,11 +65,11 @@ class Candidates(NamedTuple):
         return cls(table, pictures[owner], faces[group], label, volume, summed)
 
     def groups(self) -> tuple[Int[np.ndarray, "t 3"], Int[np.ndarray, " c"]]:
-        """The different groups of faces, and each candidate's among them. Rivals usually share one."""
+        """Find the different groups of faces, and each candidate's among them. Rivals usually share one."""
         return np.unique(self.faces, axis=0, return_inverse=True)
 
     def probabilities(self, marginals: Float[Tensor, "groups labels"], volumes: int) -> Float[Tensor, " c"]:
-        """The CRF's, of each candidate's volume in its detection."""
+        """Return the CRF's probability of each candidate's volume in its detection."""
         index, weights, slot = (to_device(array, marginals.device) for array in self.summed)
         totals = (
             marginals.new_zeros(len(self.table) * volumes)
@@ -76,7 +77,7 @@ class Candidates(NamedTuple):
             .view(-1, volumes)
         )
         place = to_device([(self.table >= 0).nonzero()[0], self.volume], marginals.device)
-        return (totals / totals.sum(1, keepdim=True).clamp_min(1))[place[0], place[1]].clamp_min(UNHEARD_OF)
+        return (totals / totals.sum(1, keepdim=True).clamp_min(1))[place[0], place[1]].clamp_min(LEAST_PROBABILITY)
 
 
 class Fits(NamedTuple):
@@ -142,8 +143,10 @@ def rescore(
 def _look_up(
     candidates: Candidates, views: FaceViews, spaces: Sequence[Spaces], settings: Settings
 ) -> tuple[Primitives, Int[Tensor, "c starts 3"]]:
-    """Each candidate's nearest entries, and the surface that each of its faces is in them."""
-    orders, device, found = (candidates.faces >= 0).sum(1), views.normals.device, []
+    """Find each candidate's nearest entries, and the surface that each of its faces is in them."""
+    orders = (candidates.faces >= 0).sum(1)
+    device = views.normals.device
+    found = []
     for order in np.unique(orders).tolist():
         faces, labels = (
             to_device(array[orders == order], device) for array in (candidates.faces[:, :order], candidates.label)

@@ -12,7 +12,8 @@ from volparts.common.host import to_device
 State = TypeVar("State")
 RELATIVE_DAMPING = 5e-5  # of the Hessian's diagonal, for each unit of damping
 NUDGE = 1e-3  # the step of the finite differences that give a Jacobian
-EASING, BRAKING = 0.5, 20.0  # what the damping is multiplied by, after a step that is kept and one that is taken back
+EASING = 0.5  # what the damping is multiplied by, after a step that is kept
+BRAKING = 20.0  # and after one that is taken back
 
 
 class Residuals(NamedTuple):
@@ -38,7 +39,7 @@ class Linearised(NamedTuple):
 
     @classmethod
     def of(cls, terms: list[Residuals]) -> "Linearised":
-        """By finite differences, from terms whose variations are those of `nudges`."""
+        """Linearise by finite differences, from terms whose variations are those of `nudges`."""
         values = torch.cat([term.values for term in terms], -1)
         one = values.new_ones(())
         weights = [(one if term.weights is None else term.weights).expand_as(term.values[..., :1, :]) for term in terms]
@@ -55,7 +56,7 @@ class Linearised(NamedTuple):
     def normal_equations(
         self, misses: Float[Tensor, "*b m"], width: float = 1
     ) -> tuple[Float[Tensor, "*b parameters parameters"], Float[Tensor, "*b parameters 1"]]:
-        """The Hessian, and the gradient for some `misses`, with the weights of Cauchy's loss of this width."""
+        """Return the Hessian, and the gradient for some `misses`, with the weights of Cauchy's loss of this width."""
         weighted = self.jacobian * (self.weights / (1 + (self.residuals * self.robust / width).square()))[..., None, :]
         return weighted @ self.jacobian.mT, weighted @ misses[..., None]
 
@@ -67,12 +68,12 @@ class Problem(Protocol[State]):
     def expand(self, state: State) -> Quadratic: ...
 
     def cost(self, state: State) -> Float[Tensor, "*b"]:
-        """With any correspondences as the last `expand` found them, so that the two costs compare."""
+        """Return the cost, with any correspondences as the last `expand` found them, so that the two costs compare."""
 
     def stepped(self, state: State, change: Float[Tensor, "*b p"]) -> State: ...
 
     def choose(self, better: Bool[Tensor, "*b"], new: State, old: State) -> State:
-        """The new state of those problems for which it is `better`, and the old one of the rest."""
+        """Return the new state of those problems for which it is `better`, and the old one of the rest."""
 
 
 def minimise(problem: Problem[State], state: State, steps: int, damping: float) -> tuple[State, Quadratic]:
@@ -82,7 +83,8 @@ def minimise(problem: Problem[State], state: State, steps: int, damping: float) 
     at one end follows a curved valley, along which no first step is downhill unless it is tiny.
     """
     model = problem.expand(state)
-    best, least = state, model.cost
+    best = state
+    least = model.cost
     dampings = torch.full_like(least, damping)
     at_best = torch.ones_like(least, dtype=torch.bool)
     for step in range(steps):
@@ -109,5 +111,5 @@ def damped_step(
 
 
 def nudges(parameters: int) -> Float[np.ndarray, "1 1+parameters parameters"]:
-    """No change, and then a small one of each parameter."""
+    """Return no change, and then a small one of each parameter."""
     return NUDGE * np.eye(parameters + 1, parameters, -1)[None]

@@ -39,7 +39,7 @@ class Rivals(NamedTuple):
     ]  # a guessed focal length can favour the wrong volume, such as a cone for a far cylinder
 
     def features(self) -> Float[Tensor, "d c 9"]:
-        """In the order of `Weights`."""
+        """Stack the features in the order of `Weights`."""
         valid, probability, cost, area, occluded, faces, guessed = self
 
         def behind(rivals: Bool[Tensor, "d #c c"]) -> tuple[Tensor, Tensor]:
@@ -65,5 +65,5 @@ class Rivals(NamedTuple):
 def log_probabilities(
     features: Float[Tensor, "d c 9"], valid: Bool[Tensor, "d c"], weights: Float[Tensor, " 9"]
 ) -> Float[Tensor, "d c+1"]:
-    """Of each candidate, and last of none being right."""
+    """Return the log probability of each candidate, and last of none being right."""
     return functional.pad((features @ weights).masked_fill(~valid, -torch.inf), (0, 1)).log_softmax(1)

@@ -43,7 +43,8 @@ class Trial(NamedTuple):
 
 def contour(trial: Trial) -> Residuals:
     """The faces' cycles lie on the primitive's outline and creases."""
-    targets, matches = trial.targets, trial.matches
+    targets = trial.targets
+    matches = trial.matches
     misses = (trial.nearest - targets.points[:, None, None]) * (
         matches.across.conj() / targets.noise[:, None, None, None]
     )
@@ -113,7 +114,8 @@ def thickness(trial: Trial) -> Residuals | None:
 
 def support(trial: Trial) -> Residuals:
     """A bent volume's outline says little of its tilt, but it usually lies with its bend flat on the ground."""
-    ground, axis = trial.targets.ground[:, None, None], trial.primitives.rotation[..., 1]
+    ground = trial.targets.ground[:, None, None]
+    axis = trial.primitives.rotation[..., 1]
     flatness = ground.norm(dim=3, keepdim=True)
     tilt = torch.linalg.cross(axis, ground / (trial.settings.support_noise * flatness + 1e-7))
     return Residuals(

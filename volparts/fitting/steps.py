@@ -75,12 +75,12 @@ def stepped(
 
 
 def shortened(change: Float[Tensor, "*b parameters"], longest: float) -> Float[Tensor, "*b parameters"]:
-    """In the same direction, but with no unknown changed by more than `longest`."""
+    """Shorten a change, so that no unknown moves by more than `longest`."""
     return change * (longest / change.abs().amax(-1, keepdim=True).clamp_min(longest))
 
 
 def within_limits(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Primitives:
-    """With a taper and a bend that their volumes allow."""
+    """Bring the taper and the bend within what their volumes allow."""
     low, high = limits.unbind(-2)
     return primitives._replace(
         taper=primitives.taper.clamp(low[..., 3], high[..., 3]), bend=primitives.bend.clamp(low[..., 4], high[..., 4])
@@ -94,7 +94,7 @@ def off_limits(primitives: Primitives, limits: Float[Tensor, "t 2 5"], unknowns:
 
 
 def in_proportion(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Primitives:
-    """With proportions that their volumes allow. A side that is too short beside the others grows."""
+    """Bring the proportions within what their volumes allow. A side that is too short beside the others grows."""
     low, high = limits[..., :3].exp().unbind(-2)
     scale = (primitives.size / high).amax(-1, keepdim=True)
     return primitives._replace(size=primitives.size.maximum(low * scale))
@@ -102,6 +102,6 @@ def in_proportion(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Pr
 
 @cache
 def _constants(device: torch.device) -> tuple[Float[Tensor, "3 9"], Float[Tensor, "3 3"]]:
-    """The map from a vector to half its cross-product matrix, and the identity."""
+    """Return the map from a vector to half its cross-product matrix, and the identity."""
     cross = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).reshape(3, 9)
     return to_device(cross / 2, device), to_device(np.eye(3), device)

@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from volparts.common.host import in_threads, to_device
-from volparts.cues import CueBatch, HostCues
-from volparts.cues.maps import FOREGROUND, NORMALS, SURFACE_NORMALS
-from volparts.cues.solids import SolidMaps
+from volparts.cues import CueBatch, Cues
+from volparts.cues.maps import PART_STEP, SOLID_STEP
 from volparts.faces import Cycles, Hypotheses
 from volparts.faces.readings import Readings
 from volparts.geometry import Cameras
@@ -58,7 +57,7 @@ class Targets(NamedTuple):
     cue_share: Float[Tensor, " t"] | None = None  # how much the depth cue has to say of its part's distance
 
     def depth_coverage(self) -> Float[Tensor, " t"] | None:
-        """The share of the faces that has readings."""
+        """Return the share of the faces that has readings."""
         if self.depth is None:
             return None
         inside = self.confidence[:, 1]
@@ -80,7 +79,7 @@ class Targets(NamedTuple):
         return self._replace(solids=torch.stack(cues, 1), cue_share=share, ground=0 * self.ground)
 
     def zoomed(self, factor: Float[Tensor, " t"]) -> "Targets":
-        """For a focal length that is so many times longer."""
+        """Change to a focal length that is so many times longer."""
         by = factor[:, None]
         solids = self.solids
         if solids is not None:  # the scene steps back, and the same relief is a smaller share of its distance
@@ -100,10 +99,9 @@ class Targets(NamedTuple):
         )
 
     def with_solids(self, photo: Int[Tensor, " t"], overviews: CueBatch, cameras: Cameras) -> "Targets":
-        """With the depth and thickness cues of each target's photo, whose overviews have these `cameras`."""
-        assert overviews.solids is not None
+        """Add the depth and thickness cues of each target's photo, whose overviews have these `cameras`."""
         pixels = cameras.project(photo, _grid(self.centre, self.reach, SOLIDS_SIDE))
-        solids = SolidMaps(*overviews.solids.sample(photo, (pixels - 0.5 - 0.5j) / 2).unbind(3))
+        solids = overviews.sample(photo, pixels, SOLID_STEP)
         side = cameras.side_over_focal()[photo, None, None]
         cues = SolidCues(
             log_depth=side * solids.depth,
@@ -115,7 +113,10 @@ class Targets(NamedTuple):
         return self._replace(solids=torch.stack(cues, 1))
 
     def read(self, maps: Float[Tensor, "t c h w"], points: Complex[Tensor, "t s n"]) -> Float[Tensor, "t c s n"]:
-        """Some of the maps, at points on the plane at depth 1."""
+        """Read some of the maps at points on the plane at depth 1.
+
+        The solver does so at every step. These maps are of one size, so one operator does what takes `Maps` twenty.
+        """
         grid = (torch.view_as_real(points) - self.centre[:, None, None]) / self.reach[:, None, None]
         return functional.grid_sample(maps, grid, padding_mode="border", align_corners=True)
 
@@ -138,10 +139,11 @@ class Silhouettes(NamedTuple):
         return cls(groups, to_device(corners, cues.device), Maps.of(maps, cues.device))
 
 
-def _silhouette(faces: Cycles, cues: HostCues) -> tuple[complex, Float[np.ndarray, "h w 2"]]:
+def _silhouette(faces: Cycles, cues: Cues[np.ndarray]) -> tuple[complex, Float[np.ndarray, "h w 2"]]:
     points = np.c_[faces.points.real.ravel(), faces.points.imag.ravel()]
     margin = 1.5 * MARGIN * np.ptp(points, axis=0).mean() + 4
-    (left, top), (right, bottom) = (points.min(0) - margin).clip(0).astype(int), (points.max(0) + margin).astype(int)
+    left, top = (points.min(0) - margin).clip(0).astype(int)
+    right, bottom = (points.max(0) + margin).astype(int)
     inside = np.asarray(faces.unions.any(0))[faces.picture[top:bottom, left:right]]
     strayed = cv2.distanceTransform(
         (~inside & (cues.boundary[top:bottom, left:right] < 0.45)).view(np.uint8), cv2.DIST_L2, 3
@@ -150,7 +152,7 @@ def _silhouette(faces: Cycles, cues: HostCues) -> tuple[complex, Float[np.ndarra
 
 
 def _grid(centre: Float[Tensor, "t 2"], reach: Float[Tensor, "t 2"], side: int) -> Complex[Tensor, "t side side"]:
-    """The places of a target's maps, on the plane at depth 1."""
+    """Return the places of a target's maps, on the plane at depth 1."""
     square = to_device(np.stack(np.meshgrid(*[np.linspace(-1, 1, side)] * 2), -1), centre.device)
     return torch.view_as_complex(centre[:, None, None].addcmul(reach[:, None, None], square))
 
@@ -163,54 +165,62 @@ def make_targets(
     cameras: Cameras,
     depth: Maps | None = None,
 ) -> Targets:
-    """One for each group of faces. They are differentiable in the cues and the cameras."""
-    groups, device = to_device(silhouettes.groups, cues.device), cues.device
-    real, picture, cycles = (groups >= 0)[..., None], faces.picture[groups[:, 0]], faces.cycles[groups]
-    reached = ((cycles - cycles.roll(1, 2)).abs() * real).flatten(1).cumsum(1)
-    chosen = torch.searchsorted(
-        reached, to_device((np.arange(CYCLE_POINTS) + 0.5) / CYCLE_POINTS, device) * reached[:, -1:]
-    )
-    boundary, crease, hidden, framed = (
-        torch.stack(readings[:4])[:, groups].flatten(2).gather(2, chosen.expand(4, -1, -1))
-    )
-    shares = real / real.sum(1, keepdim=True)
-    middle = (cycles * shares).sum(1).mean(1, keepdim=True)
-    noise = 0.5 + 0.015 * ((cycles - middle[..., None]).abs().square() * shares).sum(1).mean(1).sqrt()  # in pixels
+    """Make one for each group of faces. They are differentiable in the cues and the cameras."""
+    device = cues.device
+    groups = to_device(silhouettes.groups, device)
+    is_real = (groups >= 0)[..., None]
+    picture = faces.picture[groups[:, 0]]
+    cycles = faces.cycles[groups]
 
-    rays = cameras.rays(
-        picture, torch.cat([cycles.flatten(1).gather(1, chosen), middle + to_device([0, 8, 8j], device)], 1)
-    )
-    points, (origin, right, below) = rays[:, :CYCLE_POINTS], rays[:, CYCLE_POINTS:].T
-    pixel_size = (
-        (right - origin).conj() * (below - origin)
-    ).imag.abs().sqrt() / 8  # it grows towards a wide lens's rim
-    low, high = torch.view_as_real(points).amin(1), torch.view_as_real(points).amax(1)
-    centre, reach = (low + high) / 2, (high - low) / 2 + MARGIN * (high - low).mean(1, keepdim=True)
+    # Points at equal steps along all of a group's cycles, and what the cues say there.
+    reached = ((cycles - cycles.roll(1, 2)).abs() * is_real).flatten(1).cumsum(1)
+    wanted = to_device((np.arange(CYCLE_POINTS) + 0.5) / CYCLE_POINTS, device) * reached[:, -1:]
+    chosen = torch.searchsorted(reached, wanted)
+    along = torch.stack([readings.boundary, readings.crease, readings.hidden, readings.framed])
+    boundary, crease, hidden, framed = along[:, groups].flatten(2).gather(2, chosen.expand(4, -1, -1))
+
+    shares = is_real / is_real.sum(1, keepdim=True)
+    middle = (cycles * shares).sum(1).mean(1, keepdim=True)
+    radius = ((cycles - middle[..., None]).abs().square() * shares).sum(1).mean(1).sqrt()
+    noise = 0.5 + 0.015 * radius  # in pixels
+    # Three more rays give the size of a pixel, which grows towards a wide lens's rim.
+    probes = middle + to_device([0, 8, 8j], device)
+    rays = cameras.rays(picture, torch.cat([cycles.flatten(1).gather(1, chosen), probes], 1))
+    points = rays[:, :CYCLE_POINTS]
+    origin, right, below = rays[:, CYCLE_POINTS:].T
+    pixel_size = ((right - origin).conj() * (below - origin)).imag.abs().sqrt() / 8
+
+    low = torch.view_as_real(points).amin(1)
+    high = torch.view_as_real(points).amax(1)
+    centre = (low + high) / 2
+    reach = (high - low) / 2 + MARGIN * (high - low).mean(1, keepdim=True)
     pixels = cameras.project(picture, _grid(centre, reach, MAP_SIDE))
-    near = silhouettes.maps.sample(
-        torch.arange(len(groups), device=device), pixels - silhouettes.corners[:, None, None]
-    )
-    (distance, inside), maps = near.unbind(3), cues.maps.sample(picture, pixels).permute(0, 3, 1, 2).contiguous()
-    foreground, normals = maps[:, FOREGROUND], maps[:, NORMALS]
-    sureness, background = (normals.square().sum(1) + 1e-12).sqrt(), (1 - foreground[:, None]).square()
+    own_pixels = pixels - silhouettes.corners[:, None, None]
+    distance, inside = silhouettes.maps.sample(torch.arange(len(groups), device=device), own_pixels).unbind(3)
+    seen = cues.sample(picture, pixels, PART_STEP)
+    foreground = seen.foreground.contiguous()
+    normals = seen.normals.movedim(3, 1).contiguous()
+    surface_normals = seen.surface_normals.movedim(3, 1).contiguous()
+    sureness = (normals.square().sum(1) + 1e-12).sqrt()
+    background = (1 - foreground[:, None]).square()
     measured = None
     if depth:  # a sensor reads the inside of a mug or a tray, where the volume has a lid
-        is_hollow = (normals - maps[:, SURFACE_NORMALS]).square().sum(1, keepdim=True) > HOLLOW**2
-        measured = depth.sample(picture, pixels).permute(0, 3, 1, 2).contiguous() * ~is_hollow
+        is_hollow = (normals - surface_normals).square().sum(1, keepdim=True) > HOLLOW**2
+        measured = depth.sample(picture, pixels).movedim(3, 1).contiguous() * ~is_hollow
     return Targets(
-        picture,
-        points,
-        chosen // cycles.shape[2],
-        0.3 + 0.7 * (boundary + crease).clamp_max(1),
-        (hidden > 0.4) | (framed > 0),
-        crease > 2 * boundary + 0.1,
-        noise * pixel_size,
-        (faces.areas[groups] * real[..., 0]).sum(1),
-        centre,
-        reach,
-        (distance / noise[:, None, None])[:, None],
-        normals[:, :2] / sureness.clamp_min(0.5)[:, None],
-        torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
-        GROUND_SURENESS * (maps[:, SURFACE_NORMALS] * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
-        measured,
+        picture=picture,
+        points=points,
+        face=chosen // cycles.shape[2],
+        strength=0.3 + 0.7 * (boundary + crease).clamp_max(1),
+        occluded=(hidden > 0.4) | (framed > 0),
+        creased=crease > 2 * boundary + 0.1,
+        noise=noise * pixel_size,
+        area=(faces.areas[groups] * is_real[..., 0]).sum(1),
+        centre=centre,
+        reach=reach,
+        distance=(distance / noise[:, None, None])[:, None],
+        normals=normals[:, :2] / sureness.clamp_min(0.5)[:, None],
+        confidence=torch.stack([1 - 0.8 * foreground, inside * sureness.clamp_max(1).square()], 1),
+        ground=GROUND_SURENESS * (surface_normals * background).sum((2, 3)) / (background.sum((2, 3)) + MAP_SIDE),
+        depth=measured,
     )

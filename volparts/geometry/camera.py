@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from volparts.common.errors import VolpartsError
+from volparts.common.host import to_device
 from volparts.config import check_choice
 from volparts.config.commands import NARROWEST_FOV
 from volparts.geometry.lens import COEFFICIENTS, distort, undistort
 
 DEFAULT_FOV = 45.0  # degrees across the longer side: between a phone's lens and a catalogue's
+DEFAULT_SPREAD = 0.6  # of the log focal length of a photo about that of the default camera
 OFF_CENTRE = 0.07  # of a side; calibration puts the principal point of a whole picture nearer the middle than this
 WIDEST_RAY = 20  # focal lengths from the principal point, which is 87 degrees from the axis
 MOST_STRETCH = 10  # of a pixel; an anamorphic lens gives 2, and a wide picture that is resized to a square about 4
@@ -31,6 +33,8 @@ class Camera:
     source: str = "given"
     lens: str = "standard"  # or fisheye: the model to which the coefficients belong
     focal_spread: float = 0.0  # of an estimate: the standard deviation of the focal length's logarithm
+    # If EXIF records another size, the photo was resized or cropped. A crop needs this factor on K's focal length.
+    crop_zoom: float = 1.0
 
     @classmethod
     def from_opencv(
@@ -41,7 +45,10 @@ class Camera:
         lens: str = "standard",
         cropped: bool = False,
     ) -> "Camera":
-        """A user's calibration. One that seems to belong to another picture is refused, unless this is `cropped`."""
+        """Make a user's calibration.
+
+        One that seems to belong to another picture is refused, unless this is `cropped`.
+        """
         camera = cls.parse(K, distortion, size, lens)
         _check_plausible(camera)
         cx, cy = camera.K[:2, 2].tolist()
@@ -56,7 +63,7 @@ class Camera:
 
     @classmethod
     def parse(cls, K: ArrayLike, distortion: ArrayLike | None, size: tuple[int, int], lens: str) -> "Camera":
-        """Checks the form of the numbers, and not whether they are likely."""
+        """Check the form of the numbers, and not whether they are likely."""
         check_choice("lens", lens, tuple(COEFFICIENTS))
         try:
             matrix = np.array(K.tolist() if isinstance(K, Tensor) else K, float)
@@ -79,7 +86,7 @@ class Camera:
 
     @classmethod
     def from_fov(cls, degrees: float, size: tuple[int, int], source: str = "given", lens: str = "standard") -> "Camera":
-        """A centred camera that sees `degrees` across the picture's longer side."""
+        """Make a centred camera that sees `degrees` across the picture's longer side."""
         widest = 360 if lens == "fisheye" else 180
         if not NARROWEST_FOV <= degrees < widest:
             raise VolpartsError(f"fov must lie between {NARROWEST_FOV} and {widest} degrees, not {degrees}")
@@ -96,7 +103,7 @@ class Camera:
         return self.source in ("default", "estimated")
 
     def estimated(self, zoom: float, spread: float) -> "Camera":
-        """With an estimate of the focal length that is `zoom` times this one. A known camera stays as it is."""
+        """Take an estimate of the focal length that is `zoom` times this one. A known camera stays as it is."""
         if not self.guessed or not spread:
             return self
         return replace(self.zoomed(zoom), source="estimated", focal_spread=float(spread))
@@ -110,7 +117,8 @@ class Camera:
         return math.sqrt(self.size[0] * self.size[1] / self.K[0, 0] / self.K[1, 1])
 
     def resized(self, size: tuple[int, int]) -> "Camera":
-        x, y = size[0] / self.size[0], size[1] / self.size[1]
+        x = size[0] / self.size[0]
+        y = size[1] / self.size[1]
         return replace(self, K=np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ self.K, size=size)
 
     def cropped(self, left: int, top: int, right: int, bottom: int) -> "Camera":
@@ -122,16 +130,23 @@ class Camera:
         return self.lens == "standard" and not self.distortion
 
     def rays(self, pixels: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 3"]:
-        """The points at depth 1 behind some pixels."""
+        """Return the points at depth 1 behind some pixels."""
         inverse = torch.as_tensor(np.linalg.inv(self.K)).to(pixels)
         return self._through_lens(pixels @ inverse[:, :2].T + inverse[:, 2], undistort)
 
-    def pixel_rays(self) -> Float[Tensor, "h w 3"]:
-        columns, rows = (torch.arange(side, dtype=torch.float32) for side in self.size)
-        return self.rays(torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1))
+    def pixel_rays(self) -> Float[np.ndarray, "h w 3"]:
+        """Return the point at depth 1 behind every pixel."""
+        width, height = self.size
+        (xx, xy, x0), (yx, yy, y0), _ = np.linalg.inv(self.K).tolist()
+        columns = np.arange(width, dtype=np.float32)
+        rows = np.arange(height, dtype=np.float32)[:, None]
+        rays = np.ones((height, width, 3), np.float32)
+        rays[..., 0] = xx * columns + (xy * rows + x0)
+        rays[..., 1] = yx * columns + (yy * rows + y0)
+        return rays if self.is_pinhole else self._through_lens(torch.from_numpy(rays), undistort).numpy()
 
     def project(self, points: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 2"]:
-        """The pixels at which some points appear."""
+        """Return the pixels at which some points appear."""
         points = self._through_lens(points, distort)
         return points @ torch.as_tensor(self.K[:2]).to(points).T / points[..., 2:].clamp_min(1e-6)
 
@@ -169,7 +184,7 @@ def _check_plausible(camera: Camera) -> None:
 
 
 def _is_another_picture(whole: tuple[float, float], size: tuple[int, int]) -> bool:
-    """Whether `whole` is not this size, but could be this picture resized or turned, or one of a usual shape."""
+    """Say whether `whole` is not this size, but could be this picture resized or turned, or one of a usual shape."""
     if min(whole) <= 0 or np.abs(np.divide(whole, size) - 1).max() < 2 * OFF_CENTRE:
         return False
     usual = np.power([1, 4 / 3, 3 / 2, 16 / 9], 1 if size[0] >= size[1] else -1)
@@ -178,8 +193,8 @@ def _is_another_picture(whole: tuple[float, float], size: tuple[int, int]) -> bo
 
 
 def look_at(directions: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 3 3"]:
-    """The smallest rotations that turn the optical axis to `directions`: virtual cameras that look that way."""
+    """Return the smallest rotations that turn the optical axis to `directions`: virtual cameras that look that way."""
     # A half turn about the bisector swaps the two; a second one, about the optical axis, undoes the roll.
-    axis, half_turn = torch.tensor([[0.0, 0, 1], [-1, -1, 1]]).to(directions)
+    axis, half_turn = to_device([[0.0, 0, 1], [-1, -1, 1]], directions.device).to(directions)
     bisector = axis.addcdiv(directions, directions.norm(dim=-1, keepdim=True))
     return (bisector / bisector[..., 2:])[..., :, None] * (bisector * half_turn)[..., None, :] - half_turn.diag()

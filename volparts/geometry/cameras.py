@@ -24,9 +24,10 @@ class Cameras(NamedTuple):
         return cls(to_device(np.reshape([camera.K for camera in cameras], (-1, 3, 3)), device), cameras)
 
     def cropped(self, pictures: Sequence[int], crops: Sequence[Camera]) -> "Cameras":
-        """The cameras `crops` of resized windows on some of the pictures, as functions of these cameras' K."""
+        """Return the cameras `crops` of resized windows on some of the pictures, as functions of these cameras' K."""
         to_crop = [crop.K @ np.linalg.inv(self.each[number].K) for number, crop in zip(pictures, crops, strict=True)]
-        return Cameras(to_device(to_crop, self.K.device) @ self.K[list(pictures)], crops)
+        device = self.K.device
+        return Cameras(to_device(to_crop, device) @ self.K[to_device(list(pictures), device)], crops)
 
     def estimated(self, zooms: Sequence[float], spreads: Sequence[float]) -> "Cameras":
         """See `Camera.estimated`."""
@@ -55,7 +56,8 @@ class Cameras(NamedTuple):
         """OpenCV's lens models run on the host, so a gradient passes a lens as if it were not there."""
         if all(camera.is_pinhole for camera in self.each):
             return points
-        owner, before = picture.numpy(force=True), torch.view_as_real(points).numpy(force=True).astype(float)
+        owner = picture.numpy(force=True)
+        before = torch.view_as_real(points).numpy(force=True).astype(float)
         after = before.copy()
         for number, camera in enumerate(self.each):
             if not camera.is_pinhole and (rows := before[owner == number]).size:

@@ -12,7 +12,7 @@ def as_complex(points: Float[Tensor, "*n 2"]) -> Complex[Tensor, "*n"]:
 def resample(
     contours: Complex[Tensor, "*b n"], count: int, start: Float[Tensor, "*b"] | None = None
 ) -> Complex[Tensor, "*b count"]:
-    """Points at equal steps of arc length, beginning `start` of the way round. Differentiable in both."""
+    """Return points at equal steps of arc length, beginning `start` of the way round. It has gradients."""
     following = contours.roll(-1, -1)
     steps = following - contours
     lengths = (steps.real * steps.real + 1e-20).addcmul(steps.imag, steps.imag).sqrt()
@@ -29,8 +29,9 @@ def resample(
 def from_segments(
     points: Complex[Tensor, "*#n"], starts: Complex[Tensor, "*#n"], ends: Complex[Tensor, "*#n"]
 ) -> Complex[Tensor, "*n"]:
-    """The offset to each point from the nearest point of its segment."""
-    offsets, steps = points - starts, ends - starts
+    """Return the offset to each point from the nearest point of its segment."""
+    offsets = points - starts
+    steps = ends - starts
     along = (offsets.real * steps.real + offsets.imag * steps.imag) / (steps.real**2 + steps.imag**2 + 1e-12)
     return offsets - along.clamp(0, 1) * steps
 
@@ -41,8 +42,9 @@ def outward_normals(contours: Complex[Tensor, "*b n"]) -> Complex[Tensor, "*b n"
 
 
 def turning(contours: Complex[Tensor, "*b n"], reach: int = 1) -> Float[Tensor, "*b n"]:
-    """The angle by which a contour turns at each point, positive where it is convex."""
-    before, after = contours - contours.roll(reach, -1), contours.roll(-reach, -1) - contours
+    """Return the angle by which a contour turns at each point, positive where it is convex."""
+    before = contours - contours.roll(reach, -1)
+    after = contours.roll(-reach, -1) - contours
     return (after * before.conj() + 1e-12).angle()
 
 
@@ -51,12 +53,12 @@ def area(contours: Complex[Tensor, "*b n"]) -> Float[Tensor, "*b"]:
 
 
 def radius(contours: Complex[Tensor, "*b n"]) -> Float[Tensor, "*b"]:
-    """Root mean square distance from the centre."""
+    """Return root mean square distance from the centre."""
     return contours.std(-1, correction=0) if contours.numel() else contours.real.sum(-1)
 
 
 def encloses(contours: Complex[Tensor, "*b n"], points: Complex[Tensor, "*#b m"]) -> Bool[Tensor, "*b m"]:
-    """Whether each point lies within a contour, by the number of times that a ray from it crosses."""
+    """Say whether each point lies within a contour, by the number of times that a ray from it crosses."""
     starts = contours[..., None, :] - points[..., None]
     ends = starts.roll(-1, -1)
     crossings = ((starts.imag > 0) != (ends.imag > 0)) & (
@@ -66,11 +68,11 @@ def encloses(contours: Complex[Tensor, "*b n"], points: Complex[Tensor, "*#b m"]
 
 
 def lift(points: Complex[Tensor, "*n"]) -> Float[Tensor, "*n 3"]:
-    """From the plane at depth 1 to the camera's frame."""
+    """Carry points from the plane at depth 1 to the camera's frame."""
     return torch.stack([points.real, points.imag, torch.ones_like(points.real)], -1)
 
 
 def flatten(points: Float[Tensor, "*n 3"]) -> Complex[Tensor, "*n"]:
-    """From the camera's frame to the plane at depth 1."""
+    """Project points from the camera's frame to the plane at depth 1."""
     depth = points[..., 2].clamp_min(1e-6)
     return torch.complex(points[..., 0] / depth, points[..., 1] / depth)

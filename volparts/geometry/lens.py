@@ -12,7 +12,8 @@ Points = Float[np.ndarray, "n 2"]
 def distort(points: Points, lens: str, coefficients: tuple[float, ...]) -> Points:
     if lens == "fisheye":
         return _remap_radius(points, *_fisheye_radii(coefficients))
-    rays, zero = np.c_[points, np.ones(len(points))], np.zeros(3)
+    rays = np.c_[points, np.ones(len(points))]
+    zero = np.zeros(3)
     return cv2.projectPoints(rays, zero, zero, np.eye(3), np.array(coefficients))[0].reshape(-1, 2)
 
 
@@ -26,7 +27,7 @@ def undistort(points: Points, lens: str, coefficients: tuple[float, ...]) -> Poi
 
 
 def _fisheye_radii(coefficients: tuple[float, ...]) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
-    """A table of the radius before the lens and after it. Unlike OpenCV's solver, it answers for every pixel."""
+    """Return a table of the radius before the lens and after it. Unlike OpenCV's solver, it answers for every pixel."""
     angles = np.linspace(0, WIDEST, 2048)
     return np.tan(angles), np.maximum.accumulate(angles * np.polynomial.Polynomial([1, *coefficients])(angles**2))
 

@@ -21,7 +21,7 @@ from volparts.faces import FaceDetector
 from volparts.fitting.rescoring import Weights
 from volparts.io.constants import built_in_constants
 from volparts.io.formats import json_bytes, read_versioned
-from volparts.io.migrations import from_format_1, from_format_3, from_format_4
+from volparts.io.migrations import current_index, current_potentials
 from volparts.surfaces import CurvatureNetwork, Labeller
 from volparts.vocabulary import Label, Labels, definitions_of, parse_vocabulary
 
@@ -32,22 +32,24 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     fields, files = _aspect_contents(checkpoint.aspects)
-    fields |= {"settings": asdict(checkpoint.settings), "config": checkpoint.config, "cue_network": None}
     fields |= {
+        "settings": asdict(checkpoint.settings),
+        "config": checkpoint.config,
         "calibration": checkpoint.calibration._asdict(),
-        "without": checkpoint.potentials.without,
+        "inputs": checkpoint.potentials.inputs,
+        "cue_network": None,
         "surfaces": None,
     }
     files["potentials"] = checkpoint.potentials.state_dict()
-    if checkpoint.surfaces:
-        fields["surfaces"], files["surfaces"] = checkpoint.surfaces.description, checkpoint.surfaces.state_dict()
-        if network := checkpoint.surfaces.describer.network:
-            fields["curvature_network"], files["curvature"] = network.description, _halved(network.state_dict())
     if checkpoint.cue_network:
-        fields["cue_network"], files["cues"] = (
-            checkpoint.cue_network.description,
-            _halved(checkpoint.cue_network.decoder.state_dict()),
-        )
+        fields["cue_network"] = checkpoint.cue_network.description
+        files["cues"] = _halved(checkpoint.cue_network.decoder.state_dict())
+    if checkpoint.surfaces:
+        fields["surfaces"] = checkpoint.surfaces.description
+        files["surfaces"] = checkpoint.surfaces.state_dict()
+        if network := checkpoint.surfaces.describer.network:
+            fields["curvature_network"] = network.description
+            files["curvature"] = _halved(network.state_dict())
     _save(folder, fields, files)
 
 
@@ -62,33 +64,30 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
     index = _index(folder)
     if "potentials" not in index["files"]:
         raise VolpartsError(f"{folder} is not a whole model: train the rest with `volparts train checkpoint={folder}`")
-    aspects, weights = load_aspects(folder), _tensors(folder, "potentials")
-    if index["format"] == 1:
-        weights = from_format_1(index, weights)
+    aspects = load_aspects(folder)
+    weights = current_potentials(index, _tensors(folder, "potentials"))
     families = [weights[f"parts.{order}.families"].tolist() for order in range(len(aspects.spaces))]
-    potentials = Potentials(aspects.labels, weights["parts.0.embedding"].shape[1], index["without"], families)
+    potentials = Potentials(aspects.labels, weights["parts.0.embedding"].shape[1], index["inputs"], families)
     cue_network = load_cue_network(folder) if index["cue_network"] else None
     return Checkpoint(
-        aspects.for_cues(cue_network is not None, torch.device("cpu")),
-        _filled(potentials, weights, folder),
-        cue_network,
-        Settings.parse(index["settings"]),
-        Weights(**{name: float(value) for name, value in index["calibration"].items()}),
-        index["config"],
-        load_labeller(folder),
+        aspects=aspects.for_cues(cue_network is not None, torch.device("cpu")),
+        potentials=_filled(potentials, weights, folder),
+        cue_network=cue_network,
+        settings=Settings.parse(index["settings"]),
+        calibration=Weights(**{name: float(value) for name, value in index["calibration"].items()}),
+        config=index["config"],
+        surfaces=load_labeller(folder),
     )
 
 
 def load_labeller(folder: Path) -> Labeller | None:
-    description = _index(folder).get("surfaces")
-    if not description:
+    index = _index(folder)
+    if not index.get("surfaces"):
         return None
-    return _filled(Labeller(description, load_curvature_network(folder)), _tensors(folder, "surfaces"), folder)
-
-
-def load_curvature_network(folder: Path) -> CurvatureNetwork | None:
-    description = _index(folder).get("curvature_network")
-    return _filled(CurvatureNetwork(**description), _tensors(folder, "curvature"), folder) if description else None
+    network = None
+    if "curvature_network" in index:
+        network = _filled(CurvatureNetwork(**index["curvature_network"]), _tensors(folder, "curvature"), folder)
+    return _filled(Labeller(index["surfaces"], network), _tensors(folder, "surfaces"), folder)
 
 
 def save_cue_network(network: CueNetwork, folder: Path) -> None:
@@ -99,12 +98,7 @@ def load_cue_network(folder: Path) -> CueNetwork:
     description = _index(folder).get("cue_network")
     if not description:
         raise VolpartsError(f"{folder} holds no cue network: it was trained with cues=classic")
-    decoder = Decoder(
-        description["channels"],
-        description["width"],
-        description.get("sees_scenes", False),
-        description.get("solids_width", 0),
-    )
+    decoder = Decoder(description["channels"], description["width"], description["traits"], description["solids_width"])
     return CueNetwork(_filled(decoder, _tensors(folder, "cues"), folder), description)
 
 
@@ -113,7 +107,8 @@ def save_aspects(aspects: AspectDatabase, folder: Path) -> None:
 
 
 def load_aspects(folder: Path) -> AspectDatabase:
-    index, stored = _index(folder), _tensors(folder, "spaces")
+    index = _index(folder)
+    stored = _tensors(folder, "spaces")
     by_order = [
         [
             Label(volume, tuple(visible), tuple(map(tuple, touching)), tuple(faces))
@@ -160,9 +155,7 @@ def _save(folder: Path, fields: dict[str, Any], files: dict[str, Tensors]) -> No
 
 
 def _index(folder: Path) -> dict[str, Any]:
-    index = read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT)
-    index = from_format_3(index) if index["format"] < 4 else index
-    index = from_format_4(index) if index["format"] < 5 else index
+    index = current_index(read_versioned(checkpoint_folder(folder, None) / INDEX, "checkpoint", FORMAT))
     for stage, values in built_in_constants().items():
         if index["constants"][stage] != values:
             raise VolpartsError(f"{folder} was trained with other built-in constants for {stage} than {values}")

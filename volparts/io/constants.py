@@ -5,10 +5,10 @@ A checkpoint records them. To change one, migrate the weights: a checkpoint that
 
 from volparts.asv import signature, space
 from volparts.crf import graph, potentials
-from volparts.cues import backbone, decoder
+from volparts.cues import backbone, decoder, maps
 from volparts.faces import cycles, detector, readings
 from volparts.fitting import correspondences, levenberg_marquardt, targets
-from volparts.surfaces import curvature, network, patches
+from volparts.surfaces import curvature, patches
 from volparts.vocabulary import views
 
 
@@ -22,5 +22,5 @@ def built_in_constants() -> dict[str, list[float]]:
             *(targets.CYCLE_POINTS, targets.MAP_SIDE, targets.MARGIN, levenberg_marquardt.RELATIVE_DAMPING),
             *(correspondences.RIM_POINTS, correspondences.PATCHES, correspondences.PASSED_WEIGHT),
         ],
-        "surfaces": [patches.ACROSS, patches.COMPACTNESS, curvature.FLAT, network.STRIDE, network.STRONG],
+        "surfaces": [patches.ACROSS, patches.COMPACTNESS, curvature.FLAT, maps.TRAIT_STEP, curvature.STRONG],
     }

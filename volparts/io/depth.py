@@ -12,11 +12,13 @@ from volparts.cues.relative_depth import RelativeDepth
 from volparts.io.photos import PhotoLike, read_values, same_shape
 
 # Metres. A median depth beyond these is far more often a wrong unit than a true distance.
-NEAREST, FARTHEST, FARTHEST_IN_A_GIVEN_UNIT = 0.01, 30, 100
+NEAREST = 0.01
+FARTHEST = 30
+FARTHEST_IN_A_GIVEN_UNIT = 100
 
 
 def read_depth(source: PhotoLike, size: tuple[int, int], scale: float | None) -> Float[np.ndarray, "h w"]:
-    """Metres at the photo's `size`, and 0 where there is no reading. By default, integers are millimetres."""
+    """Return metres at the photo's `size`, and 0 where there is no reading. By default, integers are millimetres."""
     name, channels = _read_registered(source, size, least_bits=16)
     values = _readings(channels)
     if not values.any():
@@ -26,7 +28,7 @@ def read_depth(source: PhotoLike, size: tuple[int, int], scale: float | None) ->
 
 
 def read_relative_depth(source: PhotoLike, size: tuple[int, int], inverse: bool) -> RelativeDepth:
-    """As a monocular network gives it. 0, NaN and infinity mean no value."""
+    """Read a depth as a monocular network gives it. 0, NaN and infinity mean no value."""
     name, channels = _read_registered(source, size, least_bits=8)
     values = np.nan_to_num(channels.astype(np.float32), posinf=0).clip(0)
     if not values.any():
@@ -35,8 +37,9 @@ def read_relative_depth(source: PhotoLike, size: tuple[int, int], inverse: bool)
 
 
 def _read_registered(source: PhotoLike, size: tuple[int, int], least_bits: int) -> tuple[str, np.ndarray]:
-    """Its name for messages, and its one channel as it is stored."""
-    name, channels = str(source) if isinstance(source, str | os.PathLike) else "the depth", read_values(source)
+    """Return its name for messages, and its one channel as it is stored."""
+    name = str(source) if isinstance(source, str | os.PathLike) else "the depth"
+    channels = read_values(source)
     too_coarse = 8 * channels.dtype.itemsize < least_bits
     if too_coarse or not np.allclose(channels[..., :3], channels[..., :1], 0, 0, equal_nan=True):
         kind = "has 8 bits a value" if too_coarse else f"has {channels.shape[2]} different channels"

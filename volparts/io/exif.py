@@ -1,6 +1,7 @@
 """The camera that a photo's EXIF describes."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 
 from PIL import ExifTags, Image
@@ -9,28 +10,20 @@ from volparts.geometry import Camera
 
 Tag = ExifTags.Base
 FILM_DIAGONAL = math.hypot(36, 24)  # millimetres, like the lengths below
-SHORTEST, LONGEST = 8, 1500  # 35 mm focal lengths that are believed
+# The range of 35 mm focal lengths that are believed
+SHORTEST = 8
+LONGEST = 1500
 WIDEST_MAIN_LENS = 20  # of a phone
 RESOLUTION_UNITS = {2: 25.4, 3: 10, 4: 1, 5: 0.001}
 SENSOR_WIDTHS = (13.2, 17.3, 18.7, 22.3, 23.6, 28.1, 36, 44)
 COMPACT_SENSOR_WIDTHS = (5.8, 6.2, 7.4)  # these are all 4:3
 SMALLEST_SENSOR = 2200  # pixels across
-EXPORT_SIZES = (
-    2400,
-    2500,
-    2560,
-    3000,
-    3200,
-    3500,
-    3600,
-    3840,
-    4096,
-    5000,
-)  # that people resize to, and sensors seldom have
+# People resize photos to these widths, and sensors seldom have them.
+EXPORT_SIZES = (2400, 2500, 2560, 3000, 3200, 3500, 3600, 3840, 4096, 5000)
 
 
 def exif_camera(exif: Image.Exif, size: tuple[int, int]) -> Camera | None:
-    """None if the tags give no focal length that can be believed."""
+    """Return the camera that the tags give, or None if they give no focal length that can be believed."""
     tags = exif.get_ifd(ExifTags.IFD.Exif)
     # Editors write all sorts, and 0 means unknown, as does 0/0.
     reals = {
@@ -50,18 +43,21 @@ def exif_camera(exif: Image.Exif, size: tuple[int, int]) -> Camera | None:
         _focal_over_sensor_width(numbers, max(recorded), shape) * max(size),
     )
     believed = (focal for focal in focals if SHORTEST <= focal * FILM_DIAGONAL / diagonal <= LONGEST)
-    return next((Camera.from_focal(focal, size, "exif") for focal in believed), None)
+    if (focal := next(believed, None)) is None:
+        return None
+    return replace(Camera.from_focal(focal, size, "exif"), crop_zoom=max(max(recorded) / max(size), 1))
 
 
 def _film_focal(numbers: dict[int, float], make: str) -> float:
-    """The 35 mm focal length with the digital zoom, which Apple has counted in already and Google has not."""
-    focal, zoom = numbers.get(Tag.FocalLengthIn35mmFilm, 0), max(numbers.get(Tag.DigitalZoomRatio, 1), 1)
+    """Return the 35 mm focal length with the digital zoom, which Apple has counted in already and Google has not."""
+    focal = numbers.get(Tag.FocalLengthIn35mmFilm, 0)
+    zoom = max(numbers.get(Tag.DigitalZoomRatio, 1), 1)
     counted = "apple" in make or ("google" not in make and focal / zoom >= WIDEST_MAIN_LENS)
     return focal if counted else focal * zoom
 
 
 def _focal_over_sensor_width(numbers: dict[int, float], pixels: float, shape: float) -> float:
-    """0 unless the sensor has a known size: resizing a photo changes its recorded width, but not its pixels' pitch."""
+    """Return 0 unless the sensor's size is known. Resizing a photo changes its recorded width, but not the pitch."""
     unit = RESOLUTION_UNITS.get(int(numbers.get(Tag.FocalPlaneResolutionUnit, 2)), 0)
     width = pixels * unit / numbers.get(Tag.FocalPlaneXResolution, math.inf)
     known = SENSOR_WIDTHS + COMPACT_SENSOR_WIDTHS * (shape < 1.4)

@@ -43,7 +43,10 @@ def json_bytes(document: Any) -> bytes:
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Write a table as spreadsheets read it.
+
+    Text that a spreadsheet would take for a formula gets an apostrophe before it.
+    """
     content = io.StringIO()
     csv.writer(content).writerows(
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
@@ -53,8 +56,12 @@ def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def picture_bytes(picture: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
-    """The pixels alone. Pillow would pass on the comment and the colour profile of the photo that they came from."""
-    content, bare = io.BytesIO(), picture.copy()
+    """Write the pixels alone.
+
+    Pillow would pass on the comment and the colour profile of the photo that they came from.
+    """
+    content = io.BytesIO()
+    bare = picture.copy()
     bare.info = {}
     bare.save(content, kind, quality=90, **options)
     return content.getvalue()

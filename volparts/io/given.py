@@ -16,10 +16,10 @@ from volparts.io.depth import read_depth, read_relative_depth
 from volparts.io.photos import Photo, PhotoLike, thumbnail
 from volparts.io.prompts import read_prompts
 from volparts.io.results import read_result
-from volparts.parts import SceneData
 from volparts.placement.editing import prompts_for_edits
 from volparts.placement.given import Given
 from volparts.placement.scale import check_camera
+from volparts.scene import Scene
 from volparts.vocabulary import Vocabulary
 
 OTHER_PHOTO = 16  # grey levels by which a cell of two thumbnails differs, from which they are of different photos
@@ -38,9 +38,12 @@ def with_given(
     depth_kind: str = "metres",
     up: ArrayLike | None = None,
     ground: Any = None,
-    start: SceneData | str | os.PathLike[str] | None = None,
+    start: Scene | str | os.PathLike[str] | None = None,
 ) -> Photo:
-    """The keywords are those of `Model.forward`. With a `start`, the photo takes that scene's camera."""
+    """Read what the user knows of a photo, and attach it.
+
+    The keywords are those of `Model.forward`. With a `start`, the photo takes that scene's camera.
+    """
     check_choice("depth_kind", depth_kind, DEPTH_KINDS)
     size = photo.image.size
     prompts = read_prompts(size, box, point, mask, name)
@@ -52,7 +55,7 @@ def with_given(
         scene = _read_start(start, photo, vocabulary)
         if depth is not None and depth_kind == "metres" and scene.units != "metres":
             raise VolpartsError("start is in relative units and the depth in metres: give the scene metres first")
-        photo = photo._replace(camera=replace(scene.camera, source="given", focal_spread=0.0))
+        photo = photo._replace(camera=replace(scene.camera, source="given", focal_spread=0.0, crop_zoom=1.0))
         given = given._replace(start=scene)
         prompts += prompts_for_edits(scene)
     if depth is not None and depth_kind == "metres":
@@ -64,10 +67,10 @@ def with_given(
     return photo._replace(given=given._replace(prompts=numbered))
 
 
-def _read_start(start: Any, photo: Photo, vocabulary: Vocabulary) -> SceneData:
+def _read_start(start: Any, photo: Photo, vocabulary: Vocabulary) -> Scene:
     if isinstance(start, str | os.PathLike):
         start = read_result(Path(start).expanduser())
-    if not isinstance(start, SceneData):
+    if not isinstance(start, Scene):
         raise VolpartsError(f"start must be a Scene or its result file, not {type(start).__name__}")
     if start.camera.size != photo.image.size:
         raise VolpartsError(

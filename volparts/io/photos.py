@@ -55,7 +55,7 @@ def open_photo(source: PhotoLike, channels: str = "rgb") -> Photo:
 
 @contextmanager
 def opened(source: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image]:
-    """A decoded, upright picture. A caller's own image is never changed."""
+    """Decode a picture, and turn it upright. A caller's own image is never changed."""
     if isinstance(source, TiffImageFile) and source.filename and source.tile and not source.tell():
         source = os.fsdecode(source.filename)  # not read yet, and Pillow would scramble it as below
     if isinstance(source, Image.Image):
@@ -90,12 +90,12 @@ def thumbnail(image: Image.Image) -> str:
 
 
 def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:
-    """Whether one picture could be the other resized, allowing for rounding."""
+    """Say whether one picture could be the other resized, allowing for rounding."""
     return abs(size[0] * other[1] - size[1] * other[0]) < max(*size, *other)
 
 
 def channels_last(source: np.ndarray | torch.Tensor) -> np.ndarray:
-    """Any layout of a picture's array as H x W x C."""
+    """Bring any layout of a picture's array to H x W x C."""
     if isinstance(source, torch.Tensor):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     source = np.ma.filled(source, 0)
@@ -109,7 +109,7 @@ def channels_last(source: np.ndarray | torch.Tensor) -> np.ndarray:
 
 
 def _deep_colour(source: PhotoLike) -> np.ndarray | None:
-    """The BGR values of a file with 16-bit colour, of which Pillow keeps only the upper byte."""
+    """Return the BGR values of a file with 16-bit colour, of which Pillow keeps only the upper byte."""
     if not isinstance(source, str | os.PathLike):
         return None
     values = cv2.imdecode(np.fromfile(os.path.expanduser(source), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
@@ -131,7 +131,8 @@ def _from_array(source: np.ndarray | torch.Tensor, channels: str) -> Image.Image
     array = channels_last(source)
     if array.shape[2] == 4 and array[..., 3].min() == array[..., 3].max():  # padding, as in a screen grab's BGRX
         array = array[..., :3]
-    low, high = array.min().item(), array.max().item()
+    low = array.min().item()
+    high = array.max().item()
     white = 1 if array.dtype.kind in "fb" and high <= 1.5 else 255
     if array.dtype.kind in "ui":  # a camera's 10, 12 or 14 bits come in a wider type
         white = next((2**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535)
@@ -144,7 +145,7 @@ def _from_array(source: np.ndarray | torch.Tensor, channels: str) -> Image.Image
 
 
 def read_values(source: PhotoLike) -> np.ndarray:
-    """The numbers of a mask or a depth image, as H x W x C and unscaled. A path may name a NumPy file."""
+    """Return the numbers of a mask or a depth image, as H x W x C and unscaled. A path may name a NumPy file."""
     if isinstance(source, np.ndarray | torch.Tensor):
         return channels_last(source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy":

@@ -24,7 +24,10 @@ def read_prompts(
     mask: PhotoLike | Sequence[PhotoLike] | None = None,
     name: str | Sequence[str | None] | None = None,
 ) -> list[Prompt]:
-    """Each may be one or several. A mask may also be a label image, whose objects come in the order of their labels."""
+    """Read the user's prompts for a photo of this size.
+
+    Each may be one or several. A mask may also be a label image, whose objects come in the order of their labels.
+    """
     boxes, points = checked_prompts(box, point, mask)
     prompts = [Prompt(_rectangle(corners, size), "box") for corners in boxes]
     prompts += [Prompt(_rectangle([*place, *place], size), "point") for place in points]

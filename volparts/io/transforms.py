@@ -7,12 +7,13 @@ from jaxtyping import Float
 
 from volparts.common.errors import VolpartsError
 from volparts.config import check_number
+from volparts.config.commands import COLLISION_EXPORTS
 
 
 def check_export_options(kind: str, in_metres: bool, camera_to_world: Any, margin: float) -> None:
     check_number("margin", margin, 0, 1e3)
-    if not in_metres and (kind in ("mjcf", "urdf") or read_transform(camera_to_world)[:3, 3].any()):
-        what = kind.upper() if kind in ("mjcf", "urdf") else "the shift in camera_to_world"
+    if not in_metres and (kind in COLLISION_EXPORTS or read_transform(camera_to_world)[:3, 3].any()):
+        what = kind.upper() if kind in COLLISION_EXPORTS else "the shift in camera_to_world"
         raise VolpartsError(
             f"{what} is read as metres, and one photo gives none: supply depth=FILE, use_depth=true, "
             "known_length=METRES or camera_height=METRES (in Python, the model's depth, scene.with_length or "
@@ -22,7 +23,7 @@ def check_export_options(kind: str, in_metres: bool, camera_to_world: Any, margi
 
 
 def read_transform(values: Any) -> Float[np.ndarray, "4 4"]:
-    """A rigid transform, from its 12 or 16 numbers. None is the identity."""
+    """Read a rigid transform from its 12 or 16 numbers. None is the identity."""
     problem = "camera_to_world must be the 12 or 16 numbers of a rotation and a shift, row by row"
     try:
         rows = np.array(np.eye(4) if values is None else values, float).reshape(-1, 4)

@@ -6,15 +6,15 @@ import numpy as np
 from PIL import Image
 
 from volparts.cues.prompts import Prompt
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
 from volparts.placement.projection import project_parts
-from volparts.placement.relations import AnyScene
+from volparts.scene import Scene
 
 SIDE = 640  # pixels, at most, in which an edited part's place in the photo is found
 FEWEST_PIXELS = 30  # of those, that it must show to be fitted again
 
 
-def prompts_for_edits(start: SceneData) -> list[Prompt]:
+def prompts_for_edits(start: Scene) -> list[Prompt]:
     """Point out each part whose volume was changed: where the photo shows it, and under its new name."""
     edited = [place for place, part in enumerate(start.parts) if part.fitted_as not in (None, part.volume)]
     if not edited:
@@ -32,7 +32,7 @@ def prompts_for_edits(start: SceneData) -> list[Prompt]:
     return prompts
 
 
-def extended(start: SceneData, added: AnyScene, replaced: dict[Part, Part]) -> AnyScene:
+def extended(start: Scene, added: Scene, replaced: dict[Part, Part]) -> Scene:
     """Put the parts of `start` before those `added`, which get new ids and objects. Some of them are `replaced`."""
     earlier = start.parts + start.unscaled_parts
     history = start.history

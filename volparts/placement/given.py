@@ -7,8 +7,9 @@ from jaxtyping import Float
 
 from volparts.cues.prompts import Prompt
 from volparts.cues.relative_depth import RelativeDepth
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
 from volparts.placement.ground import Depth
+from volparts.scene import Scene
 
 
 class Given(NamedTuple):
@@ -17,7 +18,7 @@ class Given(NamedTuple):
     prompts: tuple[Prompt, ...] = ()
     up: Float[np.ndarray, " 3"] | None = None  # in the camera's frame
     height: float | None = None  # of the camera over the ground, in metres
-    start: SceneData | None = None  # a scene of this photo, to which parts are added
+    start: Scene | None = None  # a scene of this photo, to which parts are added
 
     @property
     def kept_parts(self) -> list[Part]:

@@ -13,7 +13,8 @@ from volparts.parts import Ground
 
 Depth = Float[np.ndarray, "h w"]  # in metres, and 0 where there is no reading
 ON_PLANE = 0.006  # as a share of the distance
-TRIALS, POINTS = 100, 3000
+TRIALS = 100
+POINTS = 3000
 
 
 class Horizon(NamedTuple):
@@ -33,7 +34,7 @@ class Horizon(NamedTuple):
 def ground_round(
     camera: Camera, depth: Depth, outlines: Sequence[Float[np.ndarray, "n 2"]], up: Float[np.ndarray, " 3"]
 ) -> Ground | None:
-    """The plane in a depth image beside some outlines."""
+    """Find the plane in a depth image beside some outlines."""
     inside = np.zeros(depth.shape, np.uint8)
     for outline in outlines:
         cv2.fillPoly(inside, [outline.round().astype(np.int32)], (1,))

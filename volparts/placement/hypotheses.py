@@ -51,7 +51,7 @@ class Contact(NamedTuple):
         return gaps * ((gaps[:, :1] > 0) == self.reaches[:, None, None])
 
     def gaps(self, first: Primitives, second: Primitives) -> Float[Tensor, "r k 1"]:
-        """A gap is negative where the parts overlap."""
+        """Measure the gap of each pair. A gap is negative where the parts overlap."""
         distances = self.surface.distance(_unvaried(second), _unvaried(first).place(self.skin))
         nearest = first.place(_picked(self.skin, distances.argmin(1)))
         gaps = select(self.surface, np.s_[:, None]).distance(second, nearest)

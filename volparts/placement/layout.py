@@ -57,7 +57,7 @@ class Layout(NamedTuple):
 
     @property
     def table(self) -> PartTable:
-        """All nodes, in the units of their surveys."""
+        """The table of all nodes, in the units of their surveys."""
         table = PartTable.cat([group.table for group in self.groups.values()])
         return table._replace(primitives=self.state.primitives)
 
@@ -151,4 +151,4 @@ def _with_z_along(up: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3 3"]:
     """Make rotations with these z axes. `look_at` fails only straight backwards, where up may well point."""
     backwards = up[:, 2:] < 0
     turned = look_at(torch.where(backwards, -up, up))
-    return torch.where(backwards[..., None], turned * up.new_tensor([1, -1, -1]), turned)
+    return torch.where(backwards[..., None], turned * to_device([1.0, -1, -1], up.device), turned)

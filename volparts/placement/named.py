@@ -10,7 +10,7 @@ from volparts.common.tensors import select
 from volparts.config.settings import Fitting
 from volparts.fitting.fits import Fits
 from volparts.fitting.problem import FaceProblem
-from volparts.geometry import Primitives
+from volparts.parts import primitives_of
 from volparts.placement.evidence import FaceEvidence
 from volparts.placement.given import Given
 from volparts.placement.ranking import Ranking
@@ -34,7 +34,8 @@ def named_parts(fits: Fits, ranking: Ranking, evidence: FaceEvidence) -> PartTab
     """Slide each reported part along its rays to the depth that a sensor or the cue gives it."""
     rows = to_device(ranking.candidate[ranking.reported], fits.probability.device)
     primitives, volumes = select((fits.primitives, fits.volumes), rows)
-    problem, alone = evidence.problem, select(primitives, np.s_[:, None])
+    problem = evidence.problem
+    alone = select(primitives, np.s_[:, None])
     scales = problem.scales_to(problem.targets.cue_depth(), alone).nan_to_num(1)
     if problem.targets.depth is not None:
         measured = problem.scales_to(problem.targets.depth, alone)
@@ -45,14 +46,16 @@ def named_parts(fits: Fits, ranking: Ranking, evidence: FaceEvidence) -> PartTab
 
 
 def kept_parts(given: Sequence[Given], vocabulary: tuple[Volume, ...], device: torch.device) -> PartTable | None:
-    """Their objects have negative numbers, which no survey uses."""
+    """Make the table of the parts that earlier scenes keep.
+
+    Their objects have negative numbers, which no survey uses.
+    """
     owned = [(photo, part) for photo, own in enumerate(given) for part in own.kept_parts]
     if not owned:
         return None
     names = [volume.name for volume in vocabulary]
-    fields = zip(*(part.fields for _, part in owned), strict=True)
     return PartTable(
-        primitives=Primitives(*(to_device(np.array(field, float), device) for field in fields)),
+        primitives=primitives_of([part for _, part in owned], device),
         volumes=Volumes(vocabulary, to_device([names.index(part.volume) for _, part in owned], device)),
         photo=np.array([photo for photo, _ in owned]),
         object=np.array([-1 - part.object for _, part in owned]),

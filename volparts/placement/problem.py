@@ -106,10 +106,11 @@ class SceneProblem:
         firsts = starts([group.table.photo for group in groups])
         self.spans = [slice(*firsts[number : number + 2]) for number in range(len(groups))]
 
-        photo, device = self.table.photo, self.table.device
+        photo = self.table.photo
+        device = self.table.device
         first_of_object = self.table.first_of_object()
         free = np.concatenate([np.broadcast_to(group.free, (len(group.table.photo), FOCAL)) for group in groups])
-        columns, self.size = _columns(photo, first_of_object, free.any(1))
+        columns, self.size = _columns(photo, first_of_object, np.asarray(free.any(1)))
         self.photo = to_device(photo, device)
         self.columns = to_device(columns, device)
         self.rows = to_device(columns + self.size * photo[:, None], device)

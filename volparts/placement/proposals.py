@@ -149,7 +149,9 @@ class _Scene:
         # A foot is plausible if, once it has slid along its ray to its support's level, it lies over that support.
         foot, support = self._both(pairs)
         index = to_device(pairs, self.device)
-        bottom, top, up = self.levels[index[:, 0], 0], self.levels[index[:, 1], 1], self.up[index[:, 0]]
+        bottom = self.levels[index[:, 0], 0]
+        top = self.levels[index[:, 1], 1]
+        up = self.up[index[:, 0]]
         can_slide = (bottom < -GRAZING * foot.translation[:, 2]) & (top < 0)
         centre = foot.translation * torch.where(can_slide, top / bottom, 1)[:, None]
         probe = centre + up * ((support.translation - centre) * up).sum(1, keepdim=True)
@@ -251,7 +253,10 @@ class _Scene:
 
     @cached_property
     def _neighbours(self) -> tuple[Pairs, Float[np.ndarray, " r"]]:
-        """Those pairs and their gaps. The part whose skin comes nearer to the other is the first of each."""
+        """The pairs that are near in the picture, and their gaps.
+
+        The part whose skin comes nearer to the other is the first of each.
+        """
         if not len(pairs := self._near_in_picture):
             return pairs, np.zeros(0)
         both_ways = np.r_[pairs, pairs[:, ::-1]]

@@ -12,11 +12,10 @@ from volparts.common.host import in_threads
 from volparts.common.tensors import to_numpy
 from volparts.config import Settings
 from volparts.cues.crops import Looks
-from volparts.cues.maps import COMPOUND
 from volparts.cues.prompts import CropPrompt, Prompt
 from volparts.faces import Hypotheses
 from volparts.fitting.fits import Candidates, Fits
-from volparts.fitting.see_through import share_seen_through
+from volparts.fitting.visibility import share_seen_through
 from volparts.geometry import Primitives
 from volparts.placement.given import Given
 from volparts.placement.objects import Area, object_under, with_own_objects, with_prompts
@@ -66,7 +65,10 @@ def rank(
     settings: Settings,
     volume: str | None,
 ) -> tuple[Ranking, list[Survey]]:
-    """Also return the surveys, with their objects settled. A prompt's best fit is the first detection of its crop."""
+    """Return the ranking, and the surveys with their objects settled.
+
+    A prompt's best fit is the first detection of its crop.
+    """
     table = candidates.table
     seen_through = share_seen_through(fits.volumes, fits.optima.primitives, fits.targets)
     probabilities, primitives, seen_through = to_numpy((fits.probability, fits.primitives, seen_through))
@@ -83,7 +85,8 @@ def rank(
     first_faces = faces.firsts
 
     def describe(number: int) -> _Detection:
-        crop, cues = looks.crops[crop_of[number]], looks.cues.host[crop_of[number]]
+        crop = looks.crops[crop_of[number]]
+        cues = looks.cues.host[crop_of[number]]
         members = candidates.faces[table[number, slot[number]]]
         cycles = faces.of_picture[crop_of[number]].select(members[members >= 0] - first_faces[crop_of[number]])
         mask = np.asarray(cycles.unions.any(0))[cycles.picture]
@@ -93,11 +96,11 @@ def rank(
             is_best_fit=is_best_fit[number],
             presence=presence[number],
             area=looks.overviews.area_of(mask, crop),
-            is_plain=cues.traits is not None and cues.trait(COMPOUND)[mask].mean() < PLAIN,
+            is_plain=cues.compound is not None and cues.enlarged(cues.compound)[mask].mean() < PLAIN,
         )
 
     def choose(photo: int) -> tuple[list[_Detection], Survey]:
-        found = [describe(number) for number in np.flatnonzero(possible & (photo_of == photo))]
+        found = [describe(number) for number in np.flatnonzero(possible & (photo_of == photo)).tolist()]
         if given[photo].wants_everything:
             return _choose_all(found, surveys[photo], settings.threshold)
         prompts = [looks.overviews.prompt_of(prompt, photo) for prompt in given[photo].prompts]
@@ -148,7 +151,8 @@ def _choose_for(
     numbers = range(survey.objects.max() + 1, survey.objects.max() + 1 + len(prompts))
     kept = []
     for place, (number, prompt, seen) in enumerate(zip(numbers, prompts, in_survey, strict=True)):
-        area, best_fit = objects == number, best_fits.get(place)
+        area = objects == number
+        best_fit = best_fits.get(place)
         own = [one for one in believed if one.prompt == place and area[one.area].mean() > 0.5]
         together = np.any([np.zeros_like(area), *(one.area for one in own)], 0)
         if fills and not prompt.volume:

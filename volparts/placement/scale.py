@@ -10,9 +10,10 @@ from volparts.common.errors import VolpartsError
 from volparts.config import check_choice, check_number
 from volparts.geometry import Camera
 from volparts.geometry.mesh import faces_camera
-from volparts.parts import Ground, Part, SceneData
+from volparts.parts import Ground, Part
 from volparts.placement.ground import ground_round
-from volparts.placement.relations import AnyScene, relate
+from volparts.placement.relations import relate
+from volparts.scene import Scene
 
 FEWEST_READINGS = 10
 
@@ -25,10 +26,14 @@ def check_camera(camera: Camera) -> None:
         )
 
 
-def with_depth(scene: AnyScene, depth: Float[np.ndarray, "h w"]) -> AnyScene:
-    """`depth` is in metres, and 0 where there is no reading. Each part keeps its shape and its rotation."""
+def with_depth(scene: Scene, depth: Float[np.ndarray, "h w"]) -> Scene:
+    """Return the scene in metres.
+
+    `depth` is in metres, and 0 where there is no reading. Each part keeps its shape and its rotation.
+    """
     check_camera(scene.camera)
-    parts, ground = [*scene.parts, *scene.unscaled_parts], None
+    parts = [*scene.parts, *scene.unscaled_parts]
+    ground = None
     if scene.ground:
         outlines = [outline for part in parts for outline in _outlines(scene, part)]
         ground = ground_round(scene.camera, depth, outlines, scene.ground.normal)
@@ -38,8 +43,11 @@ def with_depth(scene: AnyScene, depth: Float[np.ndarray, "h w"]) -> AnyScene:
     return replace(_in_metres(scene, scales, ground), walls=walls)
 
 
-def with_length(scene: AnyScene, metres: float, part: int = 0, axis: str | None = None) -> AnyScene:
-    """The part at this place in the list measures `metres` along an axis, or along its longest."""
+def with_length(scene: Scene, metres: float, part: int = 0, axis: str | None = None) -> Scene:
+    """Return the scene in metres.
+
+    The part at this place in the list measures `metres` along an axis, or along its longest.
+    """
     check_number("the known length", metres, 1e-6, 1e6)
     if not scene.parts:
         return _in_metres(scene, [None] * len(scene.unscaled_parts), None)
@@ -55,14 +63,14 @@ def with_length(scene: AnyScene, metres: float, part: int = 0, axis: str | None 
     return _in_metres(scene, scales + [None] * len(scene.unscaled_parts), None)
 
 
-def with_camera_height(scene: AnyScene, metres: float) -> AnyScene:
+def with_camera_height(scene: Scene, metres: float) -> Scene:
     check_number("camera_height", metres, 1e-6, 1e6)
     if scene.ground is None and scene.parts:
         raise VolpartsError("camera_height gives no metres here, because no ground was found: give known_length")
     return _all_supported(scene, metres / scene.ground.height if scene.ground else 1)
 
 
-def _all_supported(scene: AnyScene, scale: float) -> AnyScene:
+def _all_supported(scene: Scene, scale: float) -> Scene:
     """What the ground bears shares one scale. Where a depth cue placed the parts, so does all the rest."""
     scales = [scale if scene.one_scale or part.support != "none" else None for part in scene.parts]
     scales += [None] * len(scene.unscaled_parts)
@@ -76,7 +84,7 @@ def _longest_axis(part: Part) -> str:
     return "xyz"[np.argmax(part.size * weights)]
 
 
-def _in_metres(scene: AnyScene, scales: list[float | None], ground: Ground | None) -> AnyScene:
+def _in_metres(scene: Scene, scales: list[float | None], ground: Ground | None) -> Scene:
     """`scales` are those of its parts, and then of its unscaled ones."""
     parts = scene.parts + scene.unscaled_parts
     scaled = [part.scaled(scale) for part, scale in zip(parts, scales, strict=True) if scale]
@@ -90,23 +98,23 @@ def _in_metres(scene: AnyScene, scales: list[float | None], ground: Ground | Non
     )[0]
 
 
-def _renumbered(scene: AnyScene, before: list[Part]) -> AnyScene:
+def _renumbered(scene: Scene, before: list[Part]) -> Scene:
     """Ids that were places in the list stay so, and those from an earlier frame are kept."""
     if [part.id for part in before] != list(range(len(before))):
         return scene
     return replace(scene, parts=[replace(part, id=-1) for part in scene.parts])
 
 
-def _outlines(scene: SceneData, part: Part) -> list[Float[np.ndarray, "n 2"]]:
-    """Of a part's faces. An approximate part has none, and the hull of its projection stands in."""
+def _outlines(scene: Scene, part: Part) -> list[Float[np.ndarray, "n 2"]]:
+    """Return the outlines of a part's faces. An approximate part has none, and the hull of its projection stands in."""
     if not part.approximate:
         return [face.outline for face in part.faces]
     pixels = scene.camera.project(part.solid.place(scene.volumes[part.volume].mesh.vertices)).clamp(-1e4, 1e4)
     return [cv2.convexHull(pixels.contiguous().numpy())[:, 0]]
 
 
-def _scale_from_depth(scene: SceneData, part: Part, depth: Float[np.ndarray, "h w"]) -> float | None:
-    """The median ratio of measured to fitted depth over a part's faces, or the whole front of an approximate one."""
+def _scale_from_depth(scene: Scene, part: Part, depth: Float[np.ndarray, "h w"]) -> float | None:
+    """Return the median ratio of measured to fitted depth over a part's outlines."""
     mesh = scene.volumes[part.volume].tessellate(48, 23)
     corners = part.solid.place(mesh.vertices)[mesh.triangles]
     points = corners[faces_camera(corners)].mean(1)

@@ -29,6 +29,11 @@ SMALLEST_OBSTACLE = 12  # pixels
 
 def with_sensor(survey: Survey, window: Window, depth: Depth, height: float | None) -> Survey:
     """Bring a survey to metres. A ground whose `height` is given is not measured."""
+    if survey.camera.guessed:  # a photo that records no focal length was refused when it was read
+        raise VolpartsError(
+            "the photo seems to be a crop, so the focal length in its EXIF is wrong, and depth would give wrong sizes: "
+            "give K or fov (in Python, the model's `camera`)"
+        )
     readings = _resized(depth, window, survey.camera.size)
     valid = readings > 0
     if not valid.any():
@@ -88,14 +93,16 @@ def readings_in_crops(
         return None
     maps = []
     for crop in crops:
-        depth, horizon, camera = depths[crop.photo], surveys[crop.photo].horizon, crop.view.camera
+        depth = depths[crop.photo]
+        horizon = surveys[crop.photo].horizon
+        camera = crop.view.camera
         if depth is None:
             maps.append(np.zeros((*camera.size[::-1], 2), np.float32))
             continue
         depth = cv2.medianBlur(_resized(depth, crop.window, camera.size), 5)
         valid = depth > 0
         if horizon.measured:  # a sensor sees through glass to the ground, so what lies there says nothing of a part
-            valid &= camera.pixel_rays().numpy() @ horizon.up * depth + horizon.height > ON_PLANE * depth
+            valid &= camera.pixel_rays() @ horizon.up * depth + horizon.height > ON_PLANE * depth
         maps.append(np.dstack([depth * valid, valid]))
     return Maps.of(maps, device)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from volparts.cues import HostCues
+from volparts.cues import Cues
 from volparts.cues.crops import Crop
 from volparts.geometry import Camera
 from volparts.parts import Ground
@@ -34,24 +34,24 @@ class Survey(NamedTuple):
     asked_for: tuple[int, ...] | None = None  # the objects that prompts point out, in their order; None for all
 
     @classmethod
-    def of(cls, overview: Crop, cues: HostCues, sees_depth: bool = True) -> "Survey":
+    def of(cls, overview: Crop, cues: Cues[np.ndarray], sees_depth: bool = True) -> "Survey":
         """Make it from the cues alone, with no ground yet."""
-        solids, objects = cues.solids, cues.objects
-        assert solids is not None and objects is not None
+        objects = cues.objects
+        assert objects is not None
         camera = overview.view.camera.resized(objects.shape[::-1])
         side = camera.side_over_focal
         seen = overview.perspective
         return cls(
             camera=camera,
             objects=objects,
-            on_ground=(solids.ground > 0.5) & (objects == 0),
-            on_wall=(solids.wall > 0.5) & (objects == 0),
-            depth=np.exp(side * solids.depth),
+            on_ground=(cues.ground > 0.5) & (objects == 0),
+            on_wall=(cues.wall > 0.5) & (objects == 0),
+            depth=np.exp(side * cues.depth),
             scale=np.ones(objects.shape, np.float32),
             measured=np.zeros(objects.shape, bool),
-            thickness=side * np.exp(solids.log_thickness),
-            shape_spread=side * np.exp(solids.log_shape_spread),
-            distance_spread=side * np.exp(solids.log_distance_spread),
+            thickness=side * np.exp(cues.log_thickness),
+            shape_spread=side * np.exp(cues.log_shape_spread),
+            distance_spread=side * np.exp(cues.log_distance_spread),
             horizon=Horizon(seen.up, seen.up_spread) if seen else Horizon(np.array([0, -1.0, 0]), 1.0),
             focal_spread=camera.focal_spread,
             sees_depth=sees_depth,
@@ -63,7 +63,7 @@ class Survey(NamedTuple):
         return self.objects > 0 if self.asked_for is None else np.isin(self.objects, self.asked_for)
 
     def points(self) -> Float[np.ndarray, "h w 3"]:
-        return self.camera.pixel_rays().numpy() * self.depth[..., None]
+        return self.camera.pixel_rays() * self.depth[..., None]
 
     def shift_spread(self, number: int) -> float:
         """Say how far an object's log distance may be out as a whole. The ground is number 0."""
@@ -76,7 +76,8 @@ class Survey(NamedTuple):
 
     def middle_of_ground(self) -> Float[np.ndarray, " 3"]:
         """Find the point of the ground under the middle of the solids, where it is known best."""
-        up, height = self.horizon.up, self.horizon.height or 1
+        up = self.horizon.up
+        height = self.horizon.height or 1
         if not self.objects.any():
             return -height * up
         middle = np.median(self.points()[self.objects > 0], 0)
@@ -106,7 +107,7 @@ class Survey(NamedTuple):
         if self.horizon.height is None or ground.height <= 0:
             return self
         heights = np.array([ground.height / shifts.get(n, 1) for n in range(self.objects.max() + 1)], np.float32)
-        descents = -(self.camera.pixel_rays().numpy() @ ground.normal).astype(np.float32)
+        descents = -(self.camera.pixel_rays() @ ground.normal).astype(np.float32)
         farthest = heights[self.objects] / descents.clip(1e-6)
         depth = np.where((self.objects > 0) & ~self.measured, self.depth.clip(None, farthest), self.depth)
         return self._replace(

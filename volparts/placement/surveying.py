@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from volparts.cues import HostCues
+from volparts.cues import Cues
 from volparts.cues.crops import Crop
-from volparts.parts import SceneData
 from volparts.placement.given import Given
 from volparts.placement.ground import Horizon
 from volparts.placement.projection import project_parts
 from volparts.placement.sensor import with_sensor
 from volparts.placement.survey import Survey
+from volparts.scene import Scene
 
 FLOOR = 0.01  # the share of a photo that its ground must cover
 UNSEEN_SPREAD = 0.3  # of the log height over a ground that the user knows of, but that is not in view
 
 
-def survey_photo(overview: Crop, cues: HostCues, sees_depth: bool, given: Given) -> Survey:
+def survey_photo(overview: Crop, cues: Cues[np.ndarray], sees_depth: bool, given: Given) -> Survey:
     survey = Survey.of(overview, cues, sees_depth)
     if given.up is not None:
         survey = survey._replace(horizon=Horizon(given.up, 0.0))
@@ -36,7 +36,8 @@ def _seen_horizon(survey: Survey, has_ground: bool) -> Horizon:
         # The cue knows the ground's depth best near the things that stand on it.
         spreads = survey.distance_spread[survey.on_ground]
         surest = spreads <= np.quantile(spreads, 0.3)
-        height, spread = np.median(below[survey.on_ground][surest]), spreads[surest].mean()
+        height = np.median(below[survey.on_ground][surest])
+        spread = spreads[surest].mean()
     elif (is_shown or has_ground) and survey.objects.any():
         height = np.quantile(below[survey.objects > 0], 0.99)
         # Where nothing has a depth, the ground's is the unit.
@@ -46,7 +47,7 @@ def _seen_horizon(survey: Survey, has_ground: bool) -> Horizon:
     return survey.horizon._replace(height=float(height), height_spread=float(spread)) if height > 0 else survey.horizon
 
 
-def _brought_to(start: SceneData, survey: Survey) -> Survey:
+def _brought_to(start: Scene, survey: Survey) -> Survey:
     """Give a survey the units and the ground of an earlier scene of its photo."""
     _, depth = project_parts(start.parts, start.volumes, survey.camera)
     covered = np.isfinite(depth)

@@ -25,7 +25,7 @@ class PartTable(NamedTuple):
     def cat(cls, tables: Sequence["PartTable"]) -> "PartTable":
         return cls(
             primitives=cat([table.primitives for table in tables]),
-            volumes=Volumes(tables[0].volumes.choices, torch.cat([table.volumes.number for table in tables])),
+            volumes=cat([table.volumes for table in tables]),
             photo=np.concatenate([table.photo for table in tables]),
             object=np.concatenate([table.object for table in tables]),
         )

@@ -8,8 +8,9 @@ import torch
 
 from volparts.common.host import to_device
 from volparts.common.tensors import select, to_numpy
-from volparts.parts import History, Missed, Part, SceneData
-from volparts.placement.relations import AnyScene, relate
+from volparts.parts import History, Missed, Part
+from volparts.placement.relations import relate
+from volparts.scene import Scene
 from volparts.vocabulary import Volumes, symmetry_of
 from volparts.vocabulary.symmetry import canonical
 
@@ -19,13 +20,17 @@ REMEMBERED = 5  # frames, for which a part that is missed can get its id back
 STALE = 0.05  # counts as much for each of those frames
 
 
-def continued(scene: AnyScene, previous: SceneData) -> AnyScene:
-    """A part that is new gets an id, and its object a number, that no earlier frame has used."""
+def continued(scene: Scene, previous: Scene) -> Scene:
+    """Give a frame's parts the ids that they had in the `previous` one.
+
+    A part that is new gets an id, and its object a number, that no earlier frame has used.
+    """
     from scipy.optimize import linear_sum_assignment  # slow to import, and single photos do without
 
     history = previous.history or History(0, 0, ())
     remembered = [*(Missed(part, 0) for part in previous.parts + previous.unscaled_parts), *history.missed]
-    parts, earlier = scene.parts + scene.unscaled_parts, [missed.part for missed in remembered]
+    parts = scene.parts + scene.unscaled_parts
+    earlier = [missed.part for missed in remembered]
     costs = np.reshape([[_change(part, other) for other in earlier] for part in parts], (len(parts), len(earlier)))
     costs = costs + STALE * np.array([missed.frames for missed in remembered])
     pairs = zip(*linear_sum_assignment(costs.clip(None, FARTHEST)), strict=True)
@@ -54,15 +59,16 @@ def continued(scene: AnyScene, previous: SceneData) -> AnyScene:
 
 
 def _change(part: Part, other: Part) -> float:
-    """In the picture, since the two frames' scales may differ."""
+    """Measure a part's change in the picture, since the two frames' scales may differ."""
     first, second = (entry.scaled(1 / entry.translation[2]) for entry in (part, other))
     sizes = np.linalg.norm([first.size, second.size], axis=1)
     moved = np.linalg.norm(first.translation - second.translation) / sizes.mean()
     return float(moved + abs(np.log(sizes[0] / sizes[1])) + RENAMED * (part.volume != other.volume))
 
 
-def _nearest_pose(scene: SceneData, part: Part, earlier: Part) -> Part:
-    volume, cpu = scene.volumes[part.volume], torch.device("cpu")
+def _nearest_pose(scene: Scene, part: Part, earlier: Part) -> Part:
+    volume = scene.volumes[part.volume]
+    cpu = torch.device("cpu")
     symmetry = Volumes((volume,), torch.zeros(1, dtype=torch.long)).table(symmetry_of)
     turned, surfaces, axes = to_numpy(
         select(canonical(select(part.solid, None), symmetry, to_device(earlier.rotation, cpu)), 0)

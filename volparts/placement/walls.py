@@ -8,7 +8,8 @@ from volparts.placement.survey import Survey
 
 MOST_WALLS = 4
 SMALLEST = 0.04  # the share of the picture that a wall must cover
-POINTS, TRIALS = 600, 80
+POINTS = 600
+TRIALS = 80
 ON_WALL = 1.5  # spreads of the depth, by which a wall's pixels may miss it
 ROUGHNESS = 0.012  # as a share of the distance, since pictures and doors stand out from a wall
 
@@ -35,7 +36,8 @@ def find_walls(survey: Survey) -> list[Wall]:
         if held.sum() / POINTS * on_wall.mean() < SMALLEST or not is_seen.any():
             break
         walls.append(_wall_through(points[held], up, survey.horizon.ground))
-        points, tolerances = points[~held], tolerances[~held]
+        points = points[~held]
+        tolerances = tolerances[~held]
         if len(points) / POINTS * on_wall.mean() < SMALLEST:
             break
     return walls

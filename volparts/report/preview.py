@@ -7,11 +7,12 @@ import numpy as np
 
 from volparts.draw.labels import probability_text
 from volparts.io.export.shapes import ground_patch, low_polygon, material_of
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
+from volparts.scene import Scene
 from volparts.vocabulary import Volume
 
 
-def preview(scene: SceneData) -> dict[str, Any]:
+def preview(scene: Scene) -> dict[str, Any]:
     scene = scene.conformed()
     ground = None
     if scene.ground:
@@ -24,6 +25,7 @@ def preview(scene: SceneData) -> dict[str, Any]:
         "ground": ground,
         "walls": [[_short(corner) for corner in wall.corners] for wall in scene.walls],
         "overcrowded": scene.overcrowded,
+        "metres_spread": scene.metres_spread,
         "unexplained": scene.unexplained,
         "unscaled": len(scene.unscaled_parts),
         "unscaled_ids": [part.id for part in scene.unscaled_parts],

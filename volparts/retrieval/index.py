@@ -21,7 +21,8 @@ MOST_PARTS = 6  # of an object that count, the most probable first
 NEIGHBOURS = 100  # proposed for each part, or pair of parts, of a query
 # Costs, beside those of differences, which grow as log(1 + errors squared).
 OTHER_VOLUME = 2.0
-INVENTED, HIDDEN = 8.0, 0.8  # a part of the query that a candidate lacks, and the reverse, which a photo often causes
+INVENTED = 8.0  # the cost of a part of the query that a candidate lacks
+HIDDEN = 0.8  # and of the reverse, which a photo often causes
 LIKELY = 0.05  # the probability from which a runner-up's volume is searched too
 
 
@@ -48,9 +49,14 @@ class ShapeIndex:
 
     @torch_defaults()
     def added(self, scenes: Iterable[tuple[Scene, str]]) -> "ShapeIndex":
-        """With these scenes, each with its photo's path. A photo that is already there is replaced."""
-        photos, volumes, places, tables = list(self.photos), dict(self.volumes), [self.photo_of], [self.objects]
-        known, count, replaced = {photo["key"]: number for number, photo in enumerate(photos)}, len(self), set()
+        """Add these scenes, each with its photo's path. A photo that is already there is replaced."""
+        photos = list(self.photos)
+        volumes = dict(self.volumes)
+        places = [self.photo_of]
+        tables = [self.objects]
+        known = {photo["key"]: number for number, photo in enumerate(photos)}
+        count = len(self)
+        replaced = set()
         known_paths = {
             photo["path"]: number for number, photo in enumerate(photos)
         }  # keys change when both move together
@@ -71,12 +77,13 @@ class ShapeIndex:
             tables.append(table._replace(owner=owner + count))
             places.append(np.stack([np.full_like(numbers, number), numbers], 1))
             count += len(numbers)
-        photo_of, objects = np.concatenate(places), Objects(*map(np.concatenate, zip(*tables, strict=True)))
+        photo_of = np.concatenate(places)
+        objects = Objects(*map(np.concatenate, zip(*tables, strict=True)))
         kept = ~np.isin(photo_of[:, 0], list(replaced)) | (np.arange(count) >= len(self))
         return ShapeIndex(photos, photo_of, objects, volumes)._with_objects(kept)
 
     def of_photos(self, kept: Sequence[bool]) -> "ShapeIndex":
-        """Without the photos that are not `kept`."""
+        """Leave out the photos that are not `kept`."""
         flags = np.array(kept, bool)
         index = self._with_objects(flags[self.photo_of[:, 0]])
         photo_of = np.c_[flags.cumsum()[index.photo_of[:, 0]] - 1, index.photo_of[:, 1]]
@@ -90,7 +97,7 @@ class ShapeIndex:
 
     @torch_defaults()
     def search(self, scene: Scene, top: int = 10, object: int | None = None) -> list[Hit]:
-        """For one of a scene's objects; by default, that with the most parts."""
+        """Search for one of a scene's objects; by default, that with the most parts."""
         scene = scene.conformed().named()  # a match compares the parts' names, which approximate ones do not claim
         if not scene.parts or not len(self):
             return []
@@ -131,13 +138,17 @@ class ShapeIndex:
         return np.unique(np.concatenate(found))
 
     def _tree(self, names: tuple[str, ...]) -> tuple[KDTree, Int[np.ndarray, " n"]]:
-        """Of the parts, or the ordered pairs within an object, that have these volumes. Built on first use."""
+        """Return the k-d tree of the parts, or the ordered pairs within an object, that have these volumes.
+
+        Built on first use.
+        """
         if names not in self._trees:
             members = self._members
             slots = np.array(list(itertools.permutations(range(members.shape[1]), len(names)))).reshape(-1, len(names))
             fits = [(members >= 0) & (self.objects.volume == name)[members] for name in names]
             owners, slot = np.all([fit[:, slots[:, i]] for i, fit in enumerate(fits)], 0).nonzero()
-            rows, described = members[owners[:, None], slots[slot]].T, self._described
+            rows = members[owners[:, None], slots[slot]].T
+            described = self._described
             vectors = [*described.parts[rows], *([described.pairs(*rows)] if len(names) == 2 else [])]
             self._trees[names] = KDTree(np.concatenate(vectors, 1)), owners
         return self._trees[names]
@@ -145,10 +156,15 @@ class ShapeIndex:
     def _costs(
         self, query: Described, readings: list[dict[str, float]], candidates: Int[np.ndarray, " c"]
     ) -> tuple[Float[np.ndarray, " c"], Int[np.ndarray, "c parts"]]:
-        """Of the best way to pair the query's parts with each candidate's, and that way. Slot -1 is no match."""
-        members, count = self._members[candidates], len(readings)
+        """Return the cost of the best way to pair the query's parts with each candidate's, and that way.
+
+        Slot -1 is no match.
+        """
+        members = self._members[candidates]
+        count = len(readings)
         members = members[:, : (members >= 0).sum(1).max()]
-        slots, names = members.shape[1], self.objects.volume[members]
+        slots = members.shape[1]
+        names = self.objects.volume[members]
         invented = [
             INVENTED * min(sum(reading.values()), 1) for reading in readings
         ]  # a doubtful part may well be no part
@@ -172,7 +188,8 @@ class ShapeIndex:
         return np.min(totals, 1) + sum(invented) + HIDDEN * (members >= 0).sum(1), ways[np.argmin(totals, 1)]
 
     def _hit(self, owner: int, cost: float, pairs: list[tuple[int, int]]) -> Hit:
-        photo, rows = self.photos[self.photo_of[owner, 0]], slice(*self.objects.owner.searchsorted([owner, owner + 1]))
+        photo = self.photos[self.photo_of[owner, 0]]
+        rows = slice(*self.objects.owner.searchsorted([owner, owner + 1]))
         camera = Camera.parse(photo["K"], photo["distortion"], photo["size"], photo.get("lens", "standard"))
         scene = Scene(self.objects.select(rows).parts(), camera, self._vocabulary, photo["file"])
         return Hit(max(cost, 0), photo["file"], photo["path"], int(self.photo_of[owner, 1]), scene, pairs)
@@ -206,7 +223,7 @@ def chosen_object(scene: Scene, wanted: int | None) -> int:
 
 @cache
 def _assignments(parts: int, slots: int) -> Int[np.ndarray, "ways parts"]:
-    """Every way to give parts different slots, or none."""
+    """List every way to give parts different slots, or none."""
     ways = np.array(list(itertools.product(range(-1, slots), repeat=parts)))
     ordered = np.sort(ways, 1)
     return ways[((ordered[:, 1:] != ordered[:, :-1]) | (ordered[:, 1:] < 0)).all(1)]

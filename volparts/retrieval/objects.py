@@ -39,7 +39,7 @@ class Objects(NamedTuple):
 
 
 def objects_of(scene: Scene) -> Objects:
-    """Owners are the scene's own object numbers."""
+    """Describe a scene's objects for the index. Owners are the scene's own object numbers."""
     parts = sorted(scene.parts, key=lambda part: part.object)
     shapes = [[part.shape.get(name, 0) for name in ("taper", "bend")] for part in parts]
     return Objects(
@@ -63,7 +63,7 @@ class Described(NamedTuple):
     stance: Float[np.ndarray, "n 3 3"]
 
     def pairs(self, a: Int[np.ndarray, "*b"], b: Int[np.ndarray, "*b"]) -> Float[np.ndarray, "*b 6"]:
-        """In units of their errors."""
+        """Describe pairs of parts, in units of their errors."""
         offset = self.centre[b] - self.centre[a]
         distance = np.linalg.norm(offset, axis=-1) + 1e-9
         direction = offset / distance[..., None]
@@ -86,7 +86,8 @@ class Described(NamedTuple):
 
 
 def describe(objects: Objects) -> Described:
-    logs, has_axis = np.log(objects.size), objects.own_axis
+    logs = np.log(objects.size)
+    has_axis = objects.own_axis
     across = np.sort(logs[:, :2])
     ordered = np.where(has_axis[:, None], np.c_[across, logs[:, 2]], np.sort(logs))
     proportions = np.stack([ordered[:, 2] - ordered[:, :2].mean(1), ordered[:, 1] - ordered[:, 0]], 1)

@@ -16,14 +16,18 @@ from volparts.retrieval.index import Hit
 from volparts.scene import Scene
 from volparts.vocabulary.colours import Colour
 
-TILE, COLUMNS = 320, 4
+TILE = 320
+COLUMNS = 4
 # One for each part of the query that counts.
 COLOURS = ((255, 170, 0), (86, 200, 255), (60, 230, 130), (255, 120, 200), (250, 240, 80), (175, 140, 255))
 UNMATCHED = "-", (190, 190, 190)
 
 
 def draw_sheet(query: Scene, path: str, hits: Sequence[Hit]) -> Image.Image:
-    """`query` holds one object, whose photo is at `path`. Parts that match share a number and a colour."""
+    """Draw a query beside its matches.
+
+    `query` holds one object, whose photo is at `path`. Parts that match share a number and a colour.
+    """
     marks = {part.id: (str(part.id), colour) for part, colour in zip(query.parts, COLOURS, strict=False)}
     tiles = [("query", _close_up(path, query, [marks.get(part.id, UNMATCHED) for part in query.parts]))]
     for rank, hit in enumerate(hits, 1):
@@ -38,7 +42,8 @@ def _close_up(path: str, scene: Scene, marks: list[tuple[str, Colour]]) -> Image
     size = scene.camera.size
     points = [part.solid.place(scene.volumes[part.volume].mesh.vertices) for part in scene.parts]
     pixels = scene.camera.project(torch.cat(points)).numpy()
-    centre, reach = (pixels.min(0) + pixels.max(0)) / 2, 0.6 * np.ptp(pixels, axis=0).max() + 2
+    centre = (pixels.min(0) + pixels.max(0)) / 2
+    reach = 0.6 * np.ptp(pixels, axis=0).max() + 2
     left, top = (centre - reach).clip(0, np.subtract(size, 1)).astype(int).tolist()
     right, bottom = (centre + reach).clip((left + 1, top + 1), size).astype(int).tolist()
     try:

@@ -43,7 +43,10 @@ def read_index(path: Path) -> ShapeIndex:
 
 
 def _stored_path(photo: dict[str, Any], index_file: Path) -> str:
-    """Absolute only if the user typed it so. Otherwise it leads from the index, and holds when both move together."""
+    """Return the path to store, which is absolute only if the user typed it so.
+
+    Otherwise it leads from the index, and holds when both move together.
+    """
     path = os.path.expanduser(photo["path"])
     is_relative = not os.path.isabs(photo["file"]) and Path(path).resolve().drive == index_file.resolve().drive
     return os.path.relpath(path, index_file.resolve().parent) if is_relative else path

@@ -2,7 +2,7 @@
 
 from volparts.surfaces.curvature import NAMES, UNLABELLED, true_labels
 from volparts.surfaces.describer import Describer
-from volparts.surfaces.labeller import Labelled, Labeller, label_photo, with_surfaces
+from volparts.surfaces.labeller import Labelled, Labeller, label_photo
 from volparts.surfaces.network import CurvatureNetwork
 from volparts.surfaces.patches import Patches
 
@@ -16,5 +16,4 @@ __all__ = [
     "Patches",
     "label_photo",
     "true_labels",
-    "with_surfaces",
 ]

@@ -10,6 +10,7 @@ from volparts.surfaces.patches import Patches
 NAMES = ("flat", "peak", "pit", "ridge", "valley", "saddle")
 UNLABELLED = -1
 FLAT = 0.1  # a principal curvature is zero if its size times the patch's radius is less
+STRONG = 0.25  # a curvature times a patch's radius, from which on the cues tell little more
 FILLED = 0.9  # the share of a patch that must have a reading
 STEP = 0.5  # between neighbouring pixels, in radii of the patch
 # A patch at the limit of flatness bulges by this many radii. A fit with more RMS error cannot tell flat from curved.
@@ -18,7 +19,7 @@ FEWEST_PIXELS = 50
 
 
 def label_of(least: Float[np.ndarray, "*n"], most: Float[np.ndarray, "*n"], zero: float) -> Int[np.ndarray, "*n"]:
-    """From principal curvatures, which are positive where a surface bulges towards the camera.
+    """Label surfaces by their principal curvatures, which are positive where a surface bulges towards the camera.
 
     Their signs give those of the mean and the Gaussian curvature.
     """
@@ -28,16 +29,20 @@ def label_of(least: Float[np.ndarray, "*n"], most: Float[np.ndarray, "*n"], zero
 
 
 def principal(xx: np.ndarray, xy: np.ndarray, yy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues of symmetric 2x2 matrices, the least first."""
-    mean, spread = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
+    """Return the eigenvalues of symmetric 2x2 matrices, the least first."""
+    mean = (xx + yy) / 2
+    spread = np.hypot((xx - yy) / 2, xy)
     return mean - spread, mean + spread
 
 
 def true_labels(
     patches: Patches, depth: Float[np.ndarray, "h w"], camera: Camera, poor_fit: float = POOR_FIT
 ) -> Int[np.ndarray, " n"]:
-    """Patches with holes, depth steps or poor fits are left unlabelled."""
-    points = camera.pixel_rays().numpy().astype(float) * depth[..., None]
+    """Label each patch by a quadric that is fitted to its depth.
+
+    Patches with holes, depth steps or poor fits are left unlabelled.
+    """
+    points = camera.pixel_rays().astype(float) * depth[..., None]
     labels = np.full(patches.count, UNLABELLED)
     for index, box in enumerate(ndimage.find_objects(patches.picture + 1)):
         if box is None:

@@ -4,14 +4,14 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from volparts.parts import SceneData
+from volparts.scene import Scene
 from volparts.surfaces.curvature import NAMES
 from volparts.surfaces.patches import Patches
 from volparts.vocabulary import Volume
 
 
 def label_of_surface(volume: Volume, surface: str) -> str | None:
-    """None where the volume does not settle it: along a bend, or on a round end, which is often an opening."""
+    """Return a surface's label. It is None along a bend, and on a round end, which is often an opening."""
     if volume.bend[1]:
         return None
     if volume.outline is not None:  # its curvature changes along it
@@ -21,8 +21,8 @@ def label_of_surface(volume: Volume, surface: str) -> str | None:
     return "peak" if volume.rounded else "ridge" if surface == volume.surfaces[0] else None
 
 
-def fitted_shares(scene: SceneData, patches: Patches) -> Float[np.ndarray, "n 6"]:
-    """The share of each patch that lies on faces with each label."""
+def fitted_shares(scene: Scene, patches: Patches) -> Float[np.ndarray, "n 6"]:
+    """Return the share of each patch that lies on faces with each label."""
     covered = np.zeros((len(NAMES), *patches.picture.shape), np.uint8)
     zoom = np.divide(patches.picture.shape[::-1], scene.camera.size)
     for part in scene.parts:

@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from volparts.common.standardise import Standardise
-from volparts.cues import Cues, FrontEnd, View
+from volparts.cues import FrontEnd
 from volparts.geometry import Camera
-from volparts.parts import SceneData
+from volparts.scene import Scene
 from volparts.surfaces.curvature import NAMES
 from volparts.surfaces.describer import Describer
 from volparts.surfaces.features import FEATURES
@@ -25,19 +25,23 @@ from volparts.surfaces.relief import RELIEF_FEATURES
 
 class Labeller(nn.Module):
     def __init__(self, description: dict[str, Any], network: CurvatureNetwork | None = None) -> None:
-        """`description` holds `features` (paper or cues), their `width` and `pairwise`, among its training settings."""
+        """`description` holds `features` (paper or cues), `relief`, `width` and `pairwise`, among its settings."""
         super().__init__()
-        self.description, self.standardise = description, Standardise(description["width"])
-        self.describer = Describer(description, network)  # the network is trained apart, so it is no child module
-        self.multiplied = count = FEATURES[description["features"]] + RELIEF_FEATURES * bool(network)
+        self.description = description
+        self.standardise = Standardise(description["width"])
+        self.describer = Describer(description, network)  # the network is stored apart, so it is no child module
+        self.multiplied = FEATURES[description["features"]] + RELIEF_FEATURES * description["relief"]
+        products = self.multiplied * (self.multiplied + 1) // 2  # 666 for the paper's 36
         self.linear = nn.Parameter(torch.zeros(description["width"], len(NAMES)))
-        self.products = nn.Parameter(torch.zeros(count * (count + 1) // 2, len(NAMES)))  # 666 for the paper's 36
-        self.bias, self.pairs = nn.Parameter(torch.zeros(len(NAMES))), nn.Parameter(torch.zeros(len(NAMES), len(NAMES)))
-        self.register_buffer("balance", torch.zeros(len(NAMES)))
+        self.products = nn.Parameter(torch.zeros(products, len(NAMES)))
+        self.bias = nn.Parameter(torch.zeros(len(NAMES)))
+        self.pairs = nn.Parameter(torch.zeros(len(NAMES), len(NAMES)))
+        self.balance = nn.Buffer(torch.zeros(len(NAMES)))
 
     def forward(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> PairwiseField:
         values = 2 * (self.standardise(features) / 2).tanh()
-        named, tokens = values[:, : self.multiplied], values[:, self.multiplied :]
+        named = values[:, : self.multiplied]
+        tokens = values[:, self.multiplied :]
         rows, columns = torch.tril_indices(self.multiplied, self.multiplied, device=values.device)
         # These factors set how hard the ridge bears on each kind of weight.
         unary = (named[:, rows] * named[:, columns] / 6) @ self.products + torch.cat(
@@ -51,7 +55,10 @@ class Labeller(nn.Module):
 
     @torch.no_grad()
     def probabilities(self, features: Float[Tensor, "n width"], edges: Int[Tensor, "e 2"]) -> Float[Tensor, "n 6"]:
-        """Marginals, weighted towards the labels that were rare in training. They lie where the features do."""
+        """Return the marginals, weighted towards the labels that were rare in training.
+
+        They lie where the features do.
+        """
         field = self(features.to(self.bias.device), edges.to(self.bias.device))
         scores = (field.marginals().clamp_min(1e-12).log() + self.balance).to(features.device)
         # The first features are the network's own log probabilities, which carry over better to real photos.
@@ -67,18 +74,11 @@ class Labelled(NamedTuple):
 
 
 def label_photo(
-    photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller, scene: SceneData | None
+    photo: Image.Image, camera: Camera, front_end: FrontEnd, labeller: Labeller, scene: Scene | None
 ) -> Labelled:
-    """`scene` holds the photo's parts, if the labeller uses them."""
+    """Label a photo's patches. `scene` holds the photo's parts, if the labeller uses them."""
     patches, features = labeller.describer.of_photo(photo, camera, front_end)
     scores = labeller.probabilities(features, torch.from_numpy(patches.edges())).log().numpy()
     if scene:
         scores += fitted_shares(scene, patches) * [labeller.description["part_weights"].get(name, 0) for name in NAMES]
     return Labelled(patches, scores.argmax(1).astype(np.uint8))
-
-
-def with_surfaces(view: View, cues: Cues, labeller: Labeller) -> Cues:
-    """The cues of a working picture, with the probabilities of its surface labels."""
-    patches, features = labeller.describer.of_view(view.image, view, lambda: cues)
-    probabilities = labeller.probabilities(features, torch.from_numpy(patches.edges()))
-    return cues._replace(surfaces=probabilities.T[:, torch.from_numpy(patches.picture.astype(int))])

@@ -1,21 +1,18 @@
-"""The curvature network: a second decoder of the backbone's tokens, for the true surface of anything in view."""
+"""A curvature network of its own, which the surface labellers of checkpoint formats 3 and 4 hold."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from jaxtyping import Float, Real
-from torch import Tensor, nn
+import numpy as np
+import torch
+from torch import nn
 
+from volparts.common.devices import mixed_precision
+from volparts.common.tensors import to_numpy
+from volparts.cues import Cues, View
 from volparts.cues.pyramid import Pyramid
+from volparts.geometry import look_at
 from volparts.surfaces.curvature import NAMES
-
-STRIDE = 4  # pixels of the picture to each of its maps'
-STRONG = 0.25  # a curvature times a patch's radius, from which on the network tells little more
-
-
-class Relief(NamedTuple):
-    normals: Float[Tensor, "b 3 h/4 w/4"]  # relative to each pixel's ray
-    curvatures: Float[Tensor, "b 2 h/4 w/4"]  # tanh of the least and the most, in units of STRONG
-    labels: Float[Tensor, "b 6 h/4 w/4"]  # logits
 
 
 class CurvatureNetwork(Pyramid):
@@ -24,5 +21,15 @@ class CurvatureNetwork(Pyramid):
         self.description = {"channels": channels, "width": width, **made_by}
         self.head = nn.Conv2d(self.widths[-1], 5 + len(NAMES), 1)
 
-    def forward(self, images: Float[Tensor, "b 3 h w"], tokens: Real[Tensor, "b h/16 w/16 c"]) -> Relief:
-        return Relief(*self.head(self.levels(images, tokens)[-1]).float().contiguous().tensor_split([3, 5], 1))
+    @torch.no_grad()
+    def forward(self, view: View, cues: Cues[np.ndarray]) -> Cues[np.ndarray]:
+        """Return the cues with this network's curvatures, surface labels and surface normals."""
+        assert cues.tokens is not None
+        device = self.head.weight.device
+        image = torch.from_numpy(view.image).to(device).permute(2, 0, 1) / 255
+        with mixed_precision(device):
+            maps = self.head(self.levels(image[None], cues.tokens.to(device)[None])[-1])
+        normals, curvatures, labels = to_numpy(maps[0].float().movedim(0, 2).tensor_split([3, 5], 2))
+        to_camera = look_at(torch.from_numpy(view.camera.resized(normals.shape[1::-1]).pixel_rays())).numpy()
+        normals = np.einsum("hwij,hwj->hwi", to_camera, normals)
+        return replace(cues, surface_normals=normals, curvatures=curvatures, surface_labels=labels)

@@ -15,7 +15,8 @@ SHIFT = np.array([0.755, 0.57])  # in steps of the grid; its multiples cover a c
 
 class Patches:
     def __init__(self, picture: Int[np.ndarray, "h w"], count: int | None = None) -> None:
-        self.picture, self.count = picture, count or int(picture.max()) + 1
+        self.picture = picture
+        self.count = count or int(picture.max()) + 1
 
     @classmethod
     def by_colour(cls, image: UInt8[np.ndarray, "h w 3"]) -> "Patches":
@@ -26,11 +27,12 @@ class Patches:
 
     @classmethod
     def by_edges(cls, edges: Float[np.ndarray, "y x"], size: tuple[int, int], grid: int = 0) -> "Patches":
-        """Grown from a grid, and stopped by boundaries and creases, so that few patches straddle two faces.
+        """Grow patches from a grid up to boundaries and creases, so that few straddle two faces.
 
         Each `grid` lies a little apart from the others.
         """
-        counts, phases = [max(round(side / ACROSS), 1) for side in size], (0.5 + grid * SHIFT) % 1
+        counts = [max(round(side / ACROSS), 1) for side in size]
+        phases = (0.5 + grid * SHIFT) % 1
         x, y = (
             (np.arange(count) + phase) * side / count
             for count, phase, side in zip(counts, phases, edges.shape[::-1], strict=True)
@@ -56,7 +58,7 @@ class Patches:
         )
 
     def edges(self) -> Int[np.ndarray, "e 2"]:
-        """Pairs that share a boundary."""
+        """Find pairs that share a boundary."""
         picture = self.picture.astype(int)
         pairs = [(picture[1:], picture[:-1]), (picture[:, 1:], picture[:, :-1])]
         a, b = np.concatenate([np.stack([a[a != b], b[a != b]]) for a, b in pairs], 1)

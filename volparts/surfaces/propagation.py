@@ -22,7 +22,10 @@ class PairwiseField:
         return self._beliefs[0].exp()
 
     def log_partition(self) -> Float[Tensor, ""]:
-        """Minus the Bethe free energy. The beliefs are a stationary point of it, so no gradient runs through them."""
+        """Return minus the Bethe free energy.
+
+        The beliefs are a stationary point of it, so no gradient runs through them.
+        """
         nodes, pairs = self._beliefs
         degrees = self.edges.flatten().bincount(minlength=len(nodes))[:, None]
         return (nodes.exp() * (self.unary + (degrees - 1) * nodes)).sum() + (
@@ -32,10 +35,12 @@ class PairwiseField:
     @cached_property
     @torch.no_grad()
     def _beliefs(self) -> tuple[Float[Tensor, "n k"], Float[Tensor, "e k k"]]:
-        """Their logarithms. Message m runs along edge m, and message m + e back."""
-        (senders, receivers), count = torch.cat([self.edges, self.edges.flip(1)]).T, len(self.edges)
+        """The logarithms of the beliefs. Message m runs along edge m, and message m + e back."""
+        senders, receivers = torch.cat([self.edges, self.edges.flip(1)]).T
+        count = len(self.edges)
         # Labels come first, because reductions over a short last axis are slow.
-        unary, kernel = self.unary.T.contiguous(), (self.pairwise - self.pairwise.max()).exp()
+        unary = self.unary.T.contiguous()
+        kernel = (self.pairwise - self.pairwise.max()).exp()
         messages = unary.new_zeros(len(unary), 2 * count)
         for _ in range(self.rounds):
             nodes = unary.index_add(1, receivers, messages)

@@ -3,25 +3,28 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Complex, Float, Int
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
+from volparts.common.host import in_threads, to_device
 from volparts.common.progress import progress
-from volparts.common.tensors import cat, moved, select
+from volparts.common.tensors import cat, moved, select, to_numpy
 from volparts.geometry import Primitives, look_at
 from volparts.geometry.contours import as_complex
 from volparts.geometry.mesh import triangle_normals
 from volparts.geometry.rendering import Rasterizer
-from volparts.geometry.tracing import trace_all
+from volparts.geometry.tracing import trace_mask
 from volparts.vocabulary.labels import SLIVER
 from volparts.vocabulary.views import POINTS, FaceViews, interior_samples
 from volparts.vocabulary.volume import Volume
 
 SIDE = 112  # pixels
-BATCH, DEVICE_BATCH = 64, 1024  # views; on a CPU they should fit in the cache
-NEAREST, FARTHEST = 1.2, 14.0  # in diameters of the volume
+BATCH = 64  # views; on a CPU they should fit in the cache
+DEVICE_BATCH = 1024
+NEAREST = 1.2  # in diameters of the volume
+FARTHEST = 14.0
 
 
 class ViewSweep(NamedTuple):
@@ -42,7 +45,6 @@ def sweep_volume(volume: Volume, count: int, rasterize: Rasterizer, device: torc
 
 
 def _sample(volume: Volume, count: int, seed: int) -> Primitives:
-
     draws = torch.quasirandom.SobolEngine(11, scramble=True, seed=seed).draw(count).clamp(1e-4, 1 - 1e-4)
     # Half of the views lean towards the volume's axes, where the aspects with few faces lie.
     towards = torch.special.ndtri(draws[:, :3])
@@ -58,8 +60,11 @@ def _sample(volume: Volume, count: int, seed: int) -> Primitives:
 
 
 def render_views(volume: Volume, solids: Primitives, rasterize: Rasterizer) -> ViewSweep:
-    """Render each solid through a camera that it just fills. Everything stays on the solids' device."""
-    mesh, count, surfaces = moved(volume.mesh, solids.size.device), len(solids.size), len(volume.surfaces)
+    """Render each solid through a camera that it just fills, on the solids' device."""
+    device = solids.size.device
+    mesh = moved(volume.mesh, device)
+    count = len(solids.size)
+    surfaces = len(volume.surfaces)
     vertices = solids.place(mesh.vertices)
     flat = vertices[..., :2] / vertices[..., 2:]
     focal = (SIDE - 4) / (flat.amax(1) - flat.amin(1)).amax(1)
@@ -73,18 +78,24 @@ def render_views(volume: Volume, solids: Primitives, rasterize: Rasterizer) -> V
     areas = masks.sum((2, 3), dtype=torch.int16)
     shares = areas / areas.sum(1, keepdim=True)
     visible = shares >= SLIVER
-    view, masks = visible.nonzero()[:, :1], masks[visible]
+    view = visible.nonzero()[:, :1]
+    masks = masks[visible]
     pixels = interior_samples(masks)
+    outlines = to_device(in_threads(trace_mask, to_numpy(masks), [POINTS] * len(masks)), device)
     normals = functional.normalize(triangle_normals(vertices[:, mesh.triangles]), dim=-1)
-    outlines, interior = (
-        (points - as_complex(centre)[view]) / focal[view]
-        for points in (trace_all(masks, POINTS), pixels % SIDE + 1j * (pixels // SIDE))
+
+    def at_depth_1(points: Complex[Tensor, "faces p"]) -> Complex[Tensor, "faces p"]:
+        return (points - as_complex(centre)[view]) / focal[view]
+
+    def by_surface(values: Tensor) -> Tensor:
+        return values.new_zeros(count, surfaces, *values.shape[1:]).index_put_((visible,), values)
+
+    faces = FaceViews(
+        contours=by_surface(at_depth_1(outlines)),
+        interior=by_surface(at_depth_1(pixels % SIDE + 1j * (pixels // SIDE))),
+        normals=by_surface(normals[view, seen.flatten(1)[view, pixels]]),
     )
-    faces = (
-        field.new_zeros(count, surfaces, *field.shape[1:]).index_put_((visible,), field)
-        for field in (outlines, interior, normals[view, seen.flatten(1)[view, pixels]])
-    )
-    return ViewSweep(solids, shares * visible, _touching(pictures, surfaces), FaceViews(*faces))
+    return ViewSweep(solids, shares * visible, _touching(pictures, surfaces), faces)
 
 
 def _touching(pictures: Int[Tensor, "n h w"], surfaces: int) -> Bool[Tensor, "n s s"]:

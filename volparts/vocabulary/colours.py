@@ -10,6 +10,6 @@ APPROXIMATE_COLOUR: Colour = (225, 215, 195)  # pale, unlike any volume's, since
 
 
 def colour_of(name: str) -> Colour:
-    """Bright, and the same for a name in every picture."""
+    """Choose a bright colour, which is the same for a name in every picture."""
     red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode()) % HUES / HUES, 1, 1)
     return int(75 + 180 * red), int(75 + 180 * green), int(75 + 180 * blue)

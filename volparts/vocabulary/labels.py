@@ -8,7 +8,6 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -32,7 +31,7 @@ class Label(NamedTuple):
 
 
 def visible_surfaces(picture: Int[np.ndarray, "h w"], surfaces: int) -> Float[np.ndarray, " s"]:
-    """Each surface's share of a picture of surface indices, or 0 for a sliver."""
+    """Return each surface's share of a picture of surface indices, or 0 for a sliver."""
     areas = np.bincount(picture[picture >= 0], minlength=surfaces)
     shares = areas / max(areas.sum(), 1)
     return shares * (shares >= SLIVER)
@@ -40,7 +39,7 @@ def visible_surfaces(picture: Int[np.ndarray, "h w"], surfaces: int) -> Float[np
 
 @cache
 def canonical(volume: Volume, label: Label) -> Label:
-    """The one label that stands for all those which the volume's symmetry makes equal."""
+    """Return the one label that stands for all those which the volume's symmetry makes equal."""
     return min(
         Label(
             label.volume,
@@ -53,7 +52,7 @@ def canonical(volume: Volume, label: Label) -> Label:
 
 
 def aspects_seen(volume: Volume, shares: Float[Tensor, "n s"], adjacent: Bool[Tensor, "n s s"]) -> list[Label]:
-    """Each view's aspect, as a label with no faces chosen."""
+    """Return each view's aspect, as a label with no faces chosen."""
     aspects = []
     for seen, touch in zip(shares.tolist(), adjacent.tolist(), strict=True):
         visible = tuple(surface for surface, share in enumerate(seen) if share)
@@ -63,7 +62,7 @@ def aspects_seen(volume: Volume, shares: Float[Tensor, "n s"], adjacent: Bool[Te
 
 
 def choices(aspect: Label) -> Iterator[Label]:
-    """Every ordered, connected choice of up to three of an aspect's faces."""
+    """List every ordered, connected choice of up to three of an aspect's faces."""
     for order in ORDERS:
         for faces in itertools.permutations(aspect.visible, order):
             if (label := aspect._replace(faces=faces)).connected():
@@ -77,7 +76,7 @@ class Labels:
 
     @classmethod
     def discover(cls, vocabulary: Vocabulary, aspects: Iterable[list[Label]]) -> "Labels":
-        """`aspects` holds, for each volume, the aspect of every view in its sweep."""
+        """Collect a vocabulary's labels. `aspects` holds, for each volume, the aspect of every view in its sweep."""
         found = set()
         for volume, views in zip(vocabulary.values(), aspects, strict=True):
             for aspect, count in Counter(canonical(volume, view) for view in views).items():
@@ -91,7 +90,8 @@ class Labels:
     @cached_property
     def volume_numbers(self) -> Int[np.ndarray, "orders labels"]:
         """The place of each label's volume in the vocabulary, padded with -1."""
-        names, table = list(self.vocabulary), np.full((len(ORDERS), max(map(len, self.by_order))), -1)
+        names = list(self.vocabulary)
+        table = np.full((len(ORDERS), max(map(len, self.by_order))), -1)
         for row, labels in zip(table, self.by_order, strict=True):
             row[: len(labels)] = [names.index(label.volume) for label in labels]
         return table
@@ -104,16 +104,16 @@ class Labels:
         return {label: index for labels in self.by_order for index, label in enumerate(labels)}
 
     def index(self, label: Label) -> int:
-        """The label's place among those of its order, or -1 if there is no such label."""
+        """Return the label's place among those of its order, or -1 if there is no such label."""
         return self._indices.get(canonical(self.vocabulary[label.volume], label), -1)
 
-    def restricted(self, order: int, slots: tuple[int, ...]) -> Int[Tensor, " labels"]:
-        """For each label of an order, the label that it gives to some of its faces; -1 if they do not touch."""
+    def restricted(self, order: int, slots: tuple[int, ...]) -> list[int]:
+        """For each label of an order, list the label that it gives to some of its faces; -1 if they do not touch."""
         smaller = [label._replace(faces=tuple(label.faces[slot] for slot in slots)) for label in self.of_order(order)]
-        return torch.tensor([self.index(label) for label in smaller], dtype=torch.long)
+        return [self.index(label) for label in smaller]
 
     def matching(self, volume: Volume, visible: tuple[int, ...], faces: tuple[int, ...]) -> list[int]:
-        """The labels that show these faces among these visible surfaces, however they touch."""
+        """Find the labels that show these faces among these visible surfaces, however they touch."""
         return self._untouching.get(canonical(volume, Label(volume.name, visible, (), faces)), [])
 
     def of_volume(self, volume: Volume, order: int) -> list[int]:

@@ -17,7 +17,8 @@ from volparts.geometry.rendering.torch_raster import Fragments, fragments
 from volparts.vocabulary.tables import Volumes
 from volparts.vocabulary.volume import Volume
 
-AROUND, RINGS = 48, 23
+AROUND = 48
+RINGS = 23
 NEAR_TRIANGLES = 24  # by their centres, among which the nearest to a point is sought
 OUTLINE_EDGES = 128  # of one part, at most
 SHAPE_STEPS = 12  # in a unit of log size, of taper or of bend
@@ -69,7 +70,8 @@ class Solids:
         areas = triangle_normals(corners).norm(dim=2).cumsum(1)
         chosen = torch.searchsorted(areas, (steps + 0.5) / count * areas[:, -1:])
         # Two irrational strides spread the points within their triangles.
-        reach, turn = (steps * 0.7548777 % 1).sqrt(), steps * 0.5698403 % 1
+        reach = (steps * 0.7548777 % 1).sqrt()
+        turn = steps * 0.5698403 % 1
         weights = torch.stack([1 - reach, reach * turn, reach * (1 - turn)], 1)
         unit_corners = self.mesh.vertices[self.rows, self.mesh.triangles[self.rows[..., 0], chosen]]
         unit = (weights[..., None] * unit_corners).sum(2)
@@ -93,7 +95,10 @@ class Solids:
         return self._padded((offsets * normals.where(is_close[..., None], outwards)).sum(2), torch.inf)
 
     def render(self, K: Float[Tensor, "B 3 3"], size: tuple[int, int], softness: float) -> Rendering:
-        """`softness` is the distance in pixels over which an outline fades."""
+        """Draw the silhouettes, depths and normals.
+
+        `softness` is the distance in pixels over which an outline fades.
+        """
         width, height = size
         grid = torch.meshgrid(torch.arange(width).to(K), torch.arange(height).to(K), indexing="xy")
         pixels = torch.complex(*grid).flatten()
@@ -138,8 +143,8 @@ class Solids:
         start, end = flat[self.rows, self.mesh.ends[self.rows[..., 0], edge]].unbind(2)
         with torch.no_grad():
             chunks = pixels.split(max(CHUNK // 8 // max(start.numel(), 1), 1))
-            offsets = (from_segments(chunk[:, None], start[:, None], end[:, None]) for chunk in chunks)
-            nearest = torch.cat([(own.real.square() + own.imag.square()).argmin(2) for own in offsets], 1)
+            misses = (from_segments(chunk[:, None], start[:, None], end[:, None]) for chunk in chunks)
+            nearest = torch.cat([(own.real.square() + own.imag.square()).argmin(2) for own in misses], 1)
         offsets = from_segments(pixels, start.gather(1, nearest), end.gather(1, nearest))
         return (offsets.real.square() + offsets.imag.square() + 1e-8).sqrt()
 
@@ -147,7 +152,8 @@ class Solids:
         self, crossed: Fragments, K: Float[Tensor, "B 3 3"], pixels: Tensor
     ) -> Float[Tensor, "B*pixels 4"]:
         """Find the depth and the normal at each pixel, from where the pixels' rays have `crossed` each part."""
-        part, pixel = crossed.pixel // len(pixels), crossed.pixel % len(pixels)
+        part = crossed.pixel // len(pixels)
+        pixel = crossed.pixel % len(pixels)
         triangles = self.corners.shape[1]
         in_photos = Fragments(
             self.photo[part] * len(pixels) + pixel, part * triangles + crossed.triangle, crossed.nearness

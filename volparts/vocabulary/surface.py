@@ -20,8 +20,9 @@ class Surface(NamedTuple):
     rounded: Bool[Tensor, "*b"]
 
     def gauge(self, unit: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
-        """Below 1 inside the unit volume, and 1 on its surface."""
-        flat, z = unit[..., :2], unit[..., 2]
+        """Return a number for each point that is below 1 inside the unit volume, and 1 on its surface."""
+        flat = unit[..., :2]
+        z = unit[..., 2]
         across = torch.where(self.circular[..., None], flat.norm(dim=-1), (flat @ self.walls.mT.to(flat)).amax(-1))
         gauge = torch.where(self.rounded[..., None], torch.hypot(across, z), torch.maximum(across, z.abs()))
         if not self.slopes.shape[-2]:
@@ -29,7 +30,7 @@ class Surface(NamedTuple):
         return gauge.maximum((torch.stack([across, z], -1) @ self.slopes.mT.to(flat)).amax(-1))
 
     def chord(self, unit: Float[Tensor, "*b n 3"], direction: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
-        """How many times `direction` a ray that enters the unit volume at a point travels before it leaves again."""
+        """Measure how far a ray runs within the unit volume, in units of `direction`, from where it enters."""
         curved = torch.stack([self.circular | self.rounded] * 2 + [self.rounded], -1)[..., None, :]
         speed = (direction.square() * curved).sum(-1).clamp_min(1e-9)
         nearest = -(unit * direction * curved).sum(-1) / speed
@@ -46,12 +47,16 @@ class Surface(NamedTuple):
         return chords
 
     def distance(self, primitives: Primitives, points: Float[Tensor, "*b n 3"]) -> Float[Tensor, "*b n"]:
-        """About how far each point lies outside its primitive; negative inside. It is 0 exactly on the surface."""
+        """Measure about how far each point lies outside its primitive; negative inside.
+
+        It is 0 exactly on the surface.
+        """
         x, y, z = primitives.straighten(points)
         half_x, half_y, half_z = (primitives.size[..., None] / 2).unbind(-2)
         unit_z = z / half_z
         shrink = (1 - primitives.taper[..., None] / 2 * (unit_z.clamp(-1, 1) + 1)).clamp_min(1e-3)
-        unit_x, unit_y = x / (half_x * shrink), y / (half_y * shrink)
+        unit_x = x / (half_x * shrink)
+        unit_y = y / (half_y * shrink)
 
         # A round surface lies away by its gauge's excess over the gauge's slope.
         unit_z = unit_z * self.rounded[..., None]

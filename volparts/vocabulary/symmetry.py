@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from volparts.common.host import to_device
 from volparts.geometry import Primitives
 from volparts.vocabulary.volume import Volume
 
@@ -24,22 +25,29 @@ class Symmetry(NamedTuple):
 def canonical(
     solids: Primitives, symmetry: Symmetry, upright: Float[Tensor, "3 3"] | None = None
 ) -> tuple[Primitives, Int[Tensor, "n s"], Int[Tensor, "n 3"]]:
-    """Of each solid's equal poses, the one nearest `upright`: by default z up the picture, x to the right.
+    """Of each solid's equal poses, choose the one nearest `upright`: by default z up the picture, x to the right.
 
     Takes n solids and the table of their symmetries. Also returns each surface's new index, and each axis's old one.
     """
-    upright = solids.size.new_tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]) if upright is None else upright
+    if upright is None:
+        upright = to_device([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]], solids.size.device).to(solids.size)
     rotations = solids.rotation[:, None] @ symmetry.turns
     relative = rotations.mT @ upright
-    sin, cos = relative[..., 1, 0] - relative[..., 0, 1], relative[..., 0, 0] + relative[..., 1, 1]
+    sin = relative[..., 1, 0] - relative[..., 0, 1]
+    cos = relative[..., 0, 0] + relative[..., 1, 1]
     padding = symmetry.axes.sum(2) == 0
     spins = symmetry.axial[:, None] & ~padding
     rotations = rotations @ _about_z(torch.atan2(sin * spins, torch.where(spins, cos, 1)))
     best = (rotations * upright).sum((2, 3)).masked_fill(padding, -torch.inf).argmax(1)
     rows = torch.arange(len(best), device=best.device)
-    axes, surfaces = symmetry.axes[rows, best], symmetry.surfaces[rows, best]
+    axes = symmetry.axes[rows, best]
+    surfaces = symmetry.surfaces[rows, best]
     turned = solids._replace(size=solids.size.gather(1, axes), rotation=rotations[rows, best])
-    return turned, (surfaces[:, None] == torch.arange(surfaces.shape[1]).to(surfaces)[:, None]).byte().argmax(2), axes
+    return (
+        turned,
+        (surfaces[:, None] == torch.arange(surfaces.shape[1], device=best.device)[:, None]).byte().argmax(2),
+        axes,
+    )
 
 
 @cache
@@ -62,7 +70,7 @@ def symmetry_of(volume: Volume) -> Symmetry:
 
 
 def _candidates(sides: int) -> list[tuple[Tensor, list[int]]]:
-    """The cube's 24 turns, which may exchange sizes, and those of a regular prism, which do not."""
+    """List the cube's 24 turns, which may exchange sizes, and those of a regular prism, which do not."""
     found = [
         (turn, list(order))
         for order in itertools.permutations(range(3))
@@ -78,5 +86,7 @@ def _candidates(sides: int) -> list[tuple[Tensor, list[int]]]:
 
 
 def _about_z(angles: Float[Tensor, "*b"]) -> Float[Tensor, "*b 3 3"]:
-    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    cos = angles.cos()
+    sin = angles.sin()
+    zero = torch.zeros_like(angles)
     return torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))

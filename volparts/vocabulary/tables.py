@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from jaxtyping import Int
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
-from volparts.common.tensors import select
+from volparts.common.tensors import mapped, select
 from volparts.geometry.mesh import Mesh
 from volparts.vocabulary.volume import Volume
 
@@ -23,7 +22,7 @@ class Volumes(NamedTuple):
     number: Int[Tensor, " n"]
 
     def table(self, make: Callable[[Volume], Table]) -> Table:
-        """What `make` gives for each part's volume: a tensor or a named tuple of them, padded with zeros."""
+        """Return what `make` gives for each part's volume: a tensor or a named tuple of them, padded with zeros."""
         return select(_stacked(make, self.choices, self.number.device), self.number)
 
 
@@ -35,7 +34,7 @@ def _stacked(make: Callable[[Volume], Any], volumes: tuple[Volume, ...], device:
             row[tuple(map(slice, values.shape))] = values
         return table.to(device)
 
-    return tree_map(stack, *map(make, volumes))
+    return mapped(stack, *map(make, volumes))
 
 
 def unit_mesh(volume: Volume) -> Mesh:

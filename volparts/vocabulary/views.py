@@ -21,7 +21,7 @@ class FaceViews(NamedTuple):
 
 
 def interior_samples(masks: Bool[Tensor, "n h w"]) -> Int[Tensor, "n samples"]:
-    """Indices into the flattened picture, spread evenly over each mask."""
+    """Return indices into the flattened picture, spread evenly over each mask."""
     reached = masks.flatten(1).cumsum(1, dtype=torch.int32)
     return torch.searchsorted(
         reached, (torch.from_numpy(QUANTILES).to(masks.device) * reached[:, -1:]).int(), right=True

@@ -42,7 +42,7 @@ class Volume:
 
     @cached_property
     def flat_ends(self) -> tuple[bool, bool]:
-        """At -z and at +z."""
+        """Whether it is flat at -z, and at +z."""
         if self.outline is None:
             return self.straight, self.straight
         return bool(self.outline[0, 0]), bool(self.outline[-1, 0])
@@ -54,7 +54,7 @@ class Volume:
 
     @cached_property
     def limits(self) -> Float[Tensor, "2 5"]:
-        """Lowest and highest (log size x, y, z, taper, bend)."""
+        """The lowest and the highest log size x, y and z, taper and bend."""
         return _table(*self.size, self.taper, self.bend)
 
     @cached_property
@@ -62,8 +62,9 @@ class Volume:
         return _table(*self.usual)
 
     def shapes(self, fractions: Float[Tensor, "*b 5"]) -> Primitives:
-        """Unposed solids of diameter 1, whose parameters lie `fractions` of the way through their ranges."""
-        (low, high), (first, last) = self.limits, self.usual_limits
+        """Make unposed solids of diameter 1, whose parameters lie `fractions` of the way through their ranges."""
+        low, high = self.limits
+        first, last = self.usual_limits
         values = torch.lerp(first.lerp(low, UNUSUAL), last.lerp(high, UNUSUAL), fractions)
         values = values.clamp(first, last).lerp(values, 1 / UNUSUAL)
         size = values[..., [0, 0 if self.tied else 1, 2]].exp()
@@ -72,7 +73,7 @@ class Volume:
         return Primitives(size, values[..., 3], values[..., 4], identity, torch.zeros_like(size))
 
     def section(self, around: int) -> Float[Tensor, "s 2"]:
-        """About `around` points of the section, and at least its corners."""
+        """Return about `around` points of the section, and at least its corners."""
         if self.polygon is None:
             angles = torch.arange(around) * (2 * torch.pi / around)
             return torch.stack([angles.cos(), angles.sin()], -1)

@@ -16,7 +16,7 @@ class DeviceFault(Exception):
 
 
 def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Its result, or its Failure."""
+    """Return its result, or its Failure."""
     try:
         return function(*arguments)
     except Exception as error:
@@ -26,7 +26,7 @@ def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def attempt(task: Task, items: list[Any]) -> list[Any]:
-    """A batch that fails as a whole is halved until the culprit is alone."""
+    """Return each item's result or Failure. A batch that fails as a whole is halved until the culprit is alone."""
     if not isinstance(results := guarded(task, items), Failure):
         return results
     half = len(items) // 2

@@ -8,7 +8,15 @@ from filelock import FileLock
 
 from volparts.common.errors import VolpartsError
 from volparts.common.files import digest_of, path_digest
-from volparts.common.outputs import LEDGER, check_free, finish_writing, is_free, note_on, was_written, write_together
+from volparts.common.outputs import (
+    HIDDEN_FOLDER,
+    check_free,
+    finish_writing,
+    is_free,
+    note_on,
+    was_written,
+    write_together,
+)
 from volparts.config.commands import EXPORTS, InferConfig, SurfacesConfig
 from volparts.data.inputs import OVERLAY, RESULT, STAGES, SURFACES, SURFACES_OVERLAY, Input, notes_of
 
@@ -111,7 +119,7 @@ class OutputFolder(NamedTuple):
             return notes_of(main).get("made_from") == str(origin)
         if (note := note_on(file)) is not None:
             return note.startswith(str(origin))
-        # Where the ledger is damaged, or was not copied with the folder, the main file speaks for the rest.
+        # Where the hidden log is damaged, or was not copied with the folder, the main file speaks for the rest.
         is_users = was_written(main) and not was_written(file)
         return file.exists() and not is_users and self._is_current(name, self.wanted[0], origin)
 
@@ -147,4 +155,4 @@ class OutputFolder(NamedTuple):
 
     def _lock(self, name: Path) -> FileLock:
         """Return one of sixteen locks on names, so that runs seldom wait for each other."""
-        return FileLock(self.root / LEDGER / f"lock-{digest_of(str(name).casefold())[0]}")
+        return FileLock(self.root / HIDDEN_FOLDER / f"lock-{digest_of(str(name).casefold())[0]}")

@@ -4,10 +4,11 @@ import csv
 from dataclasses import replace
 from typing import Any
 
+from volparts.analysis import Analysis
 from volparts.cli.batch.folder import OutputFolder, Stored
 from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.common.errors import VolpartsError
-from volparts.config.commands import InferConfig
+from volparts.config.commands import COLLISION_EXPORTS, InferConfig
 from volparts.data.inputs import OVERLAY, RESULT, STAGES, Input
 from volparts.data.manifests import Record
 from volparts.draw import draw_overlay, draw_stages, stacked
@@ -18,7 +19,6 @@ from volparts.io.photos import Photo, read_values
 from volparts.io.prompts import read_prompts
 from volparts.io.results import result_bytes
 from volparts.report.preview import preview
-from volparts.results import Analysis
 from volparts.scene import Scene
 
 Done = tuple[Stored, dict[str, Any]]  # a photo's files, and what the report shows of it
@@ -27,7 +27,10 @@ Done = tuple[Stored, dict[str, Any]]  # a photo's files, and what the report sho
 class FindParts(PhotoTask[InferConfig]):
     def __init__(self, config: InferConfig) -> None:
         super().__init__(config)
-        self.prompts = config.prompts | {"mask": config.mask and read_values(config.mask), "name": config.name}
+        self.prompts: dict[str, Any] = config.prompts | {
+            "mask": config.mask and read_values(config.mask),
+            "name": config.name,
+        }
         self.model.check_volume(config.volume)  # a wrong name is a wrong call, not many failures
         self.folder = OutputFolder.for_parts(config)
 
@@ -38,14 +41,18 @@ class FindParts(PhotoTask[InferConfig]):
         return Pending(self._open(source.record), origin)
 
     def compute(self, photos: list[Photo]) -> list[Analysis]:
-        return self.model.analyse(photos, self.config.volume)
+        if self.config.stages:
+            return self.model.analyse(photos, self.config.volume)
+        return [Analysis(scene, [], []) for scene in self.model.scenes(photos, self.config.volume)]
 
     def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Done:
-        config, (photo, origin) = self.config, opened
+        config = self.config
+        photo, origin = opened
         scene = replace(self._scaled(analysis.scene), file=source.file, made_from=str(origin))
-        contents, meshes = {RESULT: result_bytes(scene)}, dict[str, bytes]()
+        contents = {RESULT: result_bytes(scene)}
+        meshes = dict[str, bytes]()
         for kind in config.export or []:
-            margin, free = (config.margin, config.free) if kind in ("mjcf", "urdf") else (0, False)
+            margin, free = (config.margin, config.free) if kind in COLLISION_EXPORTS else (0, False)
             contents[f".{kind}"], own_meshes = export_bytes(
                 scene, kind, config.camera_to_world, margin, free, config.export_ground
             )
@@ -56,14 +63,14 @@ class FindParts(PhotoTask[InferConfig]):
         if config.stages:
             sheets = [
                 draw_stages(
-                    crop.view.image,
-                    cues,
-                    cycles.picture,
-                    contours,
-                    [(winner.part.volume, winner.faces) for winner in found],
+                    report.crop.view.image,
+                    report.cues,
+                    report.cycles.picture,
+                    report.contours,
+                    [(entry.part.volume, entry.faces) for entry in report.fitted],
                     overlay,
                 )
-                for crop, cues, cycles, contours, _, _, found in analysis.crops()
+                for report in analysis.crops
             ]
             contents[STAGES] = picture_bytes(stacked(sheets))
         return self.folder.write(source, origin, contents, meshes), preview(scene)

@@ -73,11 +73,11 @@ class PhotoTask(Generic[AnyConfig]):
         return [results[index] for index in range(len(items))]
 
     def read(self, item: Any) -> Any:
-        """A Pending, or else the item's result."""
+        """Return a Pending, or else the item's result."""
         raise NotImplementedError
 
     def compute(self, photos: list[Photo]) -> Sequence[Any]:
-        return self.model.analyse(photos)
+        return self.model.scenes(photos)
 
     def finish(self, item: Any, opened: Pending, found: Any) -> Any:
         raise NotImplementedError

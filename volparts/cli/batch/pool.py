@@ -52,7 +52,7 @@ class _Process:
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.batches: list[list[int]] = []  # in hand
+        self.batch: list[int] = []  # in hand
         self.answers = 0  # the first says that it has loaded the model
         self.executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), worker.start)
         # An executor starts its process at the first call, and before Python 3.14 has no way to kill it.
@@ -94,7 +94,7 @@ class _Pool:
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         try:
             self._start_all()
-            while self.waiting or self.suspects or any(process.batches for process in self.processes.values()):
+            while self.waiting or self.suspects or any(process.batch for process in self.processes.values()):
                 calls = {process.call: process for process in self.processes.values() if process.call}
                 # On Windows, Ctrl-C cannot break into a wait that has no end.
                 done, _ = wait(calls, timeout=1, return_when=FIRST_COMPLETED)
@@ -134,34 +134,23 @@ class _Pool:
             return self._replace(process, f"worker process lost its device: {fault}")
         process.call = None
         process.answers += 1
-        results: Results = {}
-        for batch in finished or []:
-            process.batches.remove(list(batch))
-            results |= batch
-        return results
+        process.batch = []
+        return finished or {}
 
     def _hand_out(self, process: _Process) -> None:
         if process.call:
             return
-        fresh = []
-        while batch := self._next_batch(process):
-            process.batches.append(batch)
-            fresh.append({index: self.items[index] for index in batch})
-        if process.batches:
-            process.ask(worker.exchange, fresh)
+        process.batch = self._next_batch(process)
+        if process.batch:
+            process.ask(worker.work, {index: self.items[index] for index in process.batch})
 
     def _next_batch(self, process: _Process) -> list[int]:
-        # A process's first photo goes alone, for an early result. So does a suspect, so that a death is its own.
-        is_first = process.answers == 1
-        if process.batches and (is_first or self.suspects or process.batches[0][0] in self.retried):
-            return []
+        # A suspect goes alone, so that a death is its own. So does a process's first photo, for an early result.
         if self.suspects:
             return [self.suspects.popleft()]
-        if len(process.batches) >= self.capacity.lanes:
-            return []
         # Batches shrink towards the end, so that the workers finish together.
-        share = len(self.waiting) // (self.capacity.workers * self.capacity.lanes)
-        size = 1 if is_first else min(max(share, SMALLEST_BATCH), self.capacity.batch)
+        share = max(len(self.waiting) // self.capacity.workers, SMALLEST_BATCH)
+        size = 1 if process.answers == 1 else min(share, self.capacity.batch)
         return [self.waiting.popleft() for _ in range(min(size, len(self.waiting)))]
 
     def _replace(self, process: _Process, cause: str) -> Results:
@@ -170,7 +159,7 @@ class _Pool:
         if not process.answers:
             raise OSError(f"while it loaded the model, a {cause}")
         self._load(_Process(process.number))
-        lost = [index for batch in process.batches for index in batch]
+        lost = process.batch
         if lost and lost[0] in self.retried:
             return {lost[0]: Failure(f"its {cause}")}
         self.suspects.extend(lost)

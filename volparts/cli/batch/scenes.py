@@ -7,7 +7,6 @@ from typing import Any
 from volparts.cli.batch.photos import Pending, PhotoTask, open_with_camera
 from volparts.config.commands import PhotoConfig
 from volparts.data.inputs import Input
-from volparts.results import Analysis
 from volparts.scene import Scene
 
 
@@ -23,8 +22,8 @@ class FindScenes(PhotoTask[PhotoConfig]):
         made_from = str(self.origin(source.record))
         return None if made_from in self.known else Pending(open_with_camera(source.record, self.config), made_from)
 
-    def finish(self, source: Input, opened: Pending, analysis: Analysis) -> Scene:
-        return replace(analysis.scene, made_from=opened.note, file=source.file)
+    def finish(self, source: Input, opened: Pending, scene: Scene) -> Scene:
+        return replace(scene, made_from=opened.note, file=source.file)
 
 
 class ReadScenes:

@@ -13,7 +13,8 @@ from volparts.vocabulary import Vocabulary
 
 class ScorePhotos(PhotoTask[EvaluateConfig]):
     def __call__(self, items: list[Record | int]) -> list[Score]:
-        vocabulary, config = self.model.checkpoint.aspects.labels.vocabulary, self.config
+        vocabulary = self.model.checkpoint.aspects.labels.vocabulary
+        config = self.config
         return list(score_photos(self.model, (annotated(item, vocabulary, config) for item in items), config.oracle))
 
 
@@ -28,7 +29,7 @@ class ScoreSurfaces(PhotoTask[EvaluateConfig]):
 
 
 def annotated(item: Record | int, vocabulary: Vocabulary, config: EvaluateConfig) -> Annotated:
-    """A manifest's record, or the rendered scene with this number."""
+    """Return a manifest's record, or the rendered scene with this number."""
     if isinstance(item, int):
         return Rendered(**asdict(config.rendered)).scene(vocabulary, item)
     return annotated_photo(item, vocabulary, open_with_camera(item, config))

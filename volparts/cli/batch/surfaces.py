@@ -28,8 +28,10 @@ class LabelSurfaces(PhotoTask[SurfacesConfig]):
         return self.model.label_surfaces(photos)
 
     def finish(self, source: Input, opened: Pending, found: Labelled) -> Stored:
-        image, origin = opened.photo.image, opened.note
-        labels, notes = label_picture(found.picture(image.size)), PngInfo()
+        image = opened.photo.image
+        origin = opened.note
+        labels = label_picture(found.picture(image.size))
+        notes = PngInfo()
         notes.add_text("file", printable(source.label))
         notes.add_text("path_digest", path_digest(source.record.path))
         notes.add_text("made_from", str(origin))

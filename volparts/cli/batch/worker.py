@@ -1,8 +1,8 @@
 """A process that owns one device and takes batches of photos all the way, from the files to the results."""
 
 import gc
+import math
 import signal
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -14,7 +14,10 @@ from volparts.config.commands import PhotoConfig
 
 SMALLEST_BATCH = 4
 CPU_WORKERS = 2  # each holds its own torch and model; further cores become their threads
-GPU_LANES = 3  # so that one batch is decoded and one written while a third has the device
+# About half of the host's work holds Python's lock, so several processes share a GPU. Each needs this much.
+CORES_EACH = 2
+GPU_BYTES_EACH = 8e9
+HOST_BYTES_EACH = 4e9
 
 Items = dict[int, Any]  # by their indices
 Results = dict[int, Any]  # a result or a Failure for each of those indices
@@ -31,29 +34,41 @@ class Job(NamedTuple):
 class Capacity(NamedTuple):
     workers: int
     batch: int
-    lanes: int  # batches that one worker has in hand at once
 
 
 @no_collection()
 def capacity(config: PhotoConfig, items: int) -> Capacity:
+    import psutil
     import torch
 
     from volparts.common.devices import choose_device, usual_batch
 
-    device, workers = choose_device(config.device), min(CPU_WORKERS, usable_cores())
-    if device.type != "cpu":
-        every_gpu = device.type == "cuda" and config.device in ("auto", "cuda") and launched_rank().per_node == 1
-        workers = torch.cuda.device_count() if every_gpu else 1
-    workers = min(config.workers or workers, -(-items // SMALLEST_BATCH))
-    return Capacity(workers, config.batch or usual_batch(device), GPU_LANES if device.type == "cuda" else 1)
+    device = choose_device(config.device)
+    if device.type == "cuda":
+        takes_all = config.device in ("auto", "cuda") and launched_rank().per_node == 1
+        gpus = torch.cuda.device_count() if takes_all else 1
+        sharing = min(
+            usable_cores() / CORES_EACH / gpus,
+            torch.cuda.get_device_properties(device).total_memory / GPU_BYTES_EACH,
+            psutil.virtual_memory().available / HOST_BYTES_EACH / gpus / launched_rank().per_node,
+            items / usual_batch(device) / gpus,
+        )
+        workers = gpus * max(int(sharing), 1)
+    else:
+        workers = min(CPU_WORKERS, usable_cores()) if device.type == "cpu" else 1
+    workers = min(config.workers or workers, math.ceil(items / SMALLEST_BATCH))
+    return Capacity(workers, config.batch or usual_batch(device))
 
 
 @no_collection()
 def build(job: Job, process: int) -> Task:
+    import torch
+
     from volparts.common.devices import choose_device
 
     keep_freed_memory()
     keep_few_kernels()
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch overlooks a container's quota
     module, name = job.task.split(":")
     config = replace(job.config, device=str(choose_device(job.config.device, process)))
     return getattr(import_module(module, __package__), name)(config, *job.arguments)
@@ -62,13 +77,15 @@ def build(job: Job, process: int) -> Task:
 class Worker:
     """A job's task on one device."""
 
-    def __init__(self, job: Job, process: int, lanes: int = 1) -> None:
+    def __init__(self, job: Job, process: int) -> None:
+        import torch
+
         from volparts.common.devices import choose_device
 
-        self.task = build(job, process)
         self.device = choose_device(job.config.device, process)
-        self.lanes = ThreadPoolExecutor(lanes) if lanes > 1 else None
-        self.running: set[Future[Results]] = set()
+        if self.device.type == "cuda":  # or whatever names no device would open a context on the first
+            torch.cuda.set_device(self.device)
+        self.task = build(job, process)
 
     def work(self, batch: Items) -> Results:
         """Do one batch. If the device no longer works afterwards, its failures were not the photos' own."""
@@ -78,14 +95,6 @@ class Worker:
             if isinstance(answer, Failure):
                 raise DeviceFault(answer.cause)
         return dict(zip(batch, results, strict=True))
-
-    def exchange(self, batches: list[Items]) -> list[Results]:
-        """Take on more batches, and return those that are done as soon as one is. The rest go on meanwhile."""
-        if self.lanes is None:
-            return [self.work(batch) for batch in batches]
-        self.running |= {self.lanes.submit(self.work, batch) for batch in batches}
-        done, self.running = wait(self.running, return_when=FIRST_COMPLETED)
-        return [future.result() for future in done]
 
     def _use_device(self) -> float:
         import torch
@@ -104,13 +113,13 @@ def start() -> None:
 
 def load(job: Job, process: int, plan: Capacity) -> None:
     global _worker
-    _worker = Worker(job, process, plan.lanes)
+    _worker = Worker(job, process)
     gc.freeze()
     _use_threads(max(usable_cores() // plan.workers, 1))
 
 
-def exchange(batches: list[Items]) -> list[Results]:
-    return _worker.exchange(batches)
+def work(batch: Items) -> Results:
+    return _worker.work(batch)
 
 
 def _use_threads(count: int) -> None:

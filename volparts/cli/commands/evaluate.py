@@ -17,7 +17,8 @@ from volparts.io.formats import figure_bytes, json_bytes, picture_bytes, read_js
 
 
 def run(arguments: list[str], config: EvaluateConfig) -> int:
-    output, source = output_folder(config), Path(arguments[0]).expanduser()
+    output = output_folder(config)
+    source = Path(arguments[0]).expanduser()
     items: Sequence[Record | int] = range(config.scenes)
     if arguments != ["rendered"]:
         items = _records(source, config)
@@ -27,7 +28,7 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
     if (output / "config.json").exists() or path_digest(metrics) == path_digest(source):
         raise VolpartsError(f"{metrics} belongs to a training run or is the input: choose another output")
     check_free(metrics)
-    records = [Record(Path(f"scene {item}")) if isinstance(item, int) else item for item in items]
+    records = [Record(file=Path(f"scene {item}")) if isinstance(item, int) else item for item in items]
     sources = [Input(record, Path(record.path.name), str(record.path)) for record in records]
     task = ".scores:ScoreSurfaces" if config.task == "surfaces" else ".scores:ScorePhotos"
     batch = Batch(Job(task, config), sources, "Evaluating", items)
@@ -50,7 +51,8 @@ def run(arguments: list[str], config: EvaluateConfig) -> int:
 
 
 def _records(manifest: Path, config: EvaluateConfig) -> list[Record]:
-    records, split = read_manifest(manifest, labels=True), config.split
+    records = read_manifest(manifest, labels=True)
+    split = config.split
     if config.task == "surfaces":
         if not (records := [record for record in records if record.depth]):
             raise VolpartsError(f"{manifest} has no record with a depth image")

@@ -13,7 +13,9 @@ from volparts.io.formats import json_bytes
 
 
 def run(arguments: list[str], config: ImportConfig) -> int:
-    kind, folder, output = arguments[0], Path(arguments[1]).expanduser().resolve(), Path(config.output).expanduser()
+    kind = arguments[0]
+    folder = Path(arguments[1]).expanduser().resolve()
+    output = Path(config.output).expanduser()
     check_choice("the format", kind, ("bop", "labelme"))
     if output.suffix != ".json":
         raise VolpartsError(f"output must name a .json file, not {output}")

@@ -5,15 +5,15 @@ from typing import Any
 from volparts.cli.batch.folder import OutputFolder
 from volparts.cli.batch.worker import Job
 from volparts.cli.photos import Batch, output_folder, own_share, say, say_where
-from volparts.common.errors import VolpartsError
+from volparts.common.errors import OVERCROWDED, VolpartsError
 from volparts.common.outputs import by_products, say_left_over
 from volparts.config.commands import InferConfig
 from volparts.data.inputs import OVERLAY, list_inputs
 from volparts.io.transforms import check_export_options
-from volparts.parts import OVERCROWDED
 from volparts.report import Report
 
 MUCH = 0.25  # the unexplained share of a photo's solids from which the command says so
+UNCERTAIN = 0.05  # likewise, the spread of its metres
 
 
 def run(arguments: list[str], config: InferConfig) -> int:
@@ -38,6 +38,8 @@ def run(arguments: list[str], config: InferConfig) -> int:
             say(f"{source.file}: no part explains {preview['unexplained']:.0%} of what is solid in it")
         if preview["overcrowded"]:
             say(f"{source.file}: it {OVERCROWDED}")
+        if (spread := preview["metres_spread"]) > UNCERTAIN:
+            say(f"{source.file}: its focal length is a guess, so its metres may be {spread:.0%} out: give K or fov")
         if preview["unscaled"]:
             say(f"{source.file}: {preview['unscaled']} of its parts got no metres, and are under unscaled_parts")
     if config.report or (config.report is None and len(everything) > 1):

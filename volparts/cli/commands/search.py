@@ -15,11 +15,9 @@ from volparts.io.formats import json_bytes, picture_bytes
 
 
 def run(arguments: list[str], config: SearchConfig) -> int:
-    output, path, inputs = (
-        output_folder(config),
-        Path(config.index).expanduser(),
-        list_inputs(arguments, results=True),
-    )
+    output = output_folder(config)
+    path = Path(config.index).expanduser()
+    inputs = list_inputs(arguments, results=True)
     if len(inputs) > 1:
         raise VolpartsError(f"search takes one photo, and {arguments[0]} holds {len(inputs)}")
     if not path.is_file():
@@ -28,8 +26,11 @@ def run(arguments: list[str], config: SearchConfig) -> int:
     from volparts.retrieval.index import chosen_object
     from volparts.retrieval.sheet import draw_sheet
 
-    index, (source,) = read_index(path), inputs
-    listing, sheet, file = output / f"{source.name}.matches.json", output / f"{source.name}{MATCHES}", source.file
+    index = read_index(path)
+    (source,) = inputs
+    listing = output / f"{source.name}.matches.json"
+    sheet = output / f"{source.name}{MATCHES}"
+    file = source.file
     check_free(listing)
     task = ".scenes:ReadScenes" if source.is_result else ".scenes:FindScenes"
     if not (scene := dict(Batch(Job(task, config), inputs, "Finding objects")).get(0)):

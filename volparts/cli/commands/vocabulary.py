@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 
 def run(arguments: list[str], config: VocabularyConfig) -> int:
-    file, output = vocabulary_file(arguments[0]), Path(config.output).expanduser()
+    file = vocabulary_file(arguments[0])
+    output = Path(config.output).expanduser()
     output = output if output.suffix else output / f"{file.stem}.png"
-    check_choice("the suffix of output", output.suffix, (".png", ".jpg") + (".svg", ".pdf") * (not config.scenes))
+    suffixes = (".png", ".jpg") if config.scenes else (".png", ".jpg", ".svg", ".pdf")
+    check_choice("the suffix of output", output.suffix, suffixes)
     check_free(output)
     from volparts.draw.vocabulary import draw_vocabulary
     from volparts.vocabulary import load_vocabulary

@@ -20,7 +20,10 @@ AXES = ("x", "y", "z", "-x", "-y", "-z")
 
 
 def read_bop(folder: Path, objects_file: Path, models_file: Path | None, complete: bool) -> Iterator[dict[str, Any]]:
-    """Each listed object becomes one part that fills its model's bounding box."""
+    """Read a folder of BOP scenes as a manifest's records.
+
+    Each listed object becomes one part that fills its model's bounding box.
+    """
     truths = [path for path in walk(folder) if re.fullmatch(r"scene_gt(?!_info|_coco)(_.+)?\.json", path.name)]
     if not truths:
         raise VolpartsError(f"{folder} holds no scene_gt.json or scene_gt_CAMERA.json")
@@ -29,7 +32,8 @@ def read_bop(folder: Path, objects_file: Path, models_file: Path | None, complet
     )
     if not (models_file := models_file or next(places, None)):
         raise VolpartsError(f"found no models*/models_info.json in or above {folder}: give models=FILE")
-    objects, models = _objects(objects_file), read_json(models_file)
+    objects = _objects(objects_file)
+    models = read_json(models_file)
     for truth in truths:
         try:
             yield from _frames(truth, objects, models, complete)
@@ -58,9 +62,11 @@ def _objects(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _frames(truth: Path, objects: dict[str, Any], models: dict[str, Any], complete: bool) -> Iterator[dict[str, Any]]:
-    """Those of one camera. Where a scene has several, each one's files and folders end in its name."""
-    folder, camera = truth.parent, truth.stem.removeprefix("scene_gt")
-    cameras, info = read_json(folder / f"scene_camera{camera}.json"), folder / f"scene_gt_info{camera}.json"
+    """Read the frames of one camera. Where a scene has several, each one's files and folders end in its name."""
+    folder = truth.parent
+    camera = truth.stem.removeprefix("scene_gt")
+    cameras = read_json(folder / f"scene_camera{camera}.json")
+    info = folder / f"scene_gt_info{camera}.json"
     visibility = read_json(info) if info.exists() else None
     pictures = _pictures(folder / name for name in (camera[1:], f"gray{camera}", f"rgb{camera}") if name)
     depths = _pictures([folder / f"depth{camera}"])

@@ -16,12 +16,17 @@ from volparts.data.inputs import walk
 from volparts.data.manifests import locate
 from volparts.io.formats import picture_bytes, read_json
 
-IGNORE, BACKGROUND = "__ignore__", "_background_"  # LabelMe's labels of what is no instance
+# LabelMe's labels of what is no instance
+IGNORE = "__ignore__"
+BACKGROUND = "_background_"
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def read_labelme(folder: Path, complete: bool) -> Iterator[dict[str, Any]]:
-    """A picture that exists only within its label file is given as the bytes of a PNG."""
+    """Read a folder of LabelMe's files as a manifest's records.
+
+    A picture that exists only within its label file is given as the bytes of a PNG.
+    """
     for path in (file for file in walk(folder) if file.suffix.lower() == ".json"):
         document = read_json(path)
         if isinstance(document, dict) and "shapes" in document:
@@ -34,7 +39,8 @@ def read_labelme(folder: Path, complete: bool) -> Iterator[dict[str, Any]]:
 def _record(path: Path, document: dict[str, Any], complete: bool) -> dict[str, Any]:
     parts: dict[tuple[str, Any], list[Any]] = {}
     for number, shape in enumerate(document["shapes"]):
-        label, group = shape["label"].strip(), shape.get("group_id")
+        label = shape["label"].strip()
+        group = shape.get("group_id")
         if label != BACKGROUND:
             faces = parts.setdefault((label, ("alone", number) if group is None else group), [])
             faces += (
@@ -62,11 +68,13 @@ def _record(path: Path, document: dict[str, Any], complete: bool) -> dict[str, A
 
 
 def _outlines(shape: dict[str, Any]) -> list[Float[np.ndarray, "n 2"]]:
-    points, kind = np.array(shape["points"], float) - 0.5, shape.get("shape_type") or "polygon"  # to pixels' centres
+    points = np.array(shape["points"], float) - 0.5  # to pixels' centres
+    kind = shape.get("shape_type") or "polygon"
     if kind in WITHOUT_AREA:
         return []
     if kind == "rectangle":
-        (left, top), (right, bottom) = points.min(0), points.max(0)
+        left, top = points.min(0)
+        right, bottom = points.max(0)
         return [np.array([[left, top], [right, top], [right, bottom], [left, bottom]])]
     if kind == "circle":
         angles = np.arange(48) * (2 * np.pi / 48)

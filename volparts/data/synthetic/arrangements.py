@@ -8,22 +8,40 @@ import torch
 from numpy.random import Generator
 
 from volparts.data.synthetic.compounds import make_compound, set_down
-from volparts.data.synthetic.forms import make_bush, make_figure, make_stone, make_vessel
+from volparts.data.synthetic.forms import make_bush, make_cloth, make_figure, make_ring, make_stone, make_vessel
 from volparts.data.synthetic.furniture import FURNITURE, shelves, table
 from volparts.data.synthetic.joinery import Joinery
 from volparts.data.synthetic.layout import draw_volume, join, lower, rest
 from volparts.data.synthetic.machines import MACHINES
 from volparts.data.synthetic.materials import object_material
 from volparts.data.synthetic.objects import Body, SceneObject, make_part, realise, solid, turn, vector
-from volparts.data.synthetic.still_life import gather
 from volparts.data.synthetic.textures import colour
 from volparts.vocabulary import Vocabulary
+
+FORMS = {make_vessel: 0.33, make_figure: 0.45, make_stone: 0.1, make_ring: 0.04, make_cloth: 0.08}
+
+
+def gather(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
+    """Make free forms, perhaps with volumes among them."""
+    share_of_volumes = rng.choice([0, 0.3, 0.6, 1])
+    scene_objects: list[SceneObject] = []
+    for _ in range(rng.choice([1, 1, 2, 3, 4, 6, 8])):
+        diameter = rng.uniform(0.6, 1.2)
+        if rng.random() < share_of_volumes and vocabulary:
+            scene_object = make_part(rng, draw_volume(rng, vocabulary), diameter)
+        else:
+            scene_object = list(FORMS)[rng.choice(len(FORMS), p=list(FORMS.values()))](rng, 0.7 * diameter)
+        rest(rng, scene_object, tumbled=rng.random() < 0.25)
+        if scene_objects:
+            join(rng, scene_object, scene_objects)
+        scene_objects.append(scene_object)
+    return scene_objects
 
 
 def make_furniture(
     rng: Generator, vocabulary: Vocabulary, rule: Callable[[Joinery], None] | None = None
 ) -> SceneObject:
-    """A piece in metres, centred on the origin."""
+    """Make a piece in metres, centred on the origin."""
     joinery = Joinery(rng, vocabulary)
     (rule or list(FURNITURE)[rng.choice(len(FURNITURE), p=list(FURNITURE.values()))])(joinery)
     low, high = joinery.bounds()
@@ -42,7 +60,7 @@ def make_machine(rng: Generator, vocabulary: Vocabulary, diameter: float) -> Sce
 
 
 def make_small_thing(rng: Generator, vocabulary: Vocabulary, diameter: float) -> SceneObject:
-    """Anything that may lie about, at rest on z = 0."""
+    """Make anything that may lie about, at rest on z = 0."""
     kind = rng.random()
     if kind < 0.55:
         thing = make_part(rng, draw_volume(rng, vocabulary), diameter)
@@ -56,7 +74,7 @@ def make_small_thing(rng: Generator, vocabulary: Vocabulary, diameter: float) ->
 
 
 def furnish_ledges(rng: Generator, vocabulary: Vocabulary, piece: SceneObject, most: int) -> list[SceneObject]:
-    """Up to `most` things for each top or shelf of a piece, in its present pose."""
+    """Make up to `most` things for each top or shelf of a piece, in its present pose."""
     things = []
     for first, last in piece.ledges:
         places = rng.permutation(most + 1)[: rng.integers(most + 1)]
@@ -94,7 +112,7 @@ def figures(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 
 def clutter(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
-    """Things of every kind, so close together that they hide one another."""
+    """Make things of every kind, so close together that they hide one another."""
     scene_objects: list[SceneObject] = []
     for _ in range(rng.integers(3, 9)):
         diameter = rng.uniform(0.7, 1.3)
@@ -120,7 +138,7 @@ def shelf(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 
 def container(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
-    """An open box, tray or pot, with things on its floor."""
+    """Make an open box, tray or pot, with things on its floor."""
     straight = [volume for volume in vocabulary.values() if volume.straight and not volume.bend[1]]
     plain = [volume for volume in straight if not volume.taper[1]] or straight or list(vocabulary.values())
     volume = plain[rng.integers(min(len(plain), 2))]
@@ -140,13 +158,14 @@ def container(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 
 def _copies(rng: Generator, vocabulary: Vocabulary, counts: tuple[int, int, int], gap: float) -> list[SceneObject]:
-    """Like things in rows, columns and layers, in one paint or each in its own colour."""
+    """Make like things in rows, columns and layers, in one paint or each in its own colour."""
     volumes = [draw_volume(rng, vocabulary) for _ in range(4)]
     model = make_part(rng, min(volumes, key=lambda volume: volume.rounded and counts[2] > 1), 1)
     lower(model, 0)
     low, high = model.points().aminmax(dim=0)
     step = (high - low) * vector(1 + gap, 1 + gap, 1)
-    colourful, untidiness = rng.random() < 0.5, rng.uniform(0, 0.06)
+    colourful = rng.random() < 0.5
+    untidiness = rng.uniform(0, 0.06)
     yaw = turn(0, 0, rng.uniform(0, np.pi))
     copies = []
     for place in np.ndindex(counts):
@@ -171,7 +190,7 @@ def tower(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
 
 
 def raised(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
-    """Among things on the ground, one is propped at a tilt, or held in the air by an irregular arm."""
+    """Arrange things on the ground, of which one is propped at a tilt, or held in the air by an irregular arm."""
     thing = make_part(rng, draw_volume(rng, vocabulary), 1)
     rest(rng, thing)
     thing.move(turn(rng.normal(0, 0.25), rng.normal(0, 0.25), 0), torch.zeros(3))

@@ -63,9 +63,14 @@ class Member(NamedTuple):
 
 class Assembly:
     def __init__(self, rng: Generator, vocabulary: Vocabulary, exact: bool) -> None:
-        self.rng, self.volumes, self.exact = rng, list(vocabulary.values()), exact
-        self.bodies, self.details, self.parts = list[Body](), list[Body](), list[AbstractPart]()
-        self.materials, self.sharing = list[Material](), rng.choice([0.05, 0.3, 0.95])
+        self.rng = rng
+        self.volumes = list(vocabulary.values())
+        self.exact = exact
+        self.bodies = list[Body]()
+        self.details = list[Body]()
+        self.parts = list[AbstractPart]()
+        self.materials = list[Material]()
+        self.sharing = rng.choice([0.05, 0.3, 0.95])
 
     def between(self, low: float, high: float) -> float:
         return float(np.exp(self.rng.uniform(np.log(low), np.log(high))))
@@ -73,8 +78,12 @@ class Assembly:
     def design(
         self, width: float, length: float, depth: float | None = None, roundness: float = 2.0, tapering: float = 1.0
     ) -> Design:
-        """Of about these proportions, in a volume that allows them. The last two favour round and tapered volumes."""
-        rng, wanted = self.rng, np.log([width, depth or width, length])
+        """Design a part of about these proportions, in a volume that allows them.
+
+        The last two favour round and tapered volumes.
+        """
+        rng = self.rng
+        wanted = np.log([width, depth or width, length])
         sizes, odds = zip(*(_nearest_size(volume, wanted) for volume in self.volumes), strict=True)
         odds = np.multiply(
             odds,
@@ -86,17 +95,23 @@ class Assembly:
             ],
         )
         number = rng.choice(len(odds), p=odds / odds.sum())
-        volume, size = self.volumes[number], sizes[number]
-        taper, bend, widening = rng.uniform(*volume.taper), rng.uniform(*volume.bend), rng.random() < 0.35
-        material, moulding = self._material(volume, size), self._moulding(volume, size)
+        volume = self.volumes[number]
+        size = sizes[number]
+        taper = rng.uniform(*volume.taper)
+        bend = rng.uniform(*volume.bend)
+        widening = rng.random() < 0.35
+        material = self._material(volume, size)
+        moulding = self._moulding(volume, size)
         return Design(volume, size, taper, bend, widening, material, moulding, int(rng.integers(2**31)))
 
     def place(self, design: Design, foot: Vector, axis: Vector = Z, across: Vector = X) -> Member:
-        """With its foot at a point, and its x axis as near `across` as can be."""
-        volume, axis = design.volume, axis / np.linalg.norm(axis)
+        """Place a part with its foot at a point, and its x axis as near `across` as can be."""
+        volume = design.volume
+        axis = axis / np.linalg.norm(axis)
         across = across - axis * (across @ axis) + 1e-3 * np.cross(axis, (0.3, 0.9, 0.2))
         across /= np.linalg.norm(across)
-        sign, reach = -1 if design.widening else 1, 1 - 2 * SUNK * volume.rounded
+        sign = -1 if design.widening else 1
+        reach = 1 - 2 * SUNK * volume.rounded
         rotation = torch.tensor(np.c_[across, sign * np.cross(axis, across), sign * axis]).float()
         pose = Primitives(
             vector(*design.size), vector(design.taper)[0], vector(design.bend)[0], rotation, torch.zeros(3)
@@ -117,12 +132,13 @@ class Assembly:
         return self.place(design, centre - reach * axis / np.linalg.norm(axis), axis, across)
 
     def bounds(self) -> tuple[Tensor, Tensor]:
-        """The opposite corners of the box round the parts."""
+        """Return the opposite corners of the box round the parts."""
         return torch.cat([part.proxy.vertices for part in self.parts]).aminmax(dim=0)
 
     def finished(self, diameter: float) -> SceneObject:
         low, high = self.bounds()
-        centre, scale = (low + high) / 2, diameter / (high - low).norm()
+        centre = (low + high) / 2
+        scale = diameter / (high - low).norm()
         bodies = [
             replace(body, mesh=body.mesh._replace(vertices=(body.mesh.vertices - centre) * scale))
             for body in self.bodies + self.details
@@ -141,7 +157,8 @@ class Assembly:
         rng = self.rng
         if self.materials and rng.random() < self.sharing:
             return replace(self.materials[-1], extent=size / size.max(), wrapped=volume.polygon is None)
-        material, kind = object_material(rng, size, volume.polygon is None, volume.rounded), rng.random()
+        material = object_material(rng, size, volume.polygon is None, volume.rounded)
+        kind = rng.random()
         if kind < 0.25:  # metal
             grey = rng.uniform(0.15, 0.85) * np.array([1, 1, 1] if kind < 0.2 else [1.15, 0.95, 0.55], np.float32)
             finish = Finish(rng.uniform(0.3, 1), self.between(10, 200), rng.uniform(0.1, 0.8))
@@ -152,8 +169,9 @@ class Assembly:
         return replace(material, two_tone=size[2] > 1.5 * size[0] and rng.random() < 0.3)
 
     def _moulding(self, volume: Volume, size: Vector) -> Float[np.ndarray, "knots 3"] | None:
-        """A bulge or a waist, the waves of a grip or of turned wood, and fillets. It adds no taper."""
-        rng, slenderness = self.rng, size[2] / size[:2].max()
+        """Compute a bulge or a waist, the waves of a grip or of turned wood, and fillets. It adds no taper."""
+        rng = self.rng
+        slenderness = size[2] / size[:2].max()
         if 1.5 < slenderness < 6 and not (volume.rounded or volume.bend[1]) and rng.random() < 0.3:
             return _sculpted(rng, slenderness)
         if slenderness < 0.4 or rng.random() < (0.4 if volume.polygon is None else 0.7):
@@ -170,7 +188,7 @@ class Assembly:
         return np.c_[scale, scale, 0 * scale]
 
     def _trim(self, rng: Generator, design: Design, pose: Primitives) -> list[Body]:
-        """Collars, knobs and handles, which are too small to be parts."""
+        """Add collars, knobs and handles, which are too small to be parts."""
         width, _, length = design.size
         trim = attachments(rng, design.volume, pose, design.material, rng.random() < 0.3) if rng.random() < 0.4 else []
         if design.volume.polygon is None and not design.bend and length > width and not design.volume.rounded:
@@ -184,17 +202,21 @@ class Assembly:
 
 
 def _sculpted(rng: Generator, slenderness: float) -> Float[np.ndarray, "knots 3"]:
-    """The moulding of a forged or cast bar: it may be waisted or sway, and one end may thin to an edge and curl."""
+    """Mould a forged or cast bar: it may be waisted or sway, and one end may thin to an edge and curl."""
     along = np.linspace(-1, 1, 9)
     waist = rng.uniform(0, 0.45) * np.exp(-(((along - rng.uniform(-0.65, 0)) / 0.2) ** 2))
-    scale, end = 1.1 - waist + rng.normal(0, 0.05, 9), along.clip(0) ** 2 * (rng.random() < 0.65)
+    scale = 1.1 - waist + rng.normal(0, 0.05, 9)
+    end = along.clip(0) ** 2 * (rng.random() < 0.65)
     shift = rng.uniform(-0.4, 0.55) * slenderness * end + rng.normal(0, 0.12) * np.sin(3 * along + rng.uniform(0, 6))
     moulding = np.c_[scale * (1 - rng.uniform(0.2, 0.85) * end), scale, shift - shift.mean()]
     return moulding[:: rng.choice([-1, 1])]
 
 
 def _nearest_size(volume: Volume, wanted: Vector) -> tuple[Vector, float]:
-    """The size that a volume allows nearest to a log size, and the odds of choosing it. Unusual shapes are rarer."""
+    """Choose the size that a volume allows nearest to a log size, and the odds of choosing it.
+
+    Unusual shapes are rarer.
+    """
     scales = np.linspace(-5, 3, 81)[:, None]
     tied = wanted[[0, 0 if volume.tied else 1, 2]]
     sizes, usual = (

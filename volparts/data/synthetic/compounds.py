@@ -19,7 +19,7 @@ ORIGIN = np.zeros(3)
 
 
 def make_compound(rng: Generator, vocabulary: Vocabulary, diameter: float, exact: bool = False) -> SceneObject:
-    """Standing, or lying as it would come to rest."""
+    """Make an object of several parts. It stands, or lies as it would come to rest."""
     assembly = Assembly(rng, vocabulary, exact)
     lying = list(RULES)[rng.choice(len(RULES), p=list(RULES.values()))](assembly)
     return set_down(rng, assembly.finished(diameter), lying)
@@ -35,7 +35,7 @@ def set_down(rng: Generator, scene_object: SceneObject, lying: float) -> SceneOb
 
 
 def _toppled(rng: Generator, scene_object: SceneObject) -> torch.Tensor:
-    """The rotation that lays an object on the facet of its hull that lies towards its side."""
+    """Return the rotation that lays an object on the facet of its hull that lies towards its side."""
     points = scene_object.points().double().numpy()
     points = points[::5] if len(points) > 400 else points
     planes = ConvexHull(points - points.mean(0), qhull_options="QJ").equations
@@ -44,7 +44,7 @@ def _toppled(rng: Generator, scene_object: SceneObject) -> torch.Tensor:
 
 
 def _stout(a: Assembly, width: float, plate: float = 0.15, bar: float = 0.25) -> Design:
-    """A plate, a bar or, with the chance that is left, a block."""
+    """Make a plate, a bar or, with the chance that is left, a block."""
     kind = a.rng.random()
     if kind < plate:
         return a.design(width, width * a.between(0.07, 0.35), width * a.rng.choice([1, 1, a.rng.uniform(0.6, 1)]))
@@ -59,25 +59,27 @@ def _slender(a: Assembly, width: float, length: float, roundness: float = 4) -> 
 
 
 def _extend(a: Assembly, member: Member, design: Design, elbow: float = 0.0) -> Member:
-    """The next part of a chain, which may turn off at an elbow."""
+    """Make the next part of a chain, which may turn off at an elbow."""
     return a.place(design, member.tip, member.axis * np.cos(elbow) + member.across * np.sin(elbow), member.across)
 
 
 def _neck(a: Assembly, member: Member, ratio: float, length: float) -> Member:
-    """A thinner part on a tip, perhaps after a shoulder that runs flush from the one to the other."""
+    """Make a thinner part on a tip, perhaps after a shoulder that runs flush from the one to the other."""
     width = member.design.tip_width
     if ratio > 0.22 and not member.design.taper and not member.design.volume.rounded and a.rng.random() < 0.3:
         shoulder = a.design(width, width * a.between(0.45, 1.6), tapering=1e4)
         if shoulder.taper:
             taper = float(np.clip(1 - ratio, *shoulder.volume.taper))
             shoulder = shoulder._replace(taper=taper, widening=False, material=member.design.material)
-            member, ratio = _extend(a, member, shoulder), 1 - taper
+            member = _extend(a, member, shoulder)
+            ratio = 1 - taper
     return _extend(a, member, _slender(a, width * ratio, length))
 
 
 def _necked(a: Assembly) -> float:
-    """A body or a grip, with a neck or a shaft."""
-    rng, long = a.rng, a.rng.random() < 0.55
+    """Make a body or a grip, with a neck or a shaft."""
+    rng = a.rng
+    long = a.rng.random() < 0.55
     member = a.place(_stout(a, 1, plate=0.1 * (not long), bar=1 if long else 0.45), ORIGIN)
     if long:
         member = _neck(a, member, a.between(0.13, 0.7), member.design.length * a.between(0.35, 2))
@@ -90,8 +92,9 @@ def _necked(a: Assembly) -> float:
 
 
 def _stemmed(a: Assembly) -> float:
-    """Stout parts on stems, in any order; or the same one at both ends."""
-    rng, first = a.rng, _stout(a, a.between(0.45, 1), plate=0.5, bar=0.05)
+    """Make stout parts on stems, in any order; or the same one at both ends."""
+    rng = a.rng
+    first = _stout(a, a.between(0.45, 1), plate=0.5, bar=0.05)
     if rng.random() < 0.15:
         member = _extend(
             a, a.place(first, ORIGIN), _slender(a, first.tip_width * a.between(0.15, 0.5), a.between(0.6, 3))
@@ -112,7 +115,7 @@ def _stemmed(a: Assembly) -> float:
 
 
 def _stepped(a: Assembly) -> float:
-    """Stout parts one after another, each clearly wider or narrower than the last."""
+    """Make stout parts one after another, each clearly wider or narrower than the last."""
     member = a.place(_stout(a, 1), ORIGIN)
     for _ in range(a.rng.integers(1, 4)):
         width = member.design.size[0] * a.between(1.35, 2.2) ** a.rng.choice([-1, -1, 1])
@@ -121,8 +124,9 @@ def _stepped(a: Assembly) -> float:
 
 
 def _tee(a: Assembly) -> float:
-    """A head across the end of a handle."""
-    rng, stubby = a.rng, a.rng.random() < 0.35
+    """Make a head across the end of a handle."""
+    rng = a.rng
+    stubby = a.rng.random() < 0.35
     handle = _slender(a, 1, a.between(2, 4) if stubby else a.between(5, 16), roundness=2.5)
     if rng.random() < 0.4:  # a foot or a grip
         base = _stout(a, rng.uniform(1.7, 2.8), bar=0) if stubby else _slender(a, rng.uniform(1.3, 2), a.between(4, 9))
@@ -141,15 +145,18 @@ def _tee(a: Assembly) -> float:
 
 
 def _legged(a: Assembly) -> float:
-    """A top on like legs, perhaps with rails between them, a back, or a further part."""
-    rng, depth = a.rng, a.rng.choice([1, a.rng.uniform(0.4, 1)])
+    """Make a top on like legs, perhaps with rails between them, a back, or a further part."""
+    rng = a.rng
+    depth = a.rng.choice([1, a.rng.uniform(0.4, 1)])
     top = a.design(
         1, a.between(0.04, 0.2) if rng.random() < 0.75 else a.between(0.3, 0.9), depth, roundness=0.8, tapering=0.3
     )
     leg = _slender(a, a.between(0.04, 0.14), a.between(0.25, 1.2), roundness=1)
     a.place(top._replace(bend=0), ORIGIN)
-    angular, splay = top.volume.polygon is not None, rng.uniform(0, 0.35) * (rng.random() < 0.45)
-    count, inset = 4 if angular else rng.choice([3, 4]), rng.uniform(0.75, 1) * (1 - top.taper * top.widening)
+    angular = top.volume.polygon is not None
+    splay = rng.uniform(0, 0.35) * (rng.random() < 0.45)
+    count = 4 if angular else rng.choice([3, 4])
+    inset = rng.uniform(0.75, 1) * (1 - top.taper * top.widening)
     angles = 2 * np.pi * (np.arange(count) + 0.5) / count
     spots = np.c_[np.cos(angles), np.sin(angles), 0 * angles] * (top.size - leg.size[0]) / 2 * inset
     spots *= 2**0.5 if angular else 0.45 if top.volume.rounded else 0.85
@@ -177,9 +184,11 @@ def _span(a: Assembly, start: Vector, end: Vector, width: float, like: Design | 
 
 
 def _slabs(a: Assembly) -> float:
-    """Slabs that share an edge, or one on a stand."""
-    rng, thickness = a.rng, a.between(0.04, 0.14)
-    slab, kind = a.design(1, thickness, rng.uniform(0.5, 1), roundness=0.1), rng.random()
+    """Make slabs that share an edge, or one on a stand."""
+    rng = a.rng
+    thickness = a.between(0.04, 0.14)
+    slab = a.design(1, thickness, rng.uniform(0.5, 1), roundness=0.1)
+    kind = rng.random()
     if kind < 0.35:
         member = a.place(_stout(a, rng.uniform(0.3, 0.6), plate=1), ORIGIN)
         member = _extend(a, member, _slender(a, a.between(0.05, 0.16), a.between(0.12, 0.6), roundness=1))
@@ -188,18 +197,19 @@ def _slabs(a: Assembly) -> float:
     a.centred(slab, ORIGIN)
     for side in (1, -1)[: 1 + (kind > 0.85)]:
         angle = np.pi / 2 if kind > 0.7 else rng.uniform(1.2, 2.3)
-        leaf, up = (
-            a.design(1, thickness, rng.uniform(0.5, 1), roundness=0.1),
-            np.array([0, -side * np.cos(angle), np.sin(angle)]),
-        )
+        leaf = a.design(1, thickness, rng.uniform(0.5, 1), roundness=0.1)
+        up = np.array([0, -side * np.cos(angle), np.sin(angle)])
         a.centred(leaf, side * slab.size[1] / 2 * Y + leaf.size[1] / 2 * up, np.cross(X, up))
     return 0.05
 
 
 def _frame(a: Assembly) -> float:
-    """Two rails with rungs between them; with one at the top, a handle on a body."""
-    rng, width, height = a.rng, a.between(0.06, 0.16), a.between(0.5, 2)
-    rail, rung = _span(a, -X / 2, -X / 2 + height * Z, width), None
+    """Make two rails with rungs between them; with one at the top, a handle on a body."""
+    rng = a.rng
+    width = a.between(0.06, 0.16)
+    height = a.between(0.5, 2)
+    rail = _span(a, -X / 2, -X / 2 + height * Z, width)
+    rung = None
     _span(a, X / 2, X / 2 + height * Z, width, rail)
     rungs = int(rng.integers(1, 4))
     for level in np.linspace(1, 0, rungs) if rungs < 3 else np.linspace(0.2, 0.8, 3):
@@ -210,10 +220,11 @@ def _frame(a: Assembly) -> float:
 
 
 def _branched(a: Assembly) -> float:
-    """Parts that stand out from a body: singly, as a mirrored pair, or all round it."""
+    """Make parts that stand out from a body: singly, as a mirrored pair, or all round it."""
     rng = a.rng
     body = a.place(_stout(a, 1, plate=0.05, bar=0.3), ORIGIN)
-    (width, _, length), taper = body.design.size, body.design.taper
+    width, _, length = body.design.size
+    taper = body.design.taper
     for first in rng.permutation([0, np.pi, np.pi / 2])[: rng.integers(1, 3)]:
         stout = rng.random() < 0.5
         limb = (
@@ -222,11 +233,9 @@ def _branched(a: Assembly) -> float:
             else _slender(a, a.between(0.1, 0.35), a.between(0.5, 1.8))
         )
         end = _stout(a, limb.tip_width * rng.uniform(1.6, 2.6), bar=0) if not stout and rng.random() < 0.25 else None
-        count, rise, level = (
-            rng.choice([1, 1, 1, 2, 2, 3]),
-            rng.choice([0, rng.uniform(-0.6, 1.4)]),
-            rng.uniform(-0.25, 0.3),
-        )
+        count = rng.choice([1, 1, 1, 2, 2, 3])
+        rise = rng.choice([0, rng.uniform(-0.6, 1.4)])
+        level = rng.uniform(-0.25, 0.3)
         for angle in first + 2 * np.pi * np.arange(count) / count:
             outwards = np.array([np.cos(angle), np.sin(angle), 0])
             foot = body.centre + outwards * body.design.size * (0.42 - 0.35 * taper) + level * length * Z

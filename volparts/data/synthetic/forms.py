@@ -23,13 +23,17 @@ Field = Float[np.ndarray, "x y z"]  # about the distance to a surface, negative 
 
 
 def make_vessel(rng: Generator, diameter: float) -> SceneObject:
-    """A bowl, a pot, a vase or a bottle."""
-    along, kind = np.linspace(0, 1, 18), rng.integers(4)
+    """Make a bowl, a pot, a vase or a bottle."""
+    along = np.linspace(0, 1, 18)
+    kind = rng.integers(4)
     if kind == 0:
-        foot, angle = rng.uniform(0.05, 0.6), along * rng.uniform(0.9, 1.7)
-        radii, heights = foot + (1 - foot) * np.sin(angle), (1 - np.cos(angle)) * rng.uniform(0.5, 1.4)
+        foot = rng.uniform(0.05, 0.6)
+        angle = along * rng.uniform(0.9, 1.7)
+        radii = foot + (1 - foot) * np.sin(angle)
+        heights = (1 - np.cos(angle)) * rng.uniform(0.5, 1.4)
     elif kind == 1:
-        radii, heights = 1 - rng.uniform(0, 0.45) * (1 - along), along * rng.uniform(0.6, 2.8)
+        radii = 1 - rng.uniform(0, 0.45) * (1 - along)
+        heights = along * rng.uniform(0.6, 2.8)
         radii += rng.uniform(-0.1, 0.15) * (along > 0.8)
     else:
         knots = rng.uniform(0.25, 1, rng.integers(3, 6))
@@ -46,8 +50,9 @@ def make_vessel(rng: Generator, diameter: float) -> SceneObject:
 
 
 def make_figure(rng: Generator, diameter: float) -> SceneObject:
-    """A toy or a statue: lobes and limbs that run into one another, perhaps hollowed or draped."""
-    points, softness = _warped(rng, rng.uniform(0, 0.08)), rng.uniform(0.01, 0.07)
+    """Make a toy or a statue: lobes and limbs that run into one another, perhaps hollowed or draped."""
+    points = _warped(rng, rng.uniform(0, 0.08))
+    softness = rng.uniform(0.01, 0.07)
     joints = [np.array([0, 0, -0.2])]
     lobes = [_lobe(rng, points, joints[0], rng.uniform(0.3, 0.55))]
     for _ in range(rng.integers(2, 10)):
@@ -66,7 +71,7 @@ def make_figure(rng: Generator, diameter: float) -> SceneObject:
 
 
 def make_stone(rng: Generator, diameter: float) -> SceneObject:
-    """Facets with worn edges; when they are soft enough, a cushion or a loaf."""
+    """Make facets with worn edges; when they are soft enough, a cushion or a loaf."""
     points = _warped(rng, rng.uniform(0, 0.12))
     axes = np.concatenate([np.eye(3), -np.eye(3), Rotation.random(rng.integers(1, 9), rng=rng).apply([0, 0, 1])])
     planes = [rng.uniform(0.35, 0.8) - points @ axis.astype(np.float32) for axis in axes]
@@ -74,7 +79,7 @@ def make_stone(rng: Generator, diameter: float) -> SceneObject:
 
 
 def make_bush(rng: Generator, diameter: float) -> SceneObject:
-    """A plant, a bag or a heap of clothes: a ragged lump."""
+    """Make a plant, a bag or a heap of clothes: a ragged lump."""
     ball = BALL.tessellate(28, 19)
     waves = (
         ball.vertices @ vector(*rng.normal(0, rng.uniform(2, 7), 24)).view(3, 8) + vector(*rng.uniform(0, 6, 8))
@@ -91,12 +96,14 @@ def make_ring(rng: Generator, diameter: float) -> SceneObject:
 
 
 def make_cloth(rng: Generator, diameter: float) -> SceneObject:
-    """Hanging folds, loose heaps, or a page that bends one way."""
-    side, kind = 64, rng.integers(4)
+    """Make hanging folds, loose heaps, or a page that bends one way."""
+    side = 64
+    kind = rng.integers(4)
     y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
     relief = np.zeros_like(x)
     for _ in range(1 if kind == 0 else rng.integers(1, 4)):
-        angle, frequency = rng.normal(0, 0.25 if kind == 1 else 2), rng.uniform(2, 7 if kind == 0 else 14)
+        angle = rng.normal(0, 0.25 if kind == 1 else 2)
+        frequency = rng.uniform(2, 7 if kind == 0 else 14)
         across = np.cos(angle) * x + np.sin(angle) * y + (kind > 0) * rng.uniform(0.02, 0.15) * noise(rng, side, 0.25)
         wave = np.sin(frequency * across + np.sin(0.43 * frequency * across + rng.uniform(0, 6)) + rng.uniform(0, 6))
         # Cloth sags between narrow crests, and a page bulges between narrow gutters.
@@ -111,7 +118,8 @@ def make_cloth(rng: Generator, diameter: float) -> SceneObject:
 
 
 def _warped(rng: Generator, strength: float) -> Float[np.ndarray, "x y z 3"]:
-    waves, phases = rng.normal(0, 2.5, (3, 3)).astype(np.float32), rng.uniform(0, 6, 3).astype(np.float32)
+    waves = rng.normal(0, 2.5, (3, 3)).astype(np.float32)
+    phases = rng.uniform(0, 6, 3).astype(np.float32)
     return GRID + np.float32(strength) * np.sin(GRID @ waves + phases)
 
 
@@ -121,7 +129,8 @@ def _lobe(rng: Generator, points: Float[np.ndarray, "x y z 3"], centre: np.ndarr
 
 
 def _limb(points: Float[np.ndarray, "x y z 3"], start: np.ndarray, end: np.ndarray, radius: float) -> Field:
-    offsets, axis = points - start.astype(np.float32), (end - start).astype(np.float32)
+    offsets = points - start.astype(np.float32)
+    axis = (end - start).astype(np.float32)
     return _length(offsets - (offsets @ axis / (axis @ axis + 1e-6)).clip(0, 1)[..., None] * axis) - radius
 
 
@@ -130,7 +139,7 @@ def _length(vectors: Float[np.ndarray, "x y z 3"]) -> Field:
 
 
 def _merged(fields: list[Field], softness: float) -> Field:
-    """Their union, with fillets where they meet."""
+    """Return their union, with fillets where they meet."""
     return -softness * (torch.from_numpy(np.stack(fields)) / -softness).logsumexp(0).numpy()
 
 
@@ -143,7 +152,8 @@ def _carved(field: Field) -> Mesh:
 
 def _painted(rng: Generator, mesh: Mesh, diameter: float, wrapped: bool = False) -> SceneObject:
     low, high = mesh.vertices.aminmax(dim=0)
-    size, unit = (high - low) * diameter / (high - low).max(), (2 * mesh.vertices - low - high) / (high - low)
+    size = (high - low) * diameter / (high - low).max()
+    unit = (2 * mesh.vertices - low - high) / (high - low)
     material = object_material(rng, size.numpy(), wrapped, rounded=False)
     if rng.random() < 0.4:  # glazed or moulded in one colour
         material = replace(material, scheme="plain", finish=Finish(rng.random() ** 2, rng.uniform(8, 150)))

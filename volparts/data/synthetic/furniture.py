@@ -12,7 +12,7 @@ SIDES = (-1, 1)
 
 
 def support(j: Joinery, width: float, depth: float, height: float, round_top: bool = False) -> None:
-    """What holds a top of this size at this height: legs, a column on a foot, panels or bent tubes."""
+    """Make what holds a top of this size at this height: legs, a column on a foot, panels or bent tubes."""
     kinds = (_legs, _column, _panels, _runners)
     odds = [0.5, 0.5, 0, 0] if round_top else [0.6, 0.12, 0.18, 0.1]
     kinds[j.rng.choice(len(kinds), p=odds)](j, width * (1 - 0.3 * round_top), depth * (1 - 0.3 * round_top), height)
@@ -69,7 +69,8 @@ def _runners(j: Joinery, width: float, depth: float, height: float) -> None:
     thickness = j.between(0.015, 0.04)
     crossed = j.chance(0.5)
     for x in 0.45 * width * np.array(SIDES):
-        front, back = -0.45 * depth, 0.45 * depth
+        front = -0.45 * depth
+        back = 0.45 * depth
         j.rod((x, front, height), (x, back if crossed else front, 0), thickness)
         j.rod((x, back, height if crossed else thickness / 2), (x, front, thickness / 2), thickness)
 
@@ -89,10 +90,11 @@ def table(j: Joinery) -> None:
 
 
 def chair(j: Joinery) -> None:
-    """A stool, a chair or a bench."""
+    """Make a stool, a chair or a bench."""
     rng = j.rng
     width = rng.uniform(0.35, 0.55) if j.chance(0.85) else rng.uniform(0.9, 1.5)
-    x, y = width / 2, rng.uniform(0.17, 0.27)
+    x = width / 2
+    y = rng.uniform(0.17, 0.27)
     height = rng.uniform(0.38, 0.48) if j.chance(0.8) else rng.uniform(0.55, 0.8)
     seat = height + j.between(0.02, 0.12)
     soft = rng.uniform(0.2, 0.6) * j.chance(0.5)
@@ -104,7 +106,9 @@ def chair(j: Joinery) -> None:
     support(j, 2 * x, 2 * y, height, round_top)
     if j.chance(0.2):
         return
-    back, lean, thickness = rng.uniform(0.25, 0.65), rng.uniform(0, 0.25), j.between(0.02, 0.07)
+    back = rng.uniform(0.25, 0.65)
+    lean = rng.uniform(0, 0.25)
+    thickness = j.between(0.02, 0.07)
 
     def on_back(across: float, share: float) -> np.ndarray:
         return np.array([across, y - thickness / 2 + np.tan(lean) * back * share, seat + back * share])
@@ -121,12 +125,16 @@ def chair(j: Joinery) -> None:
 
 
 def sofa(j: Joinery) -> None:
-    """Or an armchair."""
+    """Make a sofa or an armchair."""
     rng = j.rng
     places = rng.integers(1, 4)
-    x, y = places * rng.uniform(0.25, 0.35), rng.uniform(0.35, 0.48)
-    floor, seat, back = rng.uniform(0.04, 0.2) * j.chance(0.5), rng.uniform(0.36, 0.48), rng.uniform(0.7, 1.05)
-    soft, thickness = rng.uniform(0.1, 0.5), rng.uniform(0.1, 0.25)
+    x = places * rng.uniform(0.25, 0.35)
+    y = rng.uniform(0.35, 0.48)
+    floor = rng.uniform(0.04, 0.2) * j.chance(0.5)
+    seat = rng.uniform(0.36, 0.48)
+    back = rng.uniform(0.7, 1.05)
+    soft = rng.uniform(0.1, 0.5)
+    thickness = rng.uniform(0.1, 0.25)
     cushions = j.chance(0.6)
     j.board((-x, -y, floor), (x, y, seat - 0.13 * cushions), soft=soft / 2)
     j.board((-x, y - thickness, floor), (x, y, back), soft=soft, lean=rng.uniform(0, 0.15))
@@ -143,9 +151,11 @@ def sofa(j: Joinery) -> None:
 
 
 def cabinet(j: Joinery) -> None:
-    """A chest, a wardrobe, a counter or a household machine."""
+    """Make a chest, a wardrobe, a counter or a household machine."""
     rng = j.rng
-    x, y, height = j.between(0.2, 1.2), rng.uniform(0.17, 0.33), j.between(0.45, 2.1)
+    x = j.between(0.2, 1.2)
+    y = rng.uniform(0.17, 0.33)
+    height = j.between(0.45, 2.1)
     floor = rng.uniform(0.06, 0.3) * j.chance(0.25)
     j.board((-x, -y, floor), (x, y, height))
     if floor:
@@ -153,21 +163,26 @@ def cabinet(j: Joinery) -> None:
     if j.chance(0.4):
         j.board((-x - 0.02, -y - 0.03, height), (x + 0.02, y, height + 0.035), j.second)
         height += 0.035
-    front, handle = j.main if j.chance(0.7) else j.paint(), j.any_paint()
+    front = j.main if j.chance(0.7) else j.paint()
+    handle = j.any_paint()
     columns = np.linspace(-x, x, int(np.clip(2 * x / rng.uniform(0.35, 0.9), 1, 5)) + 1)
     rows = np.linspace(floor + 0.04, height - 0.04, rng.choice([2, 2, 3, 4, 5]))
-    gap, grip = rng.uniform(0.005, 0.03), rng.permutation([0.012, rng.uniform(0.012, 0.08)])
+    gap = rng.uniform(0.005, 0.03)
+    grip = rng.permutation([0.012, rng.uniform(0.012, 0.08)])
     for left, right in pairwise(columns):
         for low, high in pairwise(rows):
             j.panel((left + gap, -y - 0.015, low + gap), (right - gap, -y + 0.01, high - gap), front)
-            across, up = (left + right) / 2, low + 0.7 * (high - low)
+            across = (left + right) / 2
+            up = low + 0.7 * (high - low)
             j.panel((across - grip[0], -y - 0.04, up - grip[1]), (across + grip[0], -y, up + grip[1]), handle)
     j.ledges.append((np.array([-0.85 * x, -0.5 * y, height]), np.array([0.85 * x, 0.5 * y, height + 0.5])))
 
 
 def shelves(j: Joinery) -> None:
     rng = j.rng
-    x, y, height = j.between(0.25, 0.7), rng.uniform(0.12, 0.25), j.between(0.7, 2.1)
+    x = j.between(0.25, 0.7)
+    y = rng.uniform(0.12, 0.25)
+    height = j.between(0.7, 2.1)
     thickness = rng.uniform(0.02, 0.045)
     if j.chance(0.75):
         for side in SIDES:
@@ -185,8 +200,10 @@ def shelves(j: Joinery) -> None:
 
 def bed(j: Joinery) -> None:
     rng = j.rng
-    x, y = rng.uniform(0.45, 0.95), 1.0
-    floor, top = rng.uniform(0.1, 0.25) * j.chance(0.5), rng.uniform(0.45, 0.7)
+    x = rng.uniform(0.45, 0.95)
+    y = 1.0
+    floor = rng.uniform(0.1, 0.25) * j.chance(0.5)
+    top = rng.uniform(0.45, 0.7)
     j.board((-x, -y, floor), (x, y, top - 0.18))
     if floor:
         _legs(j, 2 * x, 2 * y, floor)

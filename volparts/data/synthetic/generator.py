@@ -11,12 +11,12 @@ from volparts.data.synthetic.arrangements import ARRANGEMENTS
 from volparts.data.synthetic.layout import aim, arrange, surroundings
 from volparts.data.synthetic.objects import SceneObject
 from volparts.data.synthetic.rooms import make_room
-from volparts.data.synthetic.seeds import scene_generator
 from volparts.data.synthetic.shading import Effects, photograph
 from volparts.data.synthetic.truth import TruePart, TrueSolids, trace_truth
 from volparts.geometry import Camera
 from volparts.vocabulary import Vocabulary
 
+STREAMS = ("cues", "parts", "validation", "test")
 SIZES = ((256, 256), (288, 224), (224, 288), (320, 208))
 # How often training draws each layout.
 LAYOUTS = {
@@ -65,7 +65,7 @@ class RenderedScene:
 
 
 def draw_layout(rng: Generator) -> str:
-    """A scene's first draw."""
+    """Draw a scene's layout, which is its generator's first draw."""
     return str(rng.choice(list(LAYOUTS), p=list(LAYOUTS.values())))
 
 
@@ -159,6 +159,13 @@ def _draw_fill(rng: Generator, layout: str, objects: int, exact: bool) -> float:
 
 
 def _draw_glass(rng: Generator, scene_objects: list[SceneObject]) -> tuple[int, ...]:
-    """One of the solid things of few parts, as a bottle or a jar is."""
+    """Draw one of the solid things of few parts, as a bottle or a jar is."""
     simple = [number for number, thing in enumerate(scene_objects) if thing.is_solid and len(thing.parts) < 4]
     return (int(rng.choice(simple)),) if simple else ()
+
+
+# Scenes of different streams share no seed, so that nothing is tested on what it was trained on.
+
+
+def scene_generator(stream: str, index: int, seed: int = 0) -> np.random.Generator:
+    return np.random.default_rng([STREAMS.index(stream), seed, index])

@@ -34,7 +34,7 @@ class Joinery(Assembly):
         return bool(self.rng.random() < probability)
 
     def paint(self) -> Material:
-        """Wood, metal, patterned cloth or plain paint."""
+        """Choose wood, metal, patterned cloth or plain paint."""
         rng = self.rng
         material = object_material(rng, np.ones(3), wrapped=False, rounded=False)
         material.banded = self.chance(0.2)
@@ -51,13 +51,13 @@ class Joinery(Assembly):
         return replace(material, scheme="plain", finish=material.finish._replace(glow=0))
 
     def any_paint(self) -> Material:
-        """Another colour for a small piece. It is cheap, because it keeps the texture."""
+        """Choose another colour for a small piece. It is cheap, because it keeps the texture."""
         return replace(self.main, scheme="plain", base=colour(self.rng))
 
     def board(
         self, low: ArrayLike, high: ArrayLike, material: Material | None = None, soft: float = 0, lean: float = 0
     ) -> None:
-        """A box between two corners. `soft` rounds it into a cushion, and `lean` tips its top backwards."""
+        """Make a box between two corners. `soft` rounds it into a cushion, and `lean` tips its top backwards."""
         low, high = np.minimum(low, high), np.maximum(low, high)
         size = vector(*(high - low)).clamp_min(1e-3)
         rotation = turn(-lean, 0, 0)
@@ -75,7 +75,7 @@ class Joinery(Assembly):
         taper: float = 0,
         depth: float | None = None,
     ) -> None:
-        """A `shape` whose axis runs between two points."""
+        """Make a `shape` whose axis runs between two points."""
         axis = np.subtract(end, start)
         length = float(np.linalg.norm(axis))
         axis = axis / length
@@ -86,14 +86,14 @@ class Joinery(Assembly):
         self._add(shape, pose._replace(taper=torch.tensor(float(taper))), material or self.second)
 
     def tube(self, points: ArrayLike, width: float, material: Material | None = None) -> None:
-        """A wire or a bent pipe through some points. It is solid, but too irregular to be a part."""
+        """Make a wire or a bent pipe through some points. It is solid, but too irregular to be a part."""
         for start, end in zip(np.asarray(points)[:-1], np.asarray(points)[1:], strict=True):
             self.rod(start, end, width, material)
             self.parts.pop()
             self.details.append(self.bodies.pop())
 
     def panel(self, low: ArrayLike, high: ArrayLike, material: Material) -> None:
-        """A door, a drawer's front, a handle or a window, which belongs to the part that it lies on."""
+        """Make a door, a drawer's front, a handle or a window, which belongs to the part that it lies on."""
         self.board(low, high, material)
         self.parts.pop()
         self.details.append(self.bodies.pop())
@@ -128,7 +128,7 @@ class Joinery(Assembly):
 
 @cache
 def _cushion(softness: float) -> Mesh:
-    """A superellipsoid, which is a cube at a softness near 0 and a ball at 1."""
+    """Make a superellipsoid, which is a cube at a softness near 0 and a ball at 1."""
     ball = BALL.tessellate(24, 13)
     return ball._replace(
         vertices=ball.vertices.sign() * (ball.vertices.abs() - 1e-5).clamp_min(0) ** max(softness, 0.1)

@@ -36,12 +36,13 @@ class Shot(NamedTuple):
 
 
 def arrange(rng: Generator, layout: str, vocabulary: Vocabulary, exact: bool, count: int | None) -> list[SceneObject]:
-    """The objects that the camera frames. `count` replaces their random number."""
+    """Make the objects that the camera frames. `count` replaces their random number."""
     if layout == "empty":
         return _no_parts(rng)
     fewest, most = {"group": (2, 4), "crowd": (5, 12), "stack": (2, 4)}.get(layout, (1, 1))
     if layout == "compound" and rng.random() < 0.25:
-        fewest, most = 2, 4
+        fewest = 2
+        most = 4
     scene_objects: list[SceneObject] = []
     volume = draw_volume(rng, vocabulary)
     for _ in range(count or rng.integers(fewest, most + 1)):
@@ -75,7 +76,8 @@ def lower(scene_object: SceneObject, level: float) -> None:
 
 def rest(rng: Generator, scene_object: SceneObject, tumbled: bool = False) -> None:
     """Stand or lay an object on the ground. Rods and slabs seldom stand on end."""
-    tilt, (_, depth, height) = 0.0, scene_object.solid.size.tolist()
+    tilt = 0.0
+    _, depth, height = scene_object.solid.size.tolist()
     if scene_object.volume is not None:
         chance = 0.85 if scene_object.volume.bend[1] or height > 5 * depth else 0.05 if 4 * height < depth else 0.2
         tilt = (
@@ -126,7 +128,7 @@ def _paper(rng: Generator) -> SceneObject:
 
 
 def surroundings(rng: Generator, framed: list[SceneObject], props: bool, busy: bool = False) -> list[SceneObject]:
-    """A table or floor, perhaps the corner of a room, and loose props. A `busy` ground is covered in print."""
+    """Make a table or floor, perhaps the corner of a room, and loose props. A `busy` ground is covered in print."""
     points = torch.cat([scene_object.points() for scene_object in framed])
     reach = float(points[:, :2].norm(dim=1).max())
     side = reach * (rng.uniform(2.6, 9) if rng.random() < 0.45 else 24)
@@ -172,7 +174,7 @@ def aim(
     overhead: bool = False,
     long_lens: bool = False,
 ) -> Shot:
-    """A shot in which the objects span `fill` of the frame. An `overhead` one looks straight down."""
+    """Choose a shot in which the objects span `fill` of the frame. An `overhead` one looks straight down."""
     points = torch.cat([scene_object.points() for scene_object in framed])
     centre = (points.amin(0) + points.amax(0)) / 2
     diameter = 2 * float((points - centre).norm(dim=1).max())
@@ -194,7 +196,8 @@ def aim(
         shift = vector(0, 0, distance) - rotation @ centre
         seen = points @ rotation.T + shift
         flat = (seen[:, :2] / seen[:, 2:]).numpy()
-        extent, middle = flat.max(0) - flat.min(0), (flat.max(0) + flat.min(0)) / 2
+        extent = flat.max(0) - flat.min(0)
+        middle = (flat.max(0) + flat.min(0)) / 2
         distance = max(distance * wanted / fill * float((extent / size).max()), 0.9 * diameter / max(fill, 1) ** 0.5)
     focal = fill * float((np.array(size) / extent).min())
     slack = np.abs(np.array(size) / focal - extent) / 2

@@ -12,7 +12,7 @@ from volparts.vocabulary import Volume
 
 
 def _any_shape(j: Joinery, block: float, rod: float, ball: float) -> Volume:
-    """Drawn with these odds."""
+    """Draw a shape with these odds."""
     odds = np.array([block, rod, ball])
     return (BLOCK, ROD, BALL)[j.rng.choice(3, p=odds / odds.sum())]
 
@@ -22,17 +22,19 @@ def _mirrored(point: np.ndarray, side: int) -> np.ndarray:
 
 
 def _curve(j: Joinery, start: np.ndarray, end: np.ndarray, bulge: np.ndarray, width: float) -> None:
-    """A handle, a hoop or a hose."""
+    """Make a handle, a hoop or a hose."""
     angles = np.linspace(0, np.pi, 9)[:, None]
     j.tube(start + (end - start) * (1 - np.cos(angles)) / 2 + bulge * np.sin(angles) ** j.rng.uniform(0.4, 1), width)
 
 
 def creature(j: Joinery) -> None:
-    """A toy animal, a doll or a robot: a trunk with a head and pairs of limbs."""
+    """Make a toy animal, a doll or a robot: a trunk with a head and pairs of limbs."""
     rng = j.rng
     shape = _any_shape(j, 0.2, 0.15, 0.65)
     upright = j.chance(0.45)
-    width, length, legs = rng.uniform(0.4, 0.8), rng.uniform(0.7, 1.2), j.between(0.15, 0.8)
+    width = rng.uniform(0.4, 0.8)
+    length = rng.uniform(0.7, 1.2)
+    legs = j.between(0.15, 0.8)
     axis = Z if upright else -Y + rng.uniform(-0.1, 0.4) * Z
     middle = (legs + (length if upright else width) * 0.4) * Z
     j.rod(middle - axis * length / 2, middle + axis * length / 2, width, j.main, shape)
@@ -41,7 +43,9 @@ def creature(j: Joinery) -> None:
     face = neck + Z * (0.4 * head + j.between(0.05, 0.6) * j.chance(0.3)) - Y * 0.2 * (not upright)
     j.rod(neck, face, 0.45 * head, j.main)
     j.rod(face + Y * head / 2, face - Y * head * rng.uniform(0.45, 0.8), head, j.main, shape)
-    limb, thickness, ears = _any_shape(j, 0.2, 0.5, 0.3), width * rng.uniform(0.15, 0.45), j.chance(0.6)
+    limb = _any_shape(j, 0.2, 0.5, 0.3)
+    thickness = width * rng.uniform(0.15, 0.45)
+    ears = j.chance(0.6)
     hand = np.array([rng.uniform(0.1, 0.5), rng.uniform(-0.5, 0.1), rng.uniform(-0.6, 0.3)])
     for side in SIDES:
         for along in (-0.3,) if upright else (-0.3, 0.3):
@@ -59,9 +63,11 @@ def creature(j: Joinery) -> None:
 
 
 def vehicle(j: Joinery) -> None:
-    """A hull on wheels, with any of a cabin, wings, a barrel and a handlebar."""
+    """Make a hull on wheels, with any of a cabin, wings, a barrel and a handlebar."""
     rng = j.rng
-    width, height, wheel = j.between(0.12, 0.6), j.between(0.04, 0.4), j.between(0.1, 0.5)
+    width = j.between(0.12, 0.6)
+    height = j.between(0.04, 0.4)
+    wheel = j.between(0.1, 0.5)
     level = wheel * rng.uniform(0.5, 1) + height / 3
     shape = _any_shape(j, 0.6, 0.2, 0.2)
     if shape is BLOCK:
@@ -70,7 +76,9 @@ def vehicle(j: Joinery) -> None:
     else:
         height = width = min(width, 0.35)
         j.rod(level * Z + Y / 2, level * Z - Y / 2, width, j.main, shape)
-    top, tyre, rubber = level + height / 2, wheel * j.between(0.1, 0.5), j.any_paint()
+    top = level + height / 2
+    tyre = wheel * j.between(0.1, 0.5)
+    rubber = j.any_paint()
     for along in np.linspace(-1, 1, rng.choice([1, 2, 2, 2, 3])) * rng.uniform(0.27, 0.45):
         for across in np.array(SIDES) * width / 2 if j.chance(0.8) else (0,):
             hub = np.array([across, along, wheel / 2])
@@ -93,7 +101,7 @@ def vehicle(j: Joinery) -> None:
 
 
 def device(j: Joinery) -> None:
-    """A casing with things that stand out from it, and from one another."""
+    """Make a casing with things that stand out from it, and from one another."""
     rng = j.rng
     size = np.array([1, j.between(0.3, 1.2), j.between(0.3, 1.6)])
     legs = j.between(0.2, 1.2) * j.chance(0.2)
@@ -118,15 +126,20 @@ def device(j: Joinery) -> None:
             tip = root + outwards / np.linalg.norm(outwards) * j.between(0.2, 0.9)
             material = j.any_paint() if j.chance(0.3) else j.second
             j.rod(root, tip, width, material, _any_shape(j, 0.3, 0.6, 0.1), rng.uniform(0.2, 0.7) * j.chance(0.2))
-            root, width = root + 0.95 * (tip - root), min(width * j.between(0.4, 2), 0.9)
+            root = root + 0.95 * (tip - root)
+            width = min(width * j.between(0.4, 2), 0.9)
 
 
 def rotor(j: Joinery) -> None:
-    """Like arms round a hub: a fan, a stand, a chandelier, or a pair of pliers."""
+    """Make like arms round a hub: a fan, a stand, a chandelier, or a pair of pliers."""
     rng = j.rng
-    count, hub, rise = rng.integers(2, 7), j.between(0.1, 0.5), rng.uniform(-1, 1) * j.chance(0.5)
+    count = rng.integers(2, 7)
+    hub = j.between(0.1, 0.5)
+    rise = rng.uniform(-1, 1) * j.chance(0.5)
     j.rod(-Z * hub / 2, Z * hub / 2, hub * j.between(0.8, 2), j.main, _any_shape(j, 0.1, 0.6, 0.3))
-    width, flat, knob = j.between(0.05, 0.3), j.chance(0.5), j.between(0.15, 0.4) * j.chance(0.35)
+    width = j.between(0.05, 0.3)
+    flat = j.chance(0.5)
+    knob = j.between(0.15, 0.4) * j.chance(0.35)
     for angle in np.arange(count) * (2 * np.pi / count if count > 2 else rng.uniform(0.3, np.pi)):
         tip = np.array([np.cos(angle), np.sin(angle), rise])
         j.rod(0.05 * tip, tip, width, shape=BLOCK if flat else ROD, depth=0.04 if flat else None)
@@ -137,9 +150,10 @@ def rotor(j: Joinery) -> None:
 
 
 def blade(j: Joinery) -> None:
-    """A flat or domed head on a handle: a spade, a bat, a guitar, an umbrella or a sign."""
+    """Make a flat or domed head on a handle: a spade, a bat, a guitar, an umbrella or a sign."""
     rng = j.rng
-    width, handle = j.between(0.3, 1), j.between(0.3, 1.8)
+    width = j.between(0.3, 1)
+    handle = j.between(0.3, 1.8)
     thickness = width * j.between(0.05, 0.35)
     j.rod(0 * Z, (handle + 0.1) * Z, j.between(0.04, 0.16), shape=_any_shape(j, 0.35, 0.65, 0))
     if j.chance(0.3):
@@ -154,11 +168,14 @@ def blade(j: Joinery) -> None:
 
 
 def building(j: Joinery) -> None:
-    """Blocks with rows of windows, and perhaps a row of columns under a beam."""
+    """Make blocks with rows of windows, and perhaps a row of columns under a beam."""
     rng = j.rng
-    left, glass = 0.0, j.any_paint()
+    left = 0.0
+    glass = j.any_paint()
     for _ in range(rng.integers(1, 4)):
-        width, depth, height = j.between(0.4, 1.5), j.between(0.4, 1), j.between(0.3, 1.6)
+        width = j.between(0.4, 1.5)
+        depth = j.between(0.4, 1)
+        height = j.between(0.3, 1.6)
         j.board((left, 0, 0), (left + width, depth, height))
         for x in np.arange(left + 0.06, left + width - 0.12, max(0.18, width / 5)):
             for z in np.arange(0.08, height - 0.14, max(0.22, height / 4)):
@@ -168,7 +185,8 @@ def building(j: Joinery) -> None:
             j.rod(eaves, eaves + Z * j.between(0.04, 0.4), 1.1 * width, shape=BLOCK, taper=0.7, depth=1.1 * depth)
         left += width
     if j.chance(0.5):
-        height, thickness = j.between(0.3, 0.9), j.between(0.05, 0.14)
+        height = j.between(0.3, 0.9)
+        thickness = j.between(0.05, 0.14)
         for x in np.linspace(thickness, left - thickness, rng.integers(3, 9)):
             j.rod((x, -0.35, 0), (x, -0.35, height), thickness)
         j.board((0, -0.45, height), (left, 0, height + thickness), j.second)

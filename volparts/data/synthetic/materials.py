@@ -71,13 +71,15 @@ class Material:
             face = np.where(np.abs(unit[:, 2]) > np.hypot(unit[:, 0], unit[:, 1]), 2, 0)
             across = np.arctan2(unit[:, 1], unit[:, 0]) * self.extent[0]
         else:
-            face, across = axis, np.where(axis == 0, y, x)
+            face = axis
+            across = np.where(axis == 0, y, x)
         return np.stack([np.where(face == 2, x, across), np.where(face == 2, y, -z)], -1), face
 
     def _panels(self, rng: Generator, unit: Points, painted: Points) -> Points:
-        """Cells with seams, spread evenly as on a stitched ball."""
+        """Make cells with seams, spread evenly as on a stitched ball."""
         count = int(rng.choice([8, 14, 32, 32, 40]))
-        height, angle = np.linspace(-1, 1, 2 * count + 1)[1::2], 2.39996 * np.arange(count)
+        height = np.linspace(-1, 1, 2 * count + 1)[1::2]
+        angle = 2.39996 * np.arange(count)
         ring = np.sqrt(1 - height**2)
         centres = np.stack([ring * np.cos(angle), ring * np.sin(angle), height]).astype(np.float32)
         nearness = unit / np.linalg.norm(unit, axis=1, keepdims=True).clip(1e-6) @ centres
@@ -98,8 +100,9 @@ SCHEMES = {
 
 
 def sample(picture: Texture, uv: Float[np.ndarray, "n 2"], beyond: str = "reflection") -> Points:
-    """Bilinear look-up in a picture that spans [0, 1]^2."""
-    source, grid = torch.from_numpy(picture).float().permute(2, 0, 1), torch.from_numpy(uv).float() * 2 - 1
+    """Interpolate bilinearly in a picture that spans [0, 1]^2."""
+    source = torch.from_numpy(picture).float().permute(2, 0, 1)
+    grid = torch.from_numpy(uv).float() * 2 - 1
     found = torch.nn.functional.grid_sample(source[None], grid[None, None], padding_mode=beyond, align_corners=False)
     return found[0, :, 0].T.numpy()
 
@@ -118,6 +121,7 @@ def object_material(rng: Generator, size: Float[np.ndarray, " 3"], wrapped: bool
 
 
 def sheet_material(rng: Generator, repeats: float, *kinds: str, contrast: float = 1.0) -> Material:
-    base, picture = colour(rng), texture(rng, *kinds)
+    base = colour(rng)
+    picture = texture(rng, *kinds)
     finish = Finish(gloss=rng.uniform(0, 0.6) ** 3, sharpness=rng.uniform(5, 40))
     return Material("sheet", base, base + contrast * (picture - base), finish, 0, np.full(3, repeats / 2))

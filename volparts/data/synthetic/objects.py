@@ -57,7 +57,7 @@ class SceneObject:
 
     @property
     def volume(self) -> Volume | None:
-        """If it is one part."""
+        """The volume of an object that is one part."""
         return self.parts[0].volume if len(self.parts) == 1 else None
 
     def points(self) -> Float[Tensor, "n 3"]:
@@ -75,17 +75,21 @@ def vector(*values: SupportsFloat) -> Tensor:
 
 
 def turn(x: float, y: float, z: float) -> Float[Tensor, "3 3"]:
-    """About x, then y, then z."""
+    """Return the rotation about x, then y, then z."""
     return torch.from_numpy(Rotation.from_euler("xyz", [x, y, z]).as_matrix()).float()
 
 
 def solid(size: Tensor, at: Tensor | None = None, rotation: Tensor | None = None, bend: float = 0.0) -> Primitives:
-    rotation, at = torch.eye(3) if rotation is None else rotation, torch.zeros(3) if at is None else at
+    rotation = torch.eye(3) if rotation is None else rotation
+    at = torch.zeros(3) if at is None else at
     return Primitives(size, torch.tensor(0.0), torch.tensor(float(bend)), rotation, at)
 
 
 def make_part(rng: Generator, volume: Volume, diameter: float, exact: bool = False) -> SceneObject:
-    """An object of this volume. Unless `exact`, it has worn edges and may be lumpy, hollow or fitted with extras."""
+    """Make an object of this volume.
+
+    Unless `exact`, it has worn edges and may be lumpy, hollow or fitted with extras.
+    """
     fractions = rng.random(5)
     if rng.random() < (0.55 if volume.rounded else 0.3):  # balls and cubes are commoner than chance makes them
         fractions[:3] = 0.5 + (fractions[:3] - 0.5) * rng.random() ** 2
@@ -108,18 +112,20 @@ def realise(
     hollow: bool = False,
     moulding: Float[np.ndarray, "knots 3"] | None = None,
 ) -> tuple[Body, AbstractPart]:
-    """A real-looking body for a primitive, and its abstraction.
+    """Make a real-looking body for a primitive, and its abstraction.
 
     From end to end, `moulding` scales the section in x and in y, and shifts it in x.
     """
     proxy = volume.tessellate(36, 17 if volume.rounded or volume.bend[1] else 7 if moulding is None else 12)
-    mesh, lumps = proxy if exact else _worn(rng, volume, pose.size, hollow), int(rng.integers(2**31))
+    mesh = proxy if exact else _worn(rng, volume, pose.size, hollow)
+    lumps = int(rng.integers(2**31))
 
     def placed(unit: Mesh) -> Mesh:
         points = unit.vertices if exact else _roughen(lumps, volume, unit.vertices)
         if moulding is not None and not exact:
             spline = CubicSpline(np.linspace(-1, 1, len(moulding)), moulding, bc_type="natural")
-            (x, y, z), (width, depth, shift) = points.T, torch.from_numpy(spline(points[:, 2])).float().T
+            x, y, z = points.T
+            width, depth, shift = torch.from_numpy(spline(points[:, 2])).float().T
             points = torch.stack([x * width + shift, y * depth, z], 1)
         return unit._replace(vertices=pose.place(points))
 
@@ -127,14 +133,15 @@ def realise(
 
 
 def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: bool) -> Mesh:
-    """The unit volume with rounded edges, rims, ribs and perhaps an opening."""
+    """Make the unit volume with rounded edges, rims, ribs and perhaps an opening."""
     if volume.outline is not None:
         return sweep(volume.section(36), volume.profile(21))
     if volume.rounded:
         ribbed = volume.bend[1] > 0 and rng.random() < 0.4
         return sweep(volume.section(int(rng.integers(5, 8)) if ribbed else 36), volume.profile(21))
     wear = float(size.min()) * float(np.exp(rng.uniform(-4.2, -1.2)))
-    inset, drop = 2 * wear / float(size[:2].mean()), 2 * wear / float(size[2])
+    inset = 2 * wear / float(size[:2].mean())
+    drop = 2 * wear / float(size[2])
     wall = np.stack([np.ones(12), np.linspace(drop - 1, 1 - drop, 12)], -1)
     if volume.polygon is None and rng.random() < 0.3:  # a lid, a foot or hoops
         wall[rng.choice([0, 1, 10, 11, int(rng.integers(12))], 2), 0] += rng.uniform(0.01, 0.06)
@@ -153,7 +160,8 @@ def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: boo
     corners = volume.polygon
     step = corners.roll(-1, 0) - corners
     cut = (2 * wear * rng.uniform(1, 1.6) / (step * size[:2]).norm(dim=1, keepdim=True)).clamp_max(0.3)
-    start, end = corners + cut * step, corners + (1 - cut) * step
+    start = corners + cut * step
+    end = corners + (1 - cut) * step
     bevel = (end + start.roll(-1, 0) + 2 * corners.roll(-1, 0)) / 4
     return sweep(
         torch.stack([start, start.lerp(end, 0.33), start.lerp(end, 0.67), end, bevel], 1).flatten(0, 1), profile
@@ -161,11 +169,12 @@ def _worn(rng: Generator, volume: Volume, size: Float[Tensor, " 3"], hollow: boo
 
 
 def _roughen(seed: int, volume: Volume, unit: Float[Tensor, "v 3"]) -> Float[Tensor, "v 3"]:
-    """Smooth departures from the ideal shape, the same for an object and its proxy mesh."""
+    """Compute smooth departures from the ideal shape, the same for an object and its proxy mesh."""
     rng = np.random.default_rng(seed)
     if rng.random() < 0.45:
         return unit
-    across, z = unit[:, :2], unit[:, 2:]
+    across = unit[:, :2]
+    z = unit[:, 2:]
     if volume.rounded:
         spread = across.norm(dim=1, keepdim=True).clamp_min(1e-3)
         blunt = rng.uniform(0, 0.6 if volume.bend[1] else 0.25)
@@ -183,7 +192,7 @@ def _roughen(seed: int, volume: Volume, unit: Float[Tensor, "v 3"]) -> Float[Ten
 
 
 def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Material, hollow: bool) -> list[Body]:
-    """Handles, stalks and knobs, which the abstraction leaves out."""
+    """Make handles, stalks and knobs, which the abstraction leaves out."""
     width, _, height = shape.size.tolist()
     plain = replace(material, scheme="plain", base=material.base if rng.random() < 0.65 else colour(rng))
     extras: list[tuple[Volume, Primitives]] = []
@@ -196,7 +205,8 @@ def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Mat
             extras.append((ROD, solid(size, tip, turn(0, axis + rng.normal(0, 0.25), 0))))
     elif volume.polygon is None and 0.5 < height / width < 2.7 and rng.random() < (0.65 if hollow else 0.1):
         for side in (0, np.pi)[: 1 + (rng.random() < 0.1)]:
-            reach, arc = min(height * rng.uniform(0.22, 0.4), 0.45 * width), rng.uniform(3.0, 4.2)
+            reach = min(height * rng.uniform(0.22, 0.4), 0.45 * width)
+            arc = rng.uniform(3.0, 4.2)
             thickness = width * rng.uniform(0.07, 0.16)
             wall = width / 2 * (1 - float(shape.taper) / 2)
             at = turn(0, 0, side) @ vector(wall + reach * (1 - np.cos(arc / 2)) * 0.9, 0, height * rng.normal(0, 0.04))
@@ -207,7 +217,8 @@ def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Mat
         extras.append((ROD, solid(vector(knob, knob, knob * rng.uniform(0.5, 2)), vector(0, 0, height / 2))))
     elif volume.polygon is not None and rng.random() < 0.4:
         for _ in range(rng.integers(1, 7)):
-            axis, unit = int(rng.integers(3)), rng.uniform(-0.65, 0.65, 3)
+            axis = int(rng.integers(3))
+            unit = rng.uniform(-0.65, 0.65, 3)
             unit[axis] = rng.choice([-1, 1])
             knob = float(shape.size.min()) * rng.uniform(0.12, 0.7)
             size = vector(knob, knob, knob * rng.uniform(0.1, 0.8))
@@ -219,7 +230,7 @@ def attachments(rng: Generator, volume: Volume, shape: Primitives, material: Mat
 
 
 def carried(pose: Primitives, by: Primitives) -> Primitives:
-    """A pose that is given in the frame of another."""
+    """Place a pose that is given in the frame of another."""
     return pose._replace(
         rotation=by.rotation @ pose.rotation, translation=by.rotation @ pose.translation + by.translation
     )
@@ -233,7 +244,7 @@ def simple_body(volume: Volume, pose: Primitives, material: Material) -> Body:
 def make_sheet(
     size: Float[Tensor, " 3"], material: Material, relief: Float[np.ndarray, "n n"] | None = None, hides: bool = False
 ) -> SceneObject:
-    """A rectangle in the xy plane, raised by `relief`."""
+    """Make a rectangle in the xy plane, raised by `relief`."""
     heights = torch.zeros(21, 21) if relief is None else torch.from_numpy(relief).float()
     side = len(heights)
     y, x = torch.meshgrid(2 * [torch.linspace(-1, 1, side)], indexing="ij")
@@ -245,7 +256,7 @@ def make_sheet(
 
 
 def make_saucer(rng: Generator, width: float) -> SceneObject:
-    """A shallow dish, centred on the origin."""
+    """Make a shallow dish, centred on the origin."""
     rise = rng.uniform(0.01, 0.1)
     profile = [
         (0, 0),
@@ -265,7 +276,7 @@ def make_saucer(rng: Generator, width: float) -> SceneObject:
 
 
 def make_prop(rng: Generator, diameter: float) -> SceneObject:
-    """A cable, a tangle of wires, a saddle, a dish, a crumpled sheet, folded cloth or a figurine."""
+    """Make a cable, a tangle of wires, a saddle, a dish, a crumpled sheet, folded cloth or a figurine."""
     material = object_material(rng, np.ones(3), False, False)
     kind = rng.integers(8)
     if kind > 5:
@@ -288,7 +299,7 @@ def make_prop(rng: Generator, diameter: float) -> SceneObject:
 
 
 def _figurine(rng: Generator, diameter: float, material: Material) -> SceneObject:
-    """A free form, with limbs, hollows and the saddles between them."""
+    """Make a free form, with limbs, hollows and the saddles between them."""
     ball = BALL.tessellate(56, 41)
     directions = torch.nn.functional.normalize(vector(*rng.normal(0, 1, 3 * 22)).view(-1, 3), dim=1)
     heights = vector(*rng.uniform(0.4, 1.3, 7), *rng.uniform(-0.45, 0.4, 15))

@@ -22,7 +22,7 @@ MOST_PARTS = 90  # after which a room gets no more small things
 
 
 def make_room(rng: Generator, vocabulary: Vocabulary, size: tuple[int, int]) -> tuple[list[SceneObject], Shot]:
-    """The room's shell and what stands in view, with z up, and the shot that shows them."""
+    """Make the room's shell and what stands in view, with z up, and the shot that shows them."""
     half = rng.uniform(1.4, 3.0, 2)
     ceiling = rng.uniform(2.3, 3.2)
     heading = rng.uniform(0, 2 * np.pi)
@@ -40,7 +40,8 @@ def make_room(rng: Generator, vocabulary: Vocabulary, size: tuple[int, int]) -> 
     for side in range(4):
         facing = turn(0, 0, side * np.pi / 2)
         if float(facing[:2, 1].numpy() @ ahead) > -0.75:
-            distance, reach = half[1 - side % 2], half[side % 2]
+            distance = half[1 - side % 2]
+            reach = half[side % 2]
             shell += _wall(rng, paint, facing, distance, reach, ceiling)
             furnishing.line_wall(facing, distance, reach)
     for _ in range(rng.integers(1, 4)):
@@ -66,7 +67,7 @@ def _sheet(size: np.ndarray, material: Material, rotation: Tensor, at: Tensor) -
 def _wall(
     rng: Generator, paint: Material, facing: Float[Tensor, "3 3"], distance: float, reach: float, height: float
 ) -> list[SceneObject]:
-    """The wall at y = `distance` in the frame `facing`, with its skirting, pictures, windows, doors and curtains."""
+    """Make the wall at y = `distance` in the frame `facing`, with skirting, pictures, windows, doors and curtains."""
     upright = facing @ turn(np.pi / 2, 0, 0)
 
     def hung(size: tuple[float, float], material: Material, x: float, z: float, proud: float) -> SceneObject:
@@ -75,7 +76,8 @@ def _wall(
     trim = _paint(rng, 0.2)
     sheets = [hung((2 * reach, height), paint, 0, height / 2, 0), hung((2 * reach, 0.1), trim, 0, 0.05, 0.003)]
     for number in range(rng.integers(5)):
-        x, proud = rng.uniform(-reach, reach), 0.006 * (number + 1)
+        x = rng.uniform(-reach, reach)
+        proud = 0.006 * (number + 1)
         kind = rng.choice(["picture", "door", "curtain"], p=[0.65, 0.2, 0.15])
         if kind == "curtain":
             curtain = make_cloth(rng, 1)
@@ -84,7 +86,10 @@ def _wall(
             sheets.append(replace(curtain, hides=False))
             continue
         if kind == "door":
-            width, tall, z, material = 0.85, 2.0, 1.0, _paint(rng, 0.4)
+            width = 0.85
+            tall = 2.0
+            z = 1.0
+            material = _paint(rng, 0.4)
         else:
             width, tall, z = *np.exp(rng.uniform(-1.3, 0.5, 2)), rng.uniform(1.2, 1.8)
             material = sheet_material(rng, 1, "photo", "landscape", "print", "pattern", "page")
@@ -101,7 +106,9 @@ class _Furnishing:
     """Adds furniture where there is room for it, and where the camera sees it."""
 
     def __init__(self, rng: Generator, vocabulary: Vocabulary, shot: Shot) -> None:
-        self.rng, self.vocabulary, self.shot = rng, vocabulary, shot
+        self.rng = rng
+        self.vocabulary = vocabulary
+        self.shot = shot
         self.objects: list[SceneObject] = []
         self.taken: list[tuple[Tensor, Tensor]] = []  # the corners of the box round each piece
 
@@ -123,7 +130,7 @@ class _Furnishing:
             x += width + (0.01 if fitted else rng.exponential(0.25))
 
     def stand_freely(self, at: Float[Tensor, " 3"]) -> None:
-        """A piece of furniture, a table with its chairs, or something that was left on the floor."""
+        """Place a piece of furniture, a table with its chairs, or something that was left on the floor."""
         rng = self.rng
         facing = turn(0, 0, rng.uniform(0, 2 * np.pi) if rng.random() < 0.5 else np.pi / 2 * rng.integers(4))
         kind = rng.choice(["piece", "table", "thing"], p=[0.4, 0.35, 0.25])
@@ -154,7 +161,7 @@ class _Furnishing:
             self.objects += furnish_ledges(self.rng, self.vocabulary, piece, most=2)
 
     def _in_view(self, point: Float[Tensor, " 3"], margin: float) -> bool:
-        """Whether it lies within `margin` metres of the view."""
+        """Say whether it lies within `margin` metres of the view."""
         x, _, z = (self.shot.rotation @ point + self.shot.shift).tolist()
         camera = self.shot.camera
         return z > 0 and abs(x) < z * camera.size[0] / 2 / camera.K[0, 0] + margin

@@ -68,7 +68,7 @@ def photograph(
         colours = np.where(np.isin(objects, effects.glass)[..., None], _through_glass(rng, layer, behind), colours)
     if effects.glossy_ground is not None and (mirrored := _mirrored(scene_objects, up, effects.glossy_ground)):
         below = _render(lighting, mirrored, camera, -up, studio)
-        on_ground = np.abs(camera.pixel_rays().numpy() @ up.numpy() * layer.depth + effects.glossy_ground) < 0.01
+        on_ground = np.abs(camera.pixel_rays() @ up.numpy() * layer.depth + effects.glossy_ground) < 0.01
         blur = rng.uniform(0.4, 2.5)
         share = (
             rng.uniform(0.1, 0.55) * cv2.GaussianBlur((below.depth > 0).astype(np.float32), (0, 0), blur) * on_ground
@@ -96,16 +96,20 @@ def _render(
     paint = torch.cat([body.unit[body.mesh.triangles] for _, body in bodies])
     attributes = torch.cat([corners, torch.cat([corner_normals(mesh) for mesh in meshes]), paint], -1)
 
-    hits = intersect(_visible(corners, camera), corners, camera.pixel_rays())
+    hits = intersect(_visible(corners, camera), corners, torch.from_numpy(camera.pixel_rays()))
     points, normals, unit = np.split(hits.interpolate(attributes).numpy(), 3, 1)
-    to_eye, normals = -_normalised(points), _normalised(normals)
+    to_eye = -_normalised(points)
+    normals = _normalised(normals)
     normals *= np.where(_dot(normals, to_eye) < -0.1, np.float32(-1), np.float32(1))  # sheets have two sides
-    pixel, body_seen = hits.pixel.numpy(), owner[hits.triangle].numpy()
+    pixel = hits.pixel.numpy()
+    body_seen = owner[hits.triangle].numpy()
 
-    albedo, finish = np.zeros_like(points), np.zeros((len(points), 5), np.float32)
+    albedo = np.zeros_like(points)
+    finish = np.zeros((len(points), 5), np.float32)
     for index, (_, body) in enumerate(bodies):
         if len(mine := np.flatnonzero(body_seen == index)):
-            albedo[mine], finish[mine] = body.material.albedo(unit[mine]), body.material.finish
+            albedo[mine] = body.material.albedo(unit[mine])
+            finish[mine] = body.material.finish
     casters = corners[torch.tensor([scene_object.hides for scene_object, _ in bodies])[owner]]
     radiance = _light(rng, points, normals, to_eye, albedo.clip(0, 1) ** 2.2, finish, casters, up.numpy())
 
@@ -117,7 +121,7 @@ def _render(
 
 
 def _through_glass(rng: Generator, glass: _Layer, behind: _Layer) -> Float[np.ndarray, "h w 3"]:
-    """What lies behind, displaced by refraction. The glass's own colour shows most where it is seen edge on."""
+    """Return what lies behind, displaced by refraction. The glass's own colour shows most where it is seen edge on."""
     rows, columns = np.indices(glass.depth.shape, np.float32)
     shift = np.float32(rng.uniform(0, 8)) * glass.normals
     refracted = cv2.remap(
@@ -129,7 +133,7 @@ def _through_glass(rng: Generator, glass: _Layer, behind: _Layer) -> Float[np.nd
 
 
 def _mirrored(scene_objects: list[SceneObject], up: Float[Tensor, " 3"], height: float) -> list[SceneObject]:
-    """The reflections, in the ground, of the things that stand on it."""
+    """Draw the reflections, in the ground, of the things that stand on it."""
     reflections = [replace(scene_object) for scene_object in scene_objects if scene_object.hides]
     for reflection in reflections:
         reflection.move(torch.eye(3) - 2 * up.outer(up), -2 * height * up)
@@ -137,11 +141,14 @@ def _mirrored(scene_objects: list[SceneObject], up: Float[Tensor, " 3"], height:
 
 
 def _enclosure(rng: Generator, layer: _Layer, camera: Camera) -> Float[np.ndarray, "h w"]:
-    """How much of each pixel's sky its surroundings hide. In soft light, nothing else shows a hollow."""
-    points = torch.from_numpy(layer.depth[::2, ::2, None]) * camera.pixel_rays()[::2, ::2]
-    points, normals = points.permute(2, 0, 1), torch.from_numpy(layer.normals[::2, ::2]).permute(2, 0, 1)
-    reach, (height, width) = 16, points.shape[1:]
-    padded, hidden = torch.nn.functional.pad(points, 4 * [reach], mode="replicate"), torch.zeros(height, width)
+    """Return how much of each pixel's sky its surroundings hide. In soft light, nothing else shows a hollow."""
+    points = torch.from_numpy(layer.depth[::2, ::2, None]) * torch.from_numpy(camera.pixel_rays())[::2, ::2]
+    points = points.permute(2, 0, 1)
+    normals = torch.from_numpy(layer.normals[::2, ::2]).permute(2, 0, 1)
+    reach = 16
+    height, width = points.shape[1:]
+    padded = torch.nn.functional.pad(points, 4 * [reach], mode="replicate")
+    hidden = torch.zeros(height, width)
     near = 4 * reach * points[2] / camera.K[0, 0]
     steps = np.linspace(2, reach, 24) * np.exp(1j * (2.4 * np.arange(24) + rng.uniform(0, 6)))
     for left, top in zip(reach + steps.real.astype(int), reach + steps.imag.astype(int), strict=True):
@@ -203,15 +210,16 @@ def _light(
 def _unshadowed(
     points: Points, casters: Float[Tensor, "f 3 3"], to_light: Float[np.ndarray, " 3"], softness: float
 ) -> Float[np.ndarray, "n 1"]:
-    """The share of a distant light that reaches each point, by a variance shadow map."""
+    """Return the share of a distant light that reaches each point, by a variance shadow map."""
     if not len(casters) or not len(points):
         return np.ones((len(points), 1), np.float32)
     centre = (casters.amin((0, 1)) + casters.amax((0, 1))) / 2
     reach = 1.2 * float((casters - centre).norm(dim=-1).max())
     frame = look_at(torch.from_numpy(-to_light) + 1e-3)
-    lamp, offset = Camera.from_focal(10 * SHADOW_SIDE, (SHADOW_SIDE, SHADOW_SIDE)), torch.tensor([0, 0, 20 * reach])
+    lamp = Camera.from_focal(10 * SHADOW_SIDE, (SHADOW_SIDE, SHADOW_SIDE))
+    offset = torch.tensor([0, 0, 20 * reach])
     corners = (casters - centre) @ frame + offset
-    hits = intersect(_visible(corners, lamp), corners, lamp.pixel_rays())
+    hits = intersect(_visible(corners, lamp), corners, torch.from_numpy(lamp.pixel_rays()))
     depths = np.full(SHADOW_SIDE**2, np.inf, np.float32)
     depths[hits.pixel] = hits.interpolate(corners)[:, 2]
 

@@ -4,21 +4,21 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from volparts.data.synthetic.forms import make_cloth, make_figure, make_ring, make_stone, make_vessel
-from volparts.data.synthetic.layout import aim, draw_volume, join, lower, rest, surroundings
-from volparts.data.synthetic.objects import SceneObject, make_part, turn, vector
-from volparts.data.synthetic.seeds import STREAMS
+from volparts.data.synthetic.arrangements import gather
+from volparts.data.synthetic.forms import make_cloth
+from volparts.data.synthetic.generator import STREAMS
+from volparts.data.synthetic.layout import aim, lower, surroundings
+from volparts.data.synthetic.objects import SceneObject, turn, vector
 from volparts.data.synthetic.shading import Effects, Picture, photograph
 from volparts.geometry import Camera
 from volparts.vocabulary import Vocabulary
-
-FORMS = {make_vessel: 0.33, make_figure: 0.45, make_stone: 0.1, make_ring: 0.04, make_cloth: 0.08}
 
 
 def render_still_life(vocabulary: Vocabulary, stream: str, index: int, size: tuple[int, int]) -> tuple[Picture, Camera]:
     rng = np.random.default_rng([STREAMS.index(stream), 0, index, 1])
     if only_cloth := rng.random() < 0.12:
-        framed, fill = [make_cloth(rng, 1)], rng.uniform(1.2, 2.4)
+        framed = [make_cloth(rng, 1)]
+        fill = rng.uniform(1.2, 2.4)
     else:
         framed = gather(rng, vocabulary)
         fill = rng.uniform(0.55, 1.3) * len(framed) ** 0.3
@@ -30,25 +30,8 @@ def render_still_life(vocabulary: Vocabulary, stream: str, index: int, size: tup
     return photograph(rng, scene_objects, camera, rotation[:, 2], studio, Effects(soft_light=True)), camera
 
 
-def gather(rng: Generator, vocabulary: Vocabulary) -> list[SceneObject]:
-    """Free forms, perhaps with volumes among them."""
-    share_of_volumes = rng.choice([0, 0.3, 0.6, 1])
-    scene_objects: list[SceneObject] = []
-    for _ in range(rng.choice([1, 1, 2, 3, 4, 6, 8])):
-        diameter = rng.uniform(0.6, 1.2)
-        if rng.random() < share_of_volumes and vocabulary:
-            scene_object = make_part(rng, draw_volume(rng, vocabulary), diameter)
-        else:
-            scene_object = list(FORMS)[rng.choice(len(FORMS), p=list(FORMS.values()))](rng, 0.7 * diameter)
-        rest(rng, scene_object, tumbled=rng.random() < 0.25)
-        if scene_objects:
-            join(rng, scene_object, scene_objects)
-        scene_objects.append(scene_object)
-    return scene_objects
-
-
 def _drapes(rng: Generator, framed: list[SceneObject]) -> list[SceneObject]:
-    """Perhaps a cloth that hangs or slopes behind the objects."""
+    """Make perhaps a cloth that hangs or slopes behind the objects."""
     if rng.random() < 0.75:
         return []
     points = torch.cat([scene_object.points() for scene_object in framed])

@@ -34,7 +34,7 @@ Texture = Float[np.ndarray, "side side 3"]
 
 
 def texture(rng: Generator, *kinds: str) -> Texture:
-    """A texture of one of the kinds, with its colours shuffled."""
+    """Make a texture of one of the kinds, with its colours shuffled."""
     picture = _banked(kinds[rng.integers(len(kinds))], int(rng.integers(BANK)))
     mixing = np.eye(3)[rng.permutation(3)] if rng.random() < 0.35 else np.eye(3)
     mixing += rng.random() ** 3 * (1 / 3 - mixing)
@@ -53,7 +53,7 @@ def colour(rng: Generator) -> Float[np.ndarray, " 3"]:
 
 
 def noise(rng: Generator, side: int, roughness: float, stretch: int = 1) -> Float[np.ndarray, "side side"]:
-    """Fractal noise of unit spread. `roughness` is each octave's strength relative to the one before."""
+    """Make fractal noise of unit spread. `roughness` is each octave's strength relative to the one before."""
     total = np.zeros((side, side), np.float32)
     for octave in range(1, int(np.log2(side))):
         grid = rng.standard_normal((min(2**octave * stretch, side), 2**octave), np.float32)
@@ -85,7 +85,7 @@ def _photo(rng: Generator) -> Texture:
 
 
 def _mottled(rng: Generator) -> Texture:
-    """Stone, cloud, cloth or, when stretched, wood."""
+    """Make stone, cloud, cloth or, when stretched, wood."""
     field = noise(rng, SIDE, rng.uniform(0.5, 1.3), rng.choice([1, 1, 8, 24]))[..., None]
     first = colour(rng)
     second = colour(rng) if rng.random() < 0.4 else first * rng.uniform(0.4, 0.9)
@@ -93,8 +93,9 @@ def _mottled(rng: Generator) -> Texture:
 
 
 def _landscape(rng: Generator) -> Texture:
-    """Layers with ragged skylines."""
-    picture, rows = _mottled(rng), np.arange(SIDE)[:, None]
+    """Make layers with ragged skylines."""
+    picture = _mottled(rng)
+    rows = np.arange(SIDE)[:, None]
     for level in np.sort(rng.uniform(40, 230, rng.integers(1, 5))):
         skyline = level + noise(rng, SIDE, rng.uniform(0.3, 0.7))[0] * rng.uniform(0, 25)
         layer = _photo(rng) * colour(rng) if rng.random() < 0.4 else _mottled(rng)
@@ -103,7 +104,7 @@ def _landscape(rng: Generator) -> Texture:
 
 
 def _pattern(rng: Generator) -> Texture:
-    """Stripes, checks, planks, tiles or dots."""
+    """Make stripes, checks, planks, tiles or dots."""
     x, y = np.mgrid[:SIDE, :SIDE] / rng.uniform(6, 70, (2, 1, 1)) % 1
     duty = rng.uniform(0.05, 0.5)
     masks = [
@@ -127,13 +128,15 @@ def _words(rng: Generator, count: int) -> str:
 
 
 def _canvas(rng: Generator, marks: int, largest: float) -> Texture:
-    """Panels, logos, pictures, lettering and grilles, scattered as on packaging."""
+    """Make panels, logos, pictures, lettering and grilles, scattered as on packaging."""
     image = Image.new("RGB", (SIDE, SIDE), _ink(rng))
     draw = ImageDraw.Draw(image)
     for extent in np.sort(rng.uniform(0.15, 1, marks) ** 2 * largest + 8)[::-1]:
-        width, height = extent, extent * (1 if rng.random() < 0.3 else rng.uniform(0.3, 1.6))
+        width = extent
+        height = extent * (1 if rng.random() < 0.3 else rng.uniform(0.3, 1.6))
         left, top = rng.uniform(0, SIDE, 2) - (width / 2, height / 2)
-        box, mark = (left, top, left + width, top + height), rng.integers(9)
+        box = (left, top, left + width, top + height)
+        mark = rng.integers(9)
         if mark == 0:
             draw.rectangle(box, _ink(rng), _ink(rng), int(rng.integers(4)))
         elif mark == 1:
@@ -145,7 +148,8 @@ def _canvas(rng: Generator, marks: int, largest: float) -> Texture:
             shape = Image.fromarray(noise(rng, 32, 0.4) > rng.uniform(-3, 0.3)).convert("L").resize(patch.size)
             image.paste(patch, (int(left), int(top)), shape)
         elif mark == 4:
-            ink, step = _ink(rng), rng.uniform(3, 9)
+            ink = _ink(rng)
+            step = rng.uniform(3, 9)
             for x in np.arange(left, left + width / 2, step):
                 draw.line((x, top, x, top + height / 2), ink, int(step / 2))
         elif mark == 5:
@@ -166,7 +170,8 @@ def _page(rng: Generator) -> Texture:
     image = Image.new(
         "RGB", (SIDE, SIDE), tuple(int(value) for value in rng.uniform(0.88, 1, 3) * rng.uniform(190, 255))
     )
-    size, margin = int(rng.integers(6, 18)), rng.uniform(0, 30)
+    size = int(rng.integers(6, 18))
+    margin = rng.uniform(0, 30)
     text = "\n".join(_words(rng, int(400 / size * rng.uniform(0.7, 1))) for _ in range(190 // size))
     ImageDraw.Draw(image).text((margin, margin), text, (30, 30, 30), _font(size), spacing=2)
     return np.asarray(image, np.float32) / 255

@@ -57,7 +57,8 @@ class _Piece(NamedTuple):
 
 def trace_truth(scene_objects: list[SceneObject], camera: Camera, seen: Int[np.ndarray, "h w"] | None = None) -> Truth:
     """Render all proxy meshes in one pass. `seen` is the object that the photograph shows at each pixel, or -1."""
-    shape, pixels = camera.size[::-1], camera.size[0] * camera.size[1]
+    shape = camera.size[::-1]
+    pixels = camera.size[0] * camera.size[1]
     pieces = [piece for number, thing in enumerate(scene_objects) for piece in _pieces(thing, number)]
     if not pieces:
         nothing = np.zeros(shape, np.float32)
@@ -81,7 +82,7 @@ def trace_truth(scene_objects: list[SceneObject], camera: Camera, seen: Int[np.n
     surfaces = torch.full((len(pieces), pixels), -1, dtype=torch.int8)
     frontal = crossed.where(faces_camera(corners)[crossed.triangle])
     surfaces[piece_of[frontal.triangle], frontal.pixel] = surface_of[frontal.triangle]
-    hits = intersect(nearest.view(shape), corners, camera.pixel_rays())
+    hits = intersect(nearest.view(shape), corners, torch.from_numpy(camera.pixel_rays()))
     surfaces[piece_of[hits.triangle], hits.pixel] = surface_of[hits.triangle]
 
     parts = []
@@ -119,7 +120,10 @@ def _no_normals(mesh: Mesh) -> Float[Tensor, "f 3 3"]:
 def _solids(
     crossed: Fragments, piece_of: Int[Tensor, " f"], object_of: Int[Tensor, " f"], pixels: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The fields of `TrueSolids`, flat. A ray stays inside for as long as the object's pieces overlap or touch."""
+    """Return the fields of `TrueSolids`, flat.
+
+    A ray stays inside for as long as the object's pieces overlap or touch.
+    """
     nearest = crossed.nearest(pixels)
     objects = torch.where(nearest >= 0, object_of[nearest], 0)
     crossed = crossed.where((object_of[crossed.triangle] == objects[crossed.pixel]) & (objects[crossed.pixel] > 0))

@@ -52,9 +52,10 @@ def _confusion(axes: Axes, confusion: dict[str, dict[str, int]]) -> None:
 
 
 def draw_case(truth: Annotated, score: Score) -> Image.Image:
-    """The overlay, with a white box round each missed part and the stage that lost it."""
+    """Draw the overlay, with a white box round each missed part and the stage that lost it."""
     overlay = draw_overlay(truth.photo.image, score.scene)
-    zoom, canvas = overlay.width / truth.photo.image.width, np.array(overlay)
+    zoom = overlay.width / truth.photo.image.width
+    canvas = np.array(overlay)
     required = [part for part in truth.parts if part.required]
     missed = [
         (outcome, part.box.numpy() * zoom)

@@ -23,7 +23,7 @@ from volparts.experiments.evaluation.shape import TrueShape, largest_object, rea
 from volparts.experiments.evaluation.true_faces import is_clear
 from volparts.geometry import Camera, Primitives
 from volparts.io.photos import Photo, read_values
-from volparts.parts import Ground, Part
+from volparts.parts import Ground
 from volparts.vocabulary import Vocabulary
 
 
@@ -52,8 +52,9 @@ class Annotated:
         return all(part.solid is not None or part.polygons for part in self.parts)
 
     def pixels(self, camera: Camera) -> list[PartPixels]:
-        """The parts' faces in a cropped and resized view of the photo. Parts with only a box have none."""
-        to_view, size = camera.K @ np.linalg.inv(self.photo.camera.K), camera.size
+        """Draw the parts' faces in a cropped and resized view of the photo. Parts with only a box have none."""
+        to_view = camera.K @ np.linalg.inv(self.photo.camera.K)
+        size = camera.size
         warp = to_view[:2]
         if self.rendered is not None:
 
@@ -61,7 +62,8 @@ class Annotated:
                 return cv2.warpAffine(picture.astype(np.uint8), warp, size, flags=cv2.INTER_NEAREST).astype(int)
 
             return [PartPixels(p.volume, seen(p.surfaces + 1) - 1, seen(p.visible) > 0) for p in self.rendered]
-        scene_objects, drawn = [], []
+        scene_objects = []
+        drawn = []
         for part in self.parts:
             if (volume := self.vocabulary.get(part.volumes[0])) and part.solid:
                 proxy = volume.mesh._replace(vertices=part.solid.place(volume.mesh.vertices))
@@ -110,11 +112,11 @@ class Rendered:
 
 
 def annotated_photo(record: Record, vocabulary: Vocabulary, photo: Photo | None = None) -> Annotated:
-    """`photo` is the record's, if it is open already."""
+    """Join a record's photo and its labels. `photo` is the record's, if it is open already."""
     photo = photo or open_record(record)
     camera = Camera(np.array(record.K, float), photo.image.size) if record.K else photo.camera
     parts = [_true_part(part, vocabulary, camera) for part in record.parts]
-    ground = Ground(np.array(record.ground[0], float), record.ground[1]) if record.ground else None
+    ground = Ground(np.array(record.ground.normal), record.ground.height) if record.ground else None
     shape = None
     if record.surface and record.mask:
         mask = read_values(record.mask)[..., 0] > 0
@@ -138,11 +140,16 @@ def _true_part(part: LabelledPart, vocabulary: Vocabulary, camera: Camera) -> Tr
             raise VolpartsError(f"the label {name!r} is not one of the model's volumes; did you mean {close[0]}?")
     if part.volume not in vocabulary and not (part.box or part.faces):
         raise VolpartsError(f"{part.volume} is not one of the model's volumes, so its part needs a box")
-    solid, polygons = None, tuple(np.array(polygon, float) for polygon in part.faces)
+    solid = None
+    polygons = tuple(np.array(polygon, float) for polygon in part.faces)
     if part.rotation and part.volume in vocabulary:
-        solid = Part(
-            part.volume, 1, np.array(part.size), part.shape, np.array(part.rotation), np.array(part.translation)
-        ).solid
+        solid = Primitives(
+            size=torch.tensor(part.size),
+            taper=torch.tensor(part.shape.get("taper", 0.0)),
+            bend=torch.tensor(part.shape.get("bend", 0.0)),
+            rotation=torch.tensor(part.rotation),
+            translation=torch.tensor(part.translation),
+        )
     if part.box:
         box = torch.tensor(part.box).float().view(2, 2)
     elif solid:

@@ -23,11 +23,16 @@ SHARES = (
 
 
 def layout_errors(truth: Annotated, scene: Scene, matched: dict[int, Part]) -> dict[str, list[float]]:
-    """`matched` holds what was found for each required true part, by its index."""
-    errors, true = defaultdict[str, list[float]](list), truth.parts
+    """Measure how well a scene's parts and ground are placed.
+
+    `matched` holds what was found for each required true part, by its index.
+    """
+    errors = defaultdict[str, list[float]](list)
+    true = truth.parts
     for a, b in itertools.combinations(matched, 2):
         if true[a].object is not None and true[b].object is not None:
-            together, joined = true[a].object == true[b].object, matched[a].object == matched[b].object
+            together = true[a].object == true[b].object
+            joined = matched[a].object == matched[b].object
             errors["one_object_kept_together" if together else "two_objects_kept_apart"].append(together == joined)
     if truth.photo.camera.guessed and not truth.camera.guessed:
         errors["focal_error"].append(abs(scene.camera.K[0, 0] / truth.camera.K[0, 0] - 1))
@@ -47,7 +52,8 @@ def layout_errors(truth: Annotated, scene: Scene, matched: dict[int, Part]) -> d
         if true[a].object is None or true[a].object != true[b].object:
             errors["distance_error"].append(math.expm1(abs(math.log(scales[a] / scales[b]))))
     for index, solid in solids.items():
-        part, volume = matched[index], truth.vocabulary[matched[index].volume]
+        part = matched[index]
+        volume = truth.vocabulary[matched[index].volume]
         if truth.ground:
             scaled = part.scaled(float(np.median([*scales.values()])))
             lowest = (

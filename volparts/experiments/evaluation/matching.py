@@ -17,7 +17,7 @@ LEVELS = (SAME_BOX, 0.7)
 def match(
     volumes: Sequence[str], boxes: Sequence[Tensor], truth: Sequence[tuple[Sequence[str], Tensor]], level: float
 ) -> dict[int, int]:
-    """From true parts to found ones. In turn, each found part takes the free true part that it overlaps most."""
+    """Pair true parts with found ones. In turn, each found part takes the free true part that it overlaps most."""
     pairs: dict[int, int] = {}
     for index, (volume, box) in enumerate(zip(volumes, boxes, strict=True)):
         free = {
@@ -31,7 +31,7 @@ def match(
 
 
 def projected_box(volume: Volume, solid: Primitives, camera: Camera) -> Float[Tensor, "2 2"]:
-    """The lowest and highest corner, within the picture."""
+    """Return the lowest and highest corner, within the picture."""
     pixels = camera.project(solid.place(volume.mesh.vertices)).clamp(torch.zeros(2), torch.tensor(camera.size))
     return torch.stack([pixels.amin(0), pixels.amax(0)])
 
@@ -48,22 +48,24 @@ def volume_iou(
     true: Primitives,
     scale: Float[Tensor, ""] | None = None,
 ) -> float:
-    """3-D IoU, after scaling `found` about the camera: by default to the true distance, which one photo cannot give."""
+    """Measure the 3-D IoU, after scaling `found` about the camera, by default to the true distance."""
     found = found.scaled(true.translation.norm() / found.translation.norm() if scale is None else scale)
     extremes = torch.cat([found.place(found_volume.mesh.vertices), true.place(true_volume.mesh.vertices)])
     points = torch.lerp(extremes.amin(0), extremes.amax(0), torch.quasirandom.SobolEngine(3).draw(2**15))
-    a, b = found_volume.gauge(found.unplace(points)) <= 1, true_volume.gauge(true.unplace(points)) <= 1
+    a = found_volume.gauge(found.unplace(points)) <= 1
+    b = true_volume.gauge(true.unplace(points)) <= 1
     return float((a & b).sum() / (a | b).sum().clamp_min(1))
 
 
 def has_axes(volume: Volume) -> bool:
-    """An ellipsoid may be a ball, and then any rotation is right."""
+    """Say whether a volume's rotation can be wrong. An ellipsoid may be a ball, and then any rotation is right."""
     return not (volume.rounded and volume.polygon is None and not volume.bend[1] and not volume.taper[1])
 
 
 def pose_errors(found_volume: Volume, found: Primitives, true_volume: Volume, true: Primitives) -> dict[str, float]:
-    """Against the nearest of the poses that the true volume's symmetry makes equal."""
-    symmetry, relative = symmetry_of(true_volume), true.rotation.T @ found.rotation
+    """Measure the errors against the nearest of the poses that the true volume's symmetry makes equal."""
+    symmetry = symmetry_of(true_volume)
+    relative = true.rotation.T @ found.rotation
     turned = relative @ symmetry.turns
     cosines = turned[:, 2, 2] if symmetry.axial else (turned.diagonal(dim1=1, dim2=2).sum(1) - 1) / 2
     size = found.size[symmetry.axes[cosines.argmax()]] * true.translation.norm() / found.translation.norm()

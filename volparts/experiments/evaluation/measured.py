@@ -34,18 +34,20 @@ class Measured(NamedTuple):
         photo, camera, *_ = open_record(record)
         whole = read_depth(record.depth, photo.size, record.depth_scale)
         masked = whole * (read_mask(record.mask, photo.size) > 0) if record.mask else whole
-        (image, camera), ground = shrunk(photo, camera), None
+        image, camera = shrunk(photo, camera)
+        ground = None
         whole, masked = (
             cv2.resize(depth, image.size, interpolation=cv2.INTER_NEAREST_EXACT) for depth in (whole, masked)
         )
         if record.ground:
-            normal, height = record.ground
-            ground = np.abs(camera.pixel_rays().numpy() @ normal * whole + height) < ON_PLANE * whole
+            ground = (
+                np.abs(camera.pixel_rays() @ record.ground.normal * whole + record.ground.height) < ON_PLANE * whole
+            )
         return cls(image, camera, masked, ground)
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, stream: str, item: Record | int) -> "Measured":
-        """A manifest's record, or the stream's still life with this number."""
+        """Return a manifest's record, or the stream's still life with this number."""
         if isinstance(item, Record):
             return cls.read(item)
         picture, camera = render_still_life(vocabulary, stream, item, SIZES[item % len(SIZES)])
@@ -55,10 +57,3 @@ class Measured(NamedTuple):
         K = self.camera.K.copy()
         K[0, 1:] = -K[0, 1], self.image.width - 1 - K[0, 2]
         return Measured(ImageOps.mirror(self.image), Camera(K, self.image.size), self.depth[:, ::-1])
-
-    def square(self, left: int, top: int, side: int) -> "Measured":
-        """What lies beyond the photo is black, and has no depth."""
-        box = left, top, left + side, top + side
-        return Measured(
-            self.image.crop(box), self.camera.cropped(*box), np.array(Image.fromarray(self.depth).crop(box))
-        )

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from volparts.analysis import Analysis, CropReport, analyses_of
 from volparts.common.devices import torch_defaults
 from volparts.common.errors import VolpartsError
 from volparts.cues import View
@@ -31,11 +32,11 @@ from volparts.faces import Cycles, abstract
 from volparts.geometry import Cameras
 from volparts.inference import infer
 from volparts.model import Model
-from volparts.results import Analysis, CropReport, analyses_of
 from volparts.scene import Scene
 
 MOST_PARTS = 30  # that count in a photo whose labels are incomplete
 SAME_FACE = 0.7  # IoU
+ANY_NAME = ""
 STAGES = ("cues", "faces", "labeling", "pose", "threshold")
 
 
@@ -70,7 +71,10 @@ class Score:
 
 
 def score_photos(model: Model, photos: Iterable[Annotated], oracle: bool = False) -> Iterator[Score]:
-    """With `oracle`, the true faces take the place of the hypotheses."""
+    """Run the model on annotated photos, and score each.
+
+    With `oracle`, the true faces take the place of the hypotheses.
+    """
     for truths in model.batches(photos, lambda truth: truth.photo):
         yield from map(
             _score, truths, _oracle(model, truths) if oracle else model.analyse([truth.photo for truth in truths])
@@ -97,64 +101,60 @@ def _true_masks(truth: Annotated, view: View) -> Bool[Tensor, "n h w"]:
 
 
 def _score(truth: Annotated, analysis: Analysis) -> Score:
-    # An approximate part claims no name, so it counts only towards the shape.
-    scene, vocabulary, crops = analysis.scene.named(), truth.vocabulary, analysis.crops()
-    candidates = [found.part for found in analysis.found][
-        : None if truth.complete else MOST_PARTS
-    ]  # the reported ones come first
+    scene = analysis.scene.named()  # an approximate part claims no name, so it counts only towards the shape
+    candidates = [entry.part for entry in analysis.fitted]  # the reported ones come first
+    if not truth.complete:
+        candidates = candidates[:MOST_PARTS]
     names = [part.volume for part in candidates]
-    boxes = [projected_box(vocabulary[part.volume], part.solid, scene.camera) for part in candidates]
-    reported, wanted = min(len(scene.parts), len(candidates)), [(true.volumes, true.box) for true in truth.parts]
+    boxes = [projected_box(truth.vocabulary[part.volume], part.solid, scene.camera) for part in candidates]
+    reported = min(len(scene.parts), len(candidates))
     # A manifest's optional part is neither right nor wrong under any name. A rendered one's name is known, and counts.
-    optional = [true.box for true in truth.parts if not true.required and truth.rendered is None]
-    if optional:
-        wanted = [(true.volumes * true.required, true.box) for true in truth.parts]
+    is_ignored = [not true.required and truth.rendered is None for true in truth.parts]
+    wanted = [
+        ([] if ignored else true.volumes, true.box) for true, ignored in zip(truth.parts, is_ignored, strict=True)
+    ]
     matches = [match(names[:reported], boxes[:reported], wanted, level) for level in LEVELS]
-    # For the confusion matrix, what is left over is paired by place alone.
-    spare = [index for index in range(reported) if index not in matches[0].values()]
-    unfound = [([""] * (index not in matches[0]), true.box) for index, true in enumerate(truth.parts)]
-    mistaken = match([""] * len(spare), [boxes[index] for index in spare], unfound, SAME_BOX)
-    placed = matches[0] | {true: spare[index] for true, index in mistaken.items()}
+    right = matches[0]
 
-    outcomes = []
-    for index, true in enumerate(truth.parts):
-        part = candidates[matches[0][index]] if index in matches[0] else None
-        errors = None
-        if true.solid is not None:
-            errors = (
-                pose_errors(vocabulary[part.volume], part.solid, vocabulary[true.volumes[0]], true.solid)
-                if part
-                else {}
-            )
-        if true.required:
-            named, lost = (
-                names[placed[index]] if index in placed else None,
-                None if part else STAGES[max(_stages_passed(true, truth, report) for report in crops)],
-            )
-            found, axes = (
-                tuple(index in matched for matched in matches),
-                errors is not None and has_axes(vocabulary[true.volumes[0]]),
-            )
-            outcomes.append(Outcome(true.volumes[0], found, named, lost, errors, axes))
+    # For the confusion matrix, what is left over is paired by place alone.
+    spare = [index for index in range(reported) if index not in right.values()]
+    missed = [([] if index in right else [ANY_NAME], true.box) for index, true in enumerate(truth.parts)]
+    mistaken = match([ANY_NAME] * len(spare), [boxes[index] for index in spare], missed, SAME_BOX)
+    placed = right | {true: spare[index] for true, index in mistaken.items()}
+    ignored_boxes = [true.box for true, ignored in zip(truth.parts, is_ignored, strict=True) if ignored]
+    excused = sum(any(box_iou(boxes[index], box) >= SAME_BOX for index in spare) for box in ignored_boxes)
+
+    def outcome(index: int, true: TruePart) -> Outcome:
+        part = candidates[right[index]] if index in right else None
+        errors: dict[str, float] | None = None if true.solid is None else {}
+        if part and true.solid is not None:
+            volumes = truth.vocabulary
+            errors = pose_errors(volumes[part.volume], part.solid, volumes[true.volumes[0]], true.solid)
+        return Outcome(
+            volume=true.volumes[0],
+            found=tuple(index in matched for matched in matches),
+            named=names[placed[index]] if index in placed else None,
+            lost_at=None if part else STAGES[max(_stages_passed(true, truth, report) for report in analysis.crops)],
+            errors=errors,
+            has_axes=errors is not None and has_axes(truth.vocabulary[true.volumes[0]]),
+        )
+
     explained = {found: truth.parts[true].required for true, found in match(names, boxes, wanted, SAME_BOX).items()}
+    required = {true: candidates[found] for true, found in right.items() if truth.parts[true].required}
     score = Score(
-        scene,
-        truth.complete,
-        outcomes,
-        tuple(map(len, matches)),
-        [names[index] for index in range(reported) if truth.complete and index not in placed.values()],
-        [(part.probability, index in explained, explained.get(index, False)) for index, part in enumerate(candidates)],
-    )
-    score.layout = layout_errors(
-        truth, scene, {t: candidates[f] for t, f in matches[0].items() if truth.parts[t].required}
+        scene=scene,
+        complete=truth.complete,
+        outcomes=[outcome(index, true) for index, true in enumerate(truth.parts) if true.required],
+        right=tuple(map(len, matches)),
+        invented=[names[index] for index in range(reported) if truth.complete and index not in placed.values()],
+        candidates=[(part.probability, n in explained, explained.get(n, False)) for n, part in enumerate(candidates)],
+        layout=layout_errors(truth, scene, required),
+        excused=min(excused, len(spare)),
     )
     if truth.shape:
         score.layout |= {name: [value] for name, value in shape_errors(truth.shape, analysis.scene).items()}
-    score.excused = min(
-        sum(any(box_iou(boxes[index], box) >= SAME_BOX for index in spare) for box in optional), len(spare)
-    )
     if truth.has_faces:
-        score.true_faces, score.faces = _face_scores(truth, crops[0])
+        score.true_faces, score.faces = _face_scores(truth, analysis.crops[0])
     return score
 
 
@@ -171,17 +171,20 @@ def _stages_passed(true: TruePart, truth: Annotated, report: CropReport) -> int:
 
     if report.graph is None or not any(map(in_place, report.graph.members())):
         return 1
-    named = [found.part for found in report.found if found.part.volume in true.volumes and in_place(found.faces)]
+    named = [found.part for found in report.fitted if found.part.volume in true.volumes and in_place(found.faces)]
     boxes = [projected_box(truth.vocabulary[part.volume], part.solid, camera) for part in named]
     return 2 if not named else 3 + any(box_iou(other, true.box) >= SAME_BOX for other in boxes)
 
 
 def _face_scores(truth: Annotated, report: CropReport) -> tuple[int, dict[str, list[tuple[float, bool]]]]:
-    masks, faces, graph = _true_masks(truth, report.crop.view), report.cycles, report.graph
+    masks = _true_masks(truth, report.crop.view)
+    faces = report.cycles
+    graph = report.graph
     if graph is None or not len(faces.scores):
         return len(masks), {}
     # Where labels are incomplete, only what lies on a labelled part can be judged.
-    areas, probabilities = graph.shared.diagonal(), report.face_probabilities
+    areas = graph.shared.diagonal()
+    probabilities = report.face_probabilities
     judged = truth.complete | (faces.areas_within(masks.any(0).numpy()) > areas / 2)
     duplicates = graph.shared >= SAME_FACE * (areas + areas[:, None] - graph.shared)
     scores = {
@@ -201,7 +204,7 @@ def _unrivalled(scores: Float[np.ndarray, " n"], conflicts: Bool[np.ndarray, "n 
 
 
 def _first_claims(scores: Float[Tensor, " n"], ious: Float[Tensor, "n m"]) -> list[tuple[float, bool]]:
-    """Each scored hypothesis, and whether it is the first to match some true face."""
+    """List each scored hypothesis, and whether it is the first to match some true face."""
     claimed: set[int] = set()
     photos = []
     for index in scores.argsort(descending=True)[: int((scores > 0).sum())]:

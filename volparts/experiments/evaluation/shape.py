@@ -49,19 +49,23 @@ def read_surface(path: Path) -> Cloud:
 
 
 def largest_object(scene: RenderedScene) -> TrueShape | None:
-    """The solid thing that covers the most of a rendered picture."""
+    """Return the solid thing that covers the most of a rendered picture."""
     areas = np.bincount(scene.solids.objects.ravel(), minlength=2)[1:]
     if areas.max() < SMALLEST * scene.solids.objects.size:
         return None
     thing = scene.objects[areas.argmax()]
-    rotation, translation = thing.solid.rotation, thing.solid.translation
+    rotation = thing.solid.rotation
+    translation = thing.solid.translation
     meshes = [body.mesh._replace(vertices=body.mesh.vertices @ rotation.T + translation) for body in thing.bodies]
     solids = [(part.volume, carried(part.solid, thing.solid)) for part in thing.parts]
     return TrueShape(_outer_points(meshes, solids), scene.solids.objects == areas.argmax() + 1)
 
 
 def shape_errors(truth: TrueShape, scene: Scene) -> dict[str, float]:
-    """The parts on the object are scaled about the camera by the one factor that fits best, and never turned."""
+    """Compare a scene's parts with an object's true surface.
+
+    The parts on the object are scaled about the camera by the one factor that fits best, and never turned.
+    """
     parts = _parts_on(truth.mask, scene)
     if not parts:
         return dict.fromkeys(MEANS, 0.0) | {"blank": 1.0}
@@ -69,7 +73,8 @@ def shape_errors(truth: TrueShape, scene: Scene) -> dict[str, float]:
     meshes = [volume.mesh._replace(vertices=solid.place(volume.mesh.vertices)) for volume, solid in solids]
     found = _outer_points(meshes, solids)
     diagonal = float(np.linalg.norm(trimesh.bounds.oriented_bounds(truth.points)[1]))
-    found_tree, true_tree = KDTree(found), KDTree(truth.points)
+    found_tree = KDTree(found)
+    true_tree = KDTree(truth.points)
 
     def f_scores(scale: float, step: int = 1) -> list[float]:
         reach = max(REACHES.values()) * diagonal
@@ -91,7 +96,7 @@ def shape_errors(truth: TrueShape, scene: Scene) -> dict[str, float]:
 
 
 def _parts_on(mask: Bool[np.ndarray, "h w"], scene: Scene) -> list[Part]:
-    """Those with over half of their projection in the mask."""
+    """Find those with over half of their projection in the mask."""
     rows, columns = mask.nonzero()
     wide = ndimage.distance_transform_edt(~mask) <= SLACK * np.hypot(np.ptp(rows), np.ptp(columns))
     parts = []
@@ -119,7 +124,7 @@ def _inside(volume: Volume, solid: Primitives, points: Cloud) -> Bool[np.ndarray
 
 
 def _outer_points(meshes: list[Mesh], solids: list[tuple[Volume, Primitives]]) -> Cloud:
-    """Points, even by area, that no other mesh's solid holds. The first meshes are those of the `solids`."""
+    """Sample points, evenly by area, that no other mesh's solid holds. The first meshes are those of the `solids`."""
     whole = cast(trimesh.Trimesh, trimesh.util.concatenate([_as_trimesh(mesh) for mesh in meshes]))
     points, triangle = trimesh.sample.sample_surface(whole, 3 * POINTS, seed=0)[:2]
     owner = np.repeat(range(len(meshes)), [len(mesh.triangles) for mesh in meshes])[triangle]
@@ -131,7 +136,7 @@ def _outer_points(meshes: list[Mesh], solids: list[tuple[Volume, Primitives]]) -
 
 
 def _count_groups(meshes: list[Mesh], solids: list[tuple[Volume, Primitives]], gap: float) -> int:
-    """The sets of parts that hang together across gaps of this width."""
+    """Count the sets of parts that hang together across gaps of this width."""
     clouds = [_sampled(mesh, POINTS) for mesh in meshes]
     touching = [
         [

@@ -42,7 +42,7 @@ def summarise(photos: Sequence[Score], intervals: bool = True) -> dict[str, Any]
 
 
 def bootstrap(metrics: Callable[[Sequence[Any]], dict[str, float]], photos: Sequence[Any]) -> dict[str, list[float]]:
-    """The 95% interval of each metric, over resamplings of the photos."""
+    """Compute the 95% interval of each metric, over resamplings of the photos."""
     draws = np.random.default_rng(0).integers(len(photos), size=(RESAMPLES, len(photos)))
     resampled = [metrics([photos[index] for index in draw]) for draw in draws]
     return {
@@ -54,7 +54,8 @@ def bootstrap(metrics: Callable[[Sequence[Any]], dict[str, float]], photos: Sequ
 def _headline(photos: Sequence[Score]) -> dict[str, float]:
     outcomes = [outcome for score in photos for outcome in score.outcomes]
     reported = sum(len(score.scene.parts) for score in photos)
-    metrics, judged = {"found_per_image": reported / len(photos)}, reported - sum(score.excused for score in photos)
+    metrics = {"found_per_image": reported / len(photos)}
+    judged = reported - sum(score.excused for score in photos)
     is_labelled = bool(outcomes) or any(score.complete for score in photos)
     for index, level in enumerate(LEVELS if is_labelled else ()):
         recall = metrics[f"recall@{level}"] = sum(outcome.found[index] for outcome in outcomes) / max(len(outcomes), 1)
@@ -94,7 +95,7 @@ def _calibration(photos: Sequence[Score]) -> dict[str, Any]:
 
 
 def _curves(photos: Sequence[Score]) -> dict[str, dict[str, list[float]]]:
-    """Precision at recalls of 0.01, 0.02 and so on, as far as any threshold reaches."""
+    """Compute precision at recalls of 0.01, 0.02 and so on, as far as any threshold reaches."""
     complete = [score for score in photos if score.complete]
     scores, right, required = np.array([row for score in complete for row in score.candidates]).reshape(-1, 3).T
     volumes = precision_at_recalls(scores, right, required, sum(len(score.outcomes) for score in complete))
@@ -108,7 +109,7 @@ def _curves(photos: Sequence[Score]) -> dict[str, dict[str, list[float]]]:
 def precision_at_recalls(
     scores: Float[np.ndarray, " n"], right: Float[np.ndarray, " n"], recalled: Float[np.ndarray, " n"], total: int
 ) -> list[float]:
-    """The best precision of any threshold that reaches each recall."""
+    """Compute the best precision of any threshold that reaches each recall."""
     order = np.argsort(-scores, kind="stable")
     precision = np.maximum.accumulate((right[order].cumsum() / np.arange(1, len(order) + 1))[::-1])[::-1]
     reached = np.searchsorted(recalled[order].cumsum() / max(total, 1), RECALLS - 1e-9)

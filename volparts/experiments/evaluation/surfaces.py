@@ -28,10 +28,8 @@ def score_surfaces(model: Model, pictures: Sequence[Measured]) -> list[SurfaceSc
 
 
 def _score(picture: Measured, found: Labelled, poor_fit: float) -> SurfaceScore:
-    truth, confusion = (
-        true_labels(found.patches, picture.depth, picture.camera, poor_fit),
-        np.zeros((len(NAMES),) * 2, int),
-    )
+    truth = true_labels(found.patches, picture.depth, picture.camera, poor_fit)
+    confusion = np.zeros((len(NAMES),) * 2, int)
     np.add.at(confusion, (truth[truth != UNLABELLED], found.labels[truth != UNLABELLED]), 1)
     if picture.ground is None or not picture.ground.any():
         return SurfaceScore(confusion, None)
@@ -41,10 +39,12 @@ def _score(picture: Measured, found: Labelled, poor_fit: float) -> SurfaceScore:
 def summarise_surfaces(scores: Sequence[SurfaceScore]) -> dict[str, Any]:
     if not (confusion := np.sum([score.confusion for score in scores], 0)).any():
         raise VolpartsError("no patch got a label from its depth: check depth_scale, K and the masks")
-    shares, recalls = confusion.sum(1) / confusion.sum(), confusion.diagonal() / confusion.sum(1).clip(1)
+    shares = confusion.sum(1) / confusion.sum()
+    recalls = confusion.diagonal() / confusion.sum(1).clip(1)
 
     def headline(chosen: Sequence[SurfaceScore]) -> dict[str, float]:
-        counts, flat = sum(score.confusion for score in chosen), [score.flat_ground for score in chosen]
+        counts = sum(score.confusion for score in chosen)
+        flat = [score.flat_ground for score in chosen]
         assert isinstance(counts, np.ndarray)
         metrics = {
             "accuracy": np.trace(counts) / max(counts.sum(), 1),

@@ -26,8 +26,9 @@ def is_clear(part: PartPixels) -> bool:
 
 
 def true_faces(parts: Sequence[PartPixels]) -> TrueFaces:
-    """Slivers and specks are left out."""
-    masks, names = [], []
+    """Return the masks of the parts' faces, but for slivers and specks."""
+    masks = []
+    names = []
     for index, part in enumerate(parts):
         for surface in np.flatnonzero(visible_surfaces(part.surfaces, len(part.volume.surfaces))):
             if (mask := part.visible & (part.surfaces == surface)).sum() >= SMALLEST_FACE:

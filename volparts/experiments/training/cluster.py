@@ -13,8 +13,9 @@ from volparts.experiments.training.run import Run
 
 
 def parallelism(run: Run) -> dict[str, Any]:
-    """The Trainer's arguments for this process's place among the ranks."""
-    rank, device = run.rank, run.device
+    """Return the Trainer's arguments for this process's place among the ranks."""
+    rank = run.rank
+    device = run.device
     options = {"accelerator": device.type, "devices": [device.index] if device.type == "cuda" else 1}
     if rank.total == 1:  # Lightning would take a lone process in a Slurm allocation for the first of many
         return options | {"plugins": [LightningEnvironment()]}
@@ -31,7 +32,7 @@ class _SlurmTasks(SLURMEnvironment):
         """Lightning demands --ntasks-per-node here."""
 
     def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        """And here that the Trainer's nodes are Slurm's."""
+        """Lightning demands here that the Trainer's nodes are Slurm's."""
 
     @property
     def main_address(self) -> str:

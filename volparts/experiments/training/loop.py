@@ -29,7 +29,11 @@ class Batches(Sampler[list[Any]]):
     def __init__(
         self, groups: Sequence[Sequence[Any]], size: int, seed: int, read: Callable[[Any], Sample] = read_sample
     ) -> None:
-        self.groups, self.size, self.seed, self.read, self.epoch = groups, size, seed, read, 0
+        self.groups = groups
+        self.size = size
+        self.seed = seed
+        self.read = read
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -68,7 +72,7 @@ class _Shares(Dataset[tuple[Any, float, int]]):
     ranks: int
 
     def __getitem__(self, items: list[Any]) -> tuple[Any, float, int]:
-        """This rank's examples, the factor that makes the ranks' mean loss the batch's, and the batch's size."""
+        """Return this rank's examples, the factor that makes the ranks' mean loss the batch's, and the batch's size."""
         share = items[self.rank :: self.ranks]
         # A rank that is left without an example must still take the step, or the others would wait for ever.
         return self.collate([*map(self.read, share or items[:1])]), len(share) * self.ranks / len(items), len(items)
@@ -113,7 +117,7 @@ class Task(lightning.LightningModule):
         self.log(name, value, prog_bar=name.endswith("loss"), batch_size=self.batch_size, sync_dist=True)
 
     def schedule(self, optimiser: torch.optim.Optimizer) -> dict[str, Any]:
-        """A short rise, a plateau, and a linear fall over the second half."""
+        """Make a short rise, a plateau, and a linear fall over the second half."""
         steps = int(self.trainer.estimated_stepping_batches)
 
         def factor(step: int) -> float:
@@ -124,7 +128,8 @@ class Task(lightning.LightningModule):
 
 def fit(run: Run, name: str, module: Task, batches: Sequence[Batches], epochs: int) -> dict[str, float]:
     """Train on the first batches, or go on from the last epoch. Returns the final metrics of the second."""
-    (module.training_batches, module.validation_batches), module.workers = batches, run.readers
+    module.training_batches, module.validation_batches = batches
+    module.workers = run.readers
     folder = run.output / "training" / name
     options = parallelism(run) | {key: value for key, value in run.config.trainer.items() if value is not None}
     if run.rank.total == 1 and (options["devices"] not in (1, [run.device.index]) or options.get("strategy") == "ddp"):

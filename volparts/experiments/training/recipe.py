@@ -17,8 +17,9 @@ from volparts.vocabulary import definitions_of, load_vocabulary
 
 
 def train_all(config: TrainConfig) -> Path:
-    """Writes `model` and `classic`. The cue and curvature networks are those of `checkpoint`, if one is given."""
-    run, given = Run.of(config), config.checkpoint and checkpoint_folder(config.checkpoint, "learned")
+    """Write `model` and `classic`. The cue network is that of `checkpoint`, if one is given."""
+    run = Run.of(config)
+    given = config.checkpoint and checkpoint_folder(config.checkpoint, "learned")
     locate_backbone(config.backbone)  # fail before anything is written
     volumes = definitions_of(load_vocabulary(config.vocabulary))
     run.claim_output({"volumes": volumes, "checkpoint": given and file_digest(given / INDEX)})
@@ -34,11 +35,11 @@ def train_all(config: TrainConfig) -> Path:
         return folder
 
     parts = stage("parts", given or _cue_rounds(run), task="parts")
-    curvature = replace(config.curvature_network, train=not given)
-    learned = stage("surfaces", parts, task="surfaces", curvature_network=curvature)
+    learned = stage("surfaces", parts, task="surfaces")
 
     # Classic cues know no objects, and serve only for plain photos.
-    recipe, most = config.recipe, config.recipe.classic_scenes
+    recipe = config.recipe
+    most = config.recipe.classic_scenes
     paper = replace(config.surfaces, features="paper", superpixels="colour", scenes=min(config.surfaces.scenes, most))
     changes = {
         "cues": "classic",
@@ -61,8 +62,9 @@ def train_all(config: TrainConfig) -> Path:
 
 
 def _cue_rounds(run: Run) -> Path:
-    """Returns the folder of the last round's network."""
-    config, network = run.config, None
+    """Train the cue network, and return the folder of its last round."""
+    config = run.config
+    network = None
     for number in range(1, config.recipe.cue_rounds + 1):
         print(f"Stage cues_{number}", flush=True)
         rate = config.cue_network.learning_rate * (config.recipe.later_rate if network else 1)

@@ -39,13 +39,13 @@ class Run:
 
     @property
     def readers(self) -> int:
-        """Processes that fetch batches while the device trains. A CPU has no cores to spare for them."""
+        """The number of processes that fetch batches while the device trains. A CPU has no cores to spare for them."""
         return 0 if self.device.type == "cpu" else self.workers
 
     @property
     def recipe(self) -> dict[str, Any]:
         """The settings that shape the model. Of a file only the name is kept, because checkpoints are passed on."""
-        unused = {"all": (), "surfaces": ("recipe",)}.get(self.config.task, ("recipe", "surfaces", "curvature_network"))
+        unused = {"all": (), "surfaces": ("recipe",)}.get(self.config.task, ("recipe", "surfaces"))
         recipe = {
             key: value
             for key, value in asdict(self.config).items()

@@ -29,7 +29,7 @@ def read_splits(
 
 
 def records_digest(records: Sequence[Record]) -> str:
-    """Of their labels and their files' contents, wherever those lie."""
+    """Return a digest of their labels and their files' contents, wherever those lie."""
     digest = hashlib.sha256()
     for record in records:
         try:

@@ -38,7 +38,8 @@ def _pytorch3d_fault(device: torch.device | str) -> str | None:
     """Only drawing a triangle shows that it was built for this torch and this device."""
     if find_spec("pytorch3d") is None:
         return "is not installed"
-    K, triangle = torch.eye(3, device=device)[None], torch.arange(3, device=device)[None]
+    K = torch.eye(3, device=device)[None]
+    triangle = torch.arange(3, device=device)[None]
     try:
         pytorch3d_raster.rasterize(K + 1, triangle, K, (8, 8))
     except Exception as error:  # a broken extension may raise anything

@@ -22,6 +22,7 @@ def intersect(seen: Int[Tensor, "h w"], corners: Float[Tensor, "f 3 3"], rays: F
     triangle = seen.flatten()[pixel]
     # A corner's weight is the volume that the ray spans with the opposite edge.
     opposite = torch.linalg.cross(corners.roll(-1, 1), corners.roll(-2, 1) - corners.roll(-1, 1))
-    planes, ray = opposite.index_select(0, triangle), rays.flatten(0, 1).index_select(0, pixel)
+    planes = opposite.index_select(0, triangle)
+    ray = rays.flatten(0, 1).index_select(0, pixel)
     volumes = (planes[..., 0] * ray[:, :1] + planes[..., 1] * ray[:, 1:2] + planes[..., 2] * ray[:, 2:]).abs() + 1e-12
     return Hits(pixel, triangle, volumes / (volumes[:, :1] + volumes[:, 1:2] + volumes[:, 2:]))

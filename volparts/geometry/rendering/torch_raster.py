@@ -19,7 +19,7 @@ class Fragments(NamedTuple):
         return Fragments(*(values.index_select(0, rows) for values in self))
 
     def nearest(self, pixels: int) -> Int[Tensor, " pixels"]:
-        """The triangle that each pixel sees, or -1."""
+        """Return the triangle that each pixel sees, or -1."""
         # Positive floats order like their bits, so one maximum picks the nearest triangle and carries its index.
         key = self.nearness.float().view(torch.int32).long() << 32 | self.triangle
         return key.new_full((pixels,), -1).scatter_reduce_(0, self.pixel, key, "amax").int().long()
@@ -57,7 +57,7 @@ def fragments(
 
 
 def _covered(low: Float[Tensor, " n"], high: Float[Tensor, " n"], limit: int) -> tuple[Tensor, Tensor]:
-    """Every integer in [low, high) and [0, limit), after the index of the interval that holds it."""
+    """List every integer in [low, high) and [0, limit), after the index of the interval that holds it."""
     first, last = (bound.nan_to_num().ceil().clamp(0, limit).long() for bound in (low, high))
     counts = last - first
     owner = torch.repeat_interleave(counts)

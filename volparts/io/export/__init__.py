@@ -1,4 +1,7 @@
-"""A scene as a file for other programs: meshes for artists, and collision shapes for simulators."""
+"""A scene as a file for other programs: meshes for artists, and collision shapes for simulators.
+
+To add a format, write its function, call it in `export_bytes`, and name it in EXPORTS in config/commands.py.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from volparts.common.errors import VolpartsError
 from volparts.common.files import write_atomically
+from volparts.config.commands import COLLISION_EXPORTS, EXPORTS
 from volparts.io.export.pieces import with_hollows_opened
 from volparts.io.transforms import check_export_options, read_transform
-from volparts.parts import SceneData
+from volparts.scene import Scene
 
-KINDS = {".glb": "glb", ".obj": "obj", ".mjcf": "mjcf", ".xml": "mjcf", ".urdf": "urdf"}
+KINDS = {f".{kind}": kind for kind in EXPORTS} | {".xml": "mjcf"}  # by suffix
 
 
 def export(
-    scene: SceneData, path: Path, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
+    scene: Scene, path: Path, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
 ) -> None:
     """Write the scene in the format that the path's suffix names."""
     kind = KINDS.get(path.suffix.lower())
@@ -29,7 +33,7 @@ def export(
 
 
 def export_bytes(
-    scene: SceneData, kind: str, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
+    scene: Scene, kind: str, camera_to_world: ArrayLike | None, margin: float, free: bool, ground: bool = True
 ) -> tuple[bytes, dict[str, bytes]]:
     """Return the file, and the files that it refers to by their paths from its folder.
 
@@ -44,15 +48,14 @@ def export_bytes(
     scene = with_hollows_opened(scene)
     if not ground:
         scene = replace(scene, ground=None)
-    if free and camera_to_world is None and scene.parts and kind in ("mjcf", "urdf"):
-        raise VolpartsError("free bodies must know which way is down, and no ground was found: give camera_to_world")
-    if kind == "urdf":
-        return urdf.urdf_bytes(scene, to_world, margin, free)
-    if kind == "mjcf":
+    if kind in COLLISION_EXPORTS:
+        if free and camera_to_world is None and scene.parts:
+            raise VolpartsError("free bodies must know which way is down, and there is no ground: give camera_to_world")
+        if kind == "urdf":
+            return urdf.urdf_bytes(scene, to_world, margin, free)
         return mjcf.mjcf_bytes(scene, to_world, margin, free), {}
     if margin or free:
         raise VolpartsError(f"{'a margin' if margin else 'free'} is for collision shapes, in MJCF and URDF")
     to_file = meshes.CAMERA_TO_Y_UP if camera_to_world is None else meshes.Z_UP_TO_Y_UP @ to_world
-    if kind == "glb":
-        return meshes.glb_bytes(scene, to_file), {}
-    return meshes.obj_bytes(scene, to_file), {}
+    mesh_writers = {"glb": meshes.glb_bytes, "obj": meshes.obj_bytes}
+    return mesh_writers[kind](scene, to_file), {}

@@ -52,7 +52,7 @@ def free_primitive_of(volume: Volume, part: Part) -> Primitive | None:
 
 
 def convex_pieces(volume: Volume, part: Part, margin: float) -> list[trimesh.Trimesh]:
-    """In the part's own frame."""
+    """Cut a part into convex pieces, in its own frame."""
     bent = bool(part.shape.get("bend"))
     rings = 4 * PIECES + 1 if bent else RINGS if volume.rounded else 2
     unit = volume.tessellate(AROUND if volume.polygon is None else 0, rings).vertices
@@ -61,7 +61,10 @@ def convex_pieces(volume: Volume, part: Part, margin: float) -> list[trimesh.Tri
     swell = 1 / np.cos(np.pi / AROUND)
     unit[:, :2] *= swell if volume.polygon is None else 1
     points = part.solid.deform(unit * (swell if volume.rounded else 1)).double().numpy()
-    (low, high), grid = points[-2:, None], points[:-2].reshape(rings, -1, 3)
+    low, high = points[-2:, None]
+    grid = points[:-2].reshape(rings, -1, 3)
     cuts = list(itertools.pairwise(range(0, rings, 4))) if bent else [(0, rings - 1)]
-    pieces = [np.concatenate([*grid[a : b + 1], *[low] * (a == 0), *[high] * (b == rings - 1)]) for a, b in cuts]
+    pieces = [np.concatenate(grid[first : last + 1]) for first, last in cuts]
+    pieces[0] = np.concatenate([pieces[0], low])
+    pieces[-1] = np.concatenate([pieces[-1], high])
     return [trimesh.convex.convex_hull((piece[:, None] + margin * _AROUND_BALL).reshape(-1, 3)) for piece in pieces]

@@ -20,7 +20,7 @@ from volparts.io.export.shapes import (
     pose_of,
     walls_of,
 )
-from volparts.parts import SceneData
+from volparts.scene import Scene
 
 CAMERA_TO_Y_UP = np.diag([1.0, -1, -1, 1])
 Z_UP_TO_Y_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
@@ -30,7 +30,7 @@ HALVES = np.array([[0, 1, 2], [0, 2, 3]])
 Tree = dict[str, Any]  # a glTF file's JSON
 
 
-def glb_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
+def glb_bytes(scene: Scene, camera_to_file: Pose) -> bytes:
     """Return a GLB with a node for each object, a mesh for each of its parts, the ground, walls and camera."""
     nodes = trimesh.Scene()
     for name, parts in objects_of(scene).items():
@@ -56,7 +56,7 @@ def glb_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
     return export_glb(nodes, include_normals=False, tree_postprocessor=complete)
 
 
-def _add_materials(tree: Tree, scene: SceneData) -> None:
+def _add_materials(tree: Tree, scene: Scene) -> None:
     """Paint the meshes. trimesh's own materials have 8 bits, which is too few for a linear colour."""
     of_mesh = {name_of(part): material_of(part) for part in scene.parts}
     of_mesh["ground"] = GROUND_MATERIAL
@@ -77,14 +77,14 @@ def _linear(srgb: float) -> float:
     return srgb / 12.92 if srgb <= 0.04045 else ((srgb + 0.055) / 1.055) ** 2.4
 
 
-def _mark_parts(tree: Tree, scene: SceneData) -> None:
+def _mark_parts(tree: Tree, scene: Scene) -> None:
     parts = {name_of(part): part for part in scene.parts}
     for node in tree["nodes"]:
         if part := parts.get(node["name"]):
             node["extras"] = {"approximate": bool(part.approximate)} | ({"name": part.name} if part.name else {})
 
 
-def _add_camera(tree: Tree, scene: SceneData, camera_to_file: Pose) -> None:
+def _add_camera(tree: Tree, scene: Scene, camera_to_file: Pose) -> None:
     """glTF has no principal point, so an off-centre camera gets the least symmetric view that holds the photo."""
     K = scene.camera.K.tolist()
     (fx, _, cx), (_, fy, cy), _ = K
@@ -106,8 +106,11 @@ def _add_camera(tree: Tree, scene: SceneData, camera_to_file: Pose) -> None:
     tree["scenes"][0].setdefault("nodes", []).append(len(tree["nodes"]) - 1)
 
 
-def obj_bytes(scene: SceneData, camera_to_file: Pose) -> bytes:
-    """OBJ has no pivots or cameras, so vertices are written where they lie. A part is a group within its object."""
+def obj_bytes(scene: Scene, camera_to_file: Pose) -> bytes:
+    """Write a scene as OBJ.
+
+    OBJ has no pivots or cameras, so vertices are written where they lie. A part is a group within its object.
+    """
     lines = [f"# units: {scene.units}"]
     first_vertex = 1
 

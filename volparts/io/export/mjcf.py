@@ -6,10 +6,20 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from volparts.io.export.collision import ROLLING_FRICTION, convex_pieces, free_primitive_of, primitive_of
-from volparts.io.export.markup import numbers, rgba, xml_bytes
 from volparts.io.export.pieces import wall_slabs
-from volparts.io.export.shapes import Pose, ground_patch, material_of, name_of, objects_of, pose_of
-from volparts.parts import Part, SceneData
+from volparts.io.export.shapes import (
+    Pose,
+    ground_patch,
+    material_of,
+    name_of,
+    numbers,
+    objects_of,
+    pose_of,
+    rgba,
+    xml_bytes,
+)
+from volparts.parts import Part
+from volparts.scene import Scene
 from volparts.vocabulary import Volume
 
 Attributes = dict[str, str]
@@ -23,7 +33,7 @@ SOLID = {"contype": "2", "conaffinity": "3"}
 MARGIN = {"contype": "0", "conaffinity": "1", "density": "0", "group": "3"}
 
 
-def mjcf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: bool) -> bytes:
+def mjcf_bytes(scene: Scene, camera_to_world: Pose, margin: float, free: bool) -> bytes:
     """Return a model with a fixed body for each part, or with `free` a free body for each object."""
     root = Element("mujoco", model="volparts")
     assets = SubElement(root, "asset")

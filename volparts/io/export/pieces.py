@@ -1,13 +1,15 @@
 """What is exported in pieces: a hollow part as its walls and its floor, and a room's walls as slabs."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 
 from volparts.io.export.shapes import Piece, walls_of
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
+from volparts.scene import Scene
 from volparts.vocabulary import Volume, parse_vocabulary
 
 (SLAB,) = parse_vocabulary({"": {"section": "square", "size": dict.fromkeys("xyz", 1)}}).values()
@@ -16,7 +18,7 @@ STAVES = 16  # round a circular one
 WALL_THICKNESS = 0.1  # metres
 
 
-def with_hollows_opened(scene: SceneData) -> SceneData:
+def with_hollows_opened(scene: Scene) -> Scene:
     parts = [
         piece
         for part in scene.parts
@@ -25,13 +27,14 @@ def with_hollows_opened(scene: SceneData) -> SceneData:
     return replace(scene, parts=parts, volumes=scene.volumes | {SLAB.name: SLAB})
 
 
-def wall_slabs(scene: SceneData) -> dict[str, tuple[Float[np.ndarray, "4 4"], Float[np.ndarray, " 3"]]]:
+def wall_slabs(scene: Scene) -> dict[str, tuple[Float[np.ndarray, "4 4"], Float[np.ndarray, " 3"]]]:
     """Return each wall's pose in the camera's frame, and its size. It stands back from any part that would enter it."""
     points = [part.solid.place(scene.volumes[part.volume].mesh.vertices).numpy() for part in scene.parts]
     every = np.concatenate([np.zeros((0, 3)), *points])
     slabs = {}
     for name, wall in walls_of(scene).items():
-        along, upwards = wall.corners[1] - wall.corners[0], wall.corners[3] - wall.corners[0]
+        along = wall.corners[1] - wall.corners[0]
+        upwards = wall.corners[3] - wall.corners[0]
         size = np.array([np.linalg.norm(along), np.linalg.norm(upwards), WALL_THICKNESS])
         rotation = np.c_[along / size[0], upwards / size[1], wall.normal]
         local = (every - wall.corners.mean(0)) @ rotation
@@ -45,7 +48,8 @@ def wall_slabs(scene: SceneData) -> dict[str, tuple[Float[np.ndarray, "4 4"], Fl
 
 def _shell(part: Part, volume: Volume, open_side: str) -> list[Part]:
     """Line a part with slabs, on every side but the open one."""
-    axis, sign = "xyz".index(open_side[1]), int(f"{open_side[0]}1")
+    axis = "xyz".index(open_side[1])
+    sign = int(f"{open_side[0]}1")
     thickness = THICKNESS * part.size.min()
     section = volume.section(STAVES if volume.polygon is None else 0)
     # The unit volume is turned so that it opens towards +z. Only a box may open along another axis than z.
@@ -54,11 +58,13 @@ def _shell(part: Part, volume: Volume, open_side: str) -> list[Part]:
         part.solid.place(torch.nn.functional.pad(section, (0, 1), value=level) @ turn).double().numpy()
         for level in (-1, 1)
     )
-    common = vars(part) | {"open_side": None}
+    common: dict[str, Any] = vars(part) | {"open_side": None}
     pieces: list[Part] = []
     for number in range(len(section)):
-        feet, heads = bottom[[number - 1, number]], top[[number - 1, number]]
-        along, upwards = feet[1] - feet[0] + heads[1] - heads[0], heads.mean(0) - feet.mean(0)
+        feet = bottom[[number - 1, number]]
+        heads = top[[number - 1, number]]
+        along = feet[1] - feet[0] + heads[1] - heads[0]
+        upwards = heads.mean(0) - feet.mean(0)
         size = np.array([np.linalg.norm(along) / 2, thickness, np.linalg.norm(upwards)])
         along /= np.linalg.norm(along)
         inwards = np.cross(upwards, along) / np.linalg.norm(np.cross(upwards, along))

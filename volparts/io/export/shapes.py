@@ -1,17 +1,21 @@
 """Names, poses and meshes of the parts and the ground, as every format needs them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
+from xml.etree.ElementTree import Element, indent, tostring
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from volparts.geometry.mesh import Mesh
-from volparts.parts import Part, SceneData, Wall
+from volparts.parts import Part, Wall
+from volparts.scene import Scene
 from volparts.vocabulary import Volume
 from volparts.vocabulary.colours import APPROXIMATE_COLOUR, GROUND_COLOUR, Colour, colour_of
 
-AROUND, RINGS = 24, 11
+AROUND = 24
+RINGS = 11
 
 Pose = Float[np.ndarray, "4 4"]
 
@@ -34,7 +38,7 @@ class Piece(Part):
     piece: str
 
 
-def objects_of(scene: SceneData) -> dict[str, list[Part]]:
+def objects_of(scene: Scene) -> dict[str, list[Part]]:
     """Return each object's parts, under its number and any name that the user gave them all."""
     objects = {}
     for number in sorted({part.object for part in scene.parts}):
@@ -44,16 +48,17 @@ def objects_of(scene: SceneData) -> dict[str, list[Part]]:
     return objects
 
 
-def walls_of(scene: SceneData) -> dict[str, Wall]:
+def walls_of(scene: Scene) -> dict[str, Wall]:
     return {f"wall_{number}": wall for number, wall in enumerate(scene.walls)}
 
 
-def ground_patch(scene: SceneData) -> tuple[Pose, float]:
-    """The pose in the camera's frame of a square of ground under the parts, with z up; and half its side."""
+def ground_patch(scene: Scene) -> tuple[Pose, float]:
+    """Return the pose in the camera's frame of a square of ground under the parts, with z up; and half its side."""
     assert scene.ground
     to_world = scene.ground.camera_to_world
     centres = np.reshape([pose_of(part, to_world)[:2, 3] for part in scene.parts], (-1, 2))
-    shift, reach = np.eye(4), scene.ground.height
+    shift = np.eye(4)
+    reach = scene.ground.height
     if len(centres):
         shift[:2, 3] = centres.mean(0)
         reach = float(np.abs(centres - shift[:2, 3]).max() + max(np.linalg.norm(part.size) for part in scene.parts))
@@ -85,7 +90,8 @@ def _printable(text: str) -> str:
 
 def pose_of(part: Part, camera_to_file: Pose) -> Pose:
     pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = part.rotation, part.translation
+    pose[:3, :3] = part.rotation
+    pose[:3, 3] = part.translation
     return camera_to_file @ pose
 
 
@@ -94,10 +100,24 @@ def low_polygon(volume: Volume) -> Mesh:
 
 
 def mesh_of(volume: Volume, part: Part) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
-    """Watertight, in the part's own frame."""
+    """Return a part's watertight mesh, in its own frame."""
     unit = low_polygon(volume)
-    vertices, triangles = part.solid.deform(unit.vertices).double().numpy(), unit.triangles.numpy()
+    vertices = part.solid.deform(unit.vertices).double().numpy()
+    triangles = unit.triangles.numpy()
     # A cone's tip is many vertices in one place.
     _, first, same = np.unique((vertices / part.size).round(6) + 0, axis=0, return_index=True, return_inverse=True)
     triangles = same[triangles]
     return vertices[first], triangles[(triangles != np.roll(triangles, 1, 1)).all(1)]
+
+
+def numbers(values: Iterable[float]) -> str:
+    return " ".join(f"{value:.7g}" for value in values)
+
+
+def rgba(colour: Colour) -> str:
+    return numbers(value / 255 for value in (*colour, 255))
+
+
+def xml_bytes(root: Element) -> bytes:
+    indent(root)
+    return tostring(root, "utf-8", xml_declaration=True) + b"\n"

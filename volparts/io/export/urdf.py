@@ -24,7 +24,6 @@ from volparts.io.export.collision import (
     is_ball,
     primitive_of,
 )
-from volparts.io.export.markup import numbers, rgba, xml_bytes
 from volparts.io.export.pieces import wall_slabs
 from volparts.io.export.shapes import (
     GROUND_MATERIAL,
@@ -35,10 +34,14 @@ from volparts.io.export.shapes import (
     material_of,
     mesh_of,
     name_of,
+    numbers,
     objects_of,
     pose_of,
+    rgba,
+    xml_bytes,
 )
-from volparts.parts import Part, SceneData
+from volparts.parts import Part
+from volparts.scene import Scene
 from volparts.vocabulary import Volume
 
 PACKAGE = "volparts_assets"
@@ -69,7 +72,7 @@ class Solid(NamedTuple):
     material: Material
 
 
-def urdf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: bool) -> tuple[bytes, Assets]:
+def urdf_bytes(scene: Scene, camera_to_world: Pose, margin: float, free: bool) -> tuple[bytes, Assets]:
     """Return a URDF with a link for each part, and the files that it refers to."""
     assets: Assets = {}
     root = _robot("volparts")
@@ -102,7 +105,7 @@ def urdf_bytes(scene: SceneData, camera_to_world: Pose, margin: float, free: boo
     return xml_bytes(root), assets
 
 
-def _bodies(scene: SceneData, camera_to_world: Pose, margin: float, assets: Assets) -> dict[str, bytes]:
+def _bodies(scene: Scene, camera_to_world: Pose, margin: float, assets: Assets) -> dict[str, bytes]:
     """Return a URDF for the ground, each wall and each object. Each has the world's frame, so it loads in its place."""
     bodies = {}
     collision_filter = SOLID if margin else {}
@@ -142,7 +145,7 @@ def _solid(volume: Volume, part: Part, camera_to_world: Pose, geometries: list[G
     return Solid(name_of(part), pose_of(part, camera_to_world), mesh, geometries, material_of(part))
 
 
-def _fixtures(scene: SceneData, camera_to_world: Pose) -> list[Solid]:
+def _fixtures(scene: Scene, camera_to_world: Pose) -> list[Solid]:
     """Return the ground and the walls as slabs, since URDF has no plane."""
 
     def slab(name: str, pose: Pose, size: ArrayLike, material: Material) -> Solid:

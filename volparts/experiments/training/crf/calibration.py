@@ -39,7 +39,7 @@ class JudgedDetections:
     def __call__(self, index: int) -> Sample:
         vocabulary = self.model.checkpoint.aspects.labels.vocabulary
         truth = Rendered(camera_known=bool(index % 2), seed=1).scene(vocabulary, index, "validation")
-        inference = self.model.analyse([truth.photo])[0].inference
+        inference = self.model.infer([truth.photo])
         wanted = [(part.volumes, part.box) for part in truth.parts]
         sample: Sample = {}
         if not inference.detections:
@@ -58,12 +58,14 @@ class JudgedDetections:
 
 
 def fit_rescoring(samples: list[Sample]) -> Weights:
-    """Maximum likelihood of which candidate, if any, is right in each detection."""
+    """Maximise the likelihood of which candidate, if any, is right in each detection."""
     if not (detections := [rows for sample in samples for _, rows in sorted(sample.items())]):
         return Weights()
     table = pad_sequence(detections, batch_first=True, padding_value=-1)
-    valid, right = table[..., -1] >= 0, table[..., -1] > 0
-    outcomes, start = torch.cat([right, ~right.any(1, keepdim=True)], 1), torch.tensor(Weights())
+    valid = table[..., -1] >= 0
+    right = table[..., -1] > 0
+    outcomes = torch.cat([right, ~right.any(1, keepdim=True)], 1)
+    start = torch.tensor(Weights())
     weights = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
 

@@ -21,7 +21,8 @@ from volparts.experiments.training.loop import Task
 from volparts.geometry import Cameras
 
 # Shares of `crf.learning_rate`. The fit reads the same cues, and nothing here holds them to their meaning.
-POTENTIALS_RATE, DECODER_RATE = 0.1, 0.005
+POTENTIALS_RATE = 0.1
+DECODER_RATE = 0.005
 
 
 class EndToEndModule(Task):
@@ -36,9 +37,11 @@ class EndToEndModule(Task):
         learning_rate: float,
     ) -> None:
         super().__init__()
-        self.decoder, self.potentials = front_end.decoder, potentials
+        self.decoder = front_end.decoder
+        self.potentials = potentials
         self.fixed = front_end, aspects  # in a tuple, so that they are neither saved nor synchronised
-        self.settings, self.learning_rate = settings, learning_rate
+        self.settings = settings
+        self.learning_rate = learning_rate
 
     @staticmethod
     def collate(samples: list[Sample]) -> list[Sample]:
@@ -63,7 +66,8 @@ class EndToEndModule(Task):
         return batch  # the front end takes its pictures from the host
 
     def training_step(self, shared: tuple[list[Sample], float]) -> Tensor:
-        loss = shared[1] * self._loss(shared[0])
+        with torch_defaults(gradients=True):
+            loss = shared[1] * self._loss(shared[0])
         self.record("train_loss", loss)
         # Every rank must give every weight a gradient, even if its scenes hold no face or no triple.
         return loss + 0 * sum(weight.sum() for weight in self.parameters())

@@ -27,8 +27,9 @@ def learn_face_detector(labels: Labels, sweeps: dict[str, ViewSweep], steps: int
 def _projected_faces(
     labels: Labels, sweeps: dict[str, ViewSweep]
 ) -> tuple[Complex[Tensor, "n points"], Int[Tensor, " n"]]:
-    """Faces of radius 1 with their labels, in random order."""
-    contours, classes = [], []
+    """Make faces of radius 1 with their labels, in random order."""
+    contours = []
+    classes = []
     for name, sweep in sweeps.items():
         aspects = aspects_seen(labels.vocabulary[name], sweep.shares, sweep.adjacent)
         contours.append(sweep.faces.contours[sweep.shares > 0].cpu())
@@ -39,13 +40,14 @@ def _projected_faces(
 
 
 def _fit_shape_models(detector: FaceDetector, faces: Complex[Tensor, "n points"]) -> None:
-    """One linear model could not keep corners sharp, so each cluster of similar faces gets its own."""
+    """Return one linear model could not keep corners sharp, so each cluster of similar faces gets its own."""
     vectors = torch.view_as_real(faces[:20_000]).flatten(1)
     centres, cluster = kmeans2(vectors.numpy(), SHAPE_MODELS, minit="++", rng=np.random.default_rng(0))
     for model, centre in enumerate(torch.from_numpy(centres)):
         offsets = vectors[torch.from_numpy(cluster == model)] - centre
         variances, modes = torch.linalg.eigh(offsets.T @ offsets / max(len(offsets), 1))
-        detector.means[model], detector.modes[model] = centre, modes[:, -MODES:]
+        detector.means[model] = centre
+        detector.modes[model] = modes[:, -MODES:]
         detector.spreads[model] = variances[-MODES:].clamp_min(0).sqrt()
 
 
@@ -73,7 +75,7 @@ def _wobbled(contours: Complex[Tensor, "n points"], amount: Tensor) -> Complex[T
 
 
 def _bitten(contours: Complex[Tensor, "n points"]) -> Complex[Tensor, "n points"]:
-    """A stretch of each contour pushed in or out, as when a region too few or too many is taken."""
+    """Push a stretch of each contour in or out, as when a region too few or too many is taken."""
     centre, half_width, depth, sign = torch.rand(4, len(contours), 1)
     distance = ((torch.arange(POINTS) / POINTS - centre + 0.5) % 1 - 0.5).abs()
     push = (3 * (1 - distance / (0.05 + 0.15 * half_width))).clamp(0, 1) * (0.25 + 0.6 * depth) * (sign - 0.4).sign()

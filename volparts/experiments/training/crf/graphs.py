@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from volparts.common.devices import torch_defaults
 from volparts.common.host import starts
 from volparts.common.tensors import to_numpy
 from volparts.components import AspectDatabase
 from volparts.config import Settings
 from volparts.crf import Circuit, Features
 from volparts.crf.features import Cliques
-from volparts.cues import CueBatch, FrontEnd
+from volparts.cues import CueBatch
 from volparts.data.cache import Sample, Samples, read_sample
 from volparts.experiments.evaluation.true_faces import is_clear, true_faces
 from volparts.experiments.training.crf.scenes import Seen
@@ -22,8 +23,8 @@ from volparts.experiments.training.crf.truth import Truth, match_truth
 from volparts.faces import Cycles, abstract, find_faces
 from volparts.geometry import Cameras
 from volparts.naming import build_graphs, read_features
-from volparts.surfaces import Labeller, with_surfaces
 
+GIVEN = 0.1  # the share of the scenes that are given their true faces
 ON_A_PART = 0.7  # the share of a hypothesis that must lie on listed parts, where others may be unlisted
 
 
@@ -38,19 +39,19 @@ class Graphs:
     scenes: Samples
     aspects: AspectDatabase
     settings: Settings
-    labeller: Labeller | None
-    front_end: FrontEnd  # for the labeller, which needs more of the cues than a scene keeps
 
+    @torch_defaults()
     def __call__(self, index: int) -> Sample:
-        seen, device = self.seen(index), self.aspects.detector.means.device
-        with torch.no_grad():
-            cues, cameras = CueBatch.of([seen.cues], device), Cameras.of([seen.view.camera], device)
-            # Some graphs are made of the true faces, so that the same weights serve when the faces are given.
-            given = np.random.default_rng([index, 1]).random() < 0.1 and len(masks := true_faces(seen.parts).masks)
-            cycles = (
-                [Cycles.of_masks(masks.numpy())] if given else find_cycles([seen], cues, self.aspects, self.settings)
-            )
-            example = example_of([seen], cycles, cues, cameras, self.aspects, self.settings)
+        seen = Seen.unpack(self.scenes[index], self.aspects.labels.vocabulary)
+        device = torch.device("cpu")
+        cues = CueBatch.of([seen.cues], device)
+        cameras = Cameras.of([seen.view.camera], device)
+        # Some graphs are made of the true faces, so that the same weights serve when the faces are given.
+        if np.random.default_rng([index, 1]).random() < GIVEN and len(masks := true_faces(seen.parts).masks):
+            cycles = [Cycles.of_masks(masks.numpy())]
+        else:
+            cycles = find_cycles([seen], cues, self.aspects, self.settings)
+        example = example_of([seen], cycles, cues, cameras, self.aspects, self.settings)
         if example is None:
             return {"clear_parts": torch.tensor(sum(map(is_clear, seen.parts)))}
         features, *rest = example
@@ -61,16 +62,12 @@ class Graphs:
             for name, value in piece._asdict().items()
         }
 
-    def seen(self, index: int) -> Seen:
-        seen = Seen.unpack(self.scenes[index], self.aspects.labels.vocabulary)
-        if not self.labeller:
-            return seen
-        surfaces = with_surfaces(seen.view, self.front_end([seen.view])[0], self.labeller).surfaces
-        return seen._replace(cues=seen.cues._replace(surfaces=surfaces))
-
 
 def find_cycles(scenes: Sequence[Seen], cues: CueBatch, aspects: AspectDatabase, settings: Settings) -> list[Cycles]:
-    """Of each scene's face hypotheses. Where it may hold unlisted parts, only those that lie on listed ones."""
+    """Return the cycles of each scene's face hypotheses.
+
+    Where it may hold unlisted parts, only those that lie on listed ones.
+    """
 
     def on_listed_parts(cycles: Cycles, seen: Seen) -> Cycles:
         listed = np.any([np.zeros(cycles.picture.shape), *(part.visible for part in seen.parts)], 0)
@@ -88,7 +85,10 @@ def example_of(
     aspects: AspectDatabase,
     settings: Settings,
 ) -> Example | None:
-    """Of all the scenes together, with features that are differentiable in the cues. None if there is no face."""
+    """Make one example of all the scenes, with features that are differentiable in the cues.
+
+    None if there is no face.
+    """
     if not len((faces := abstract(cycles, aspects.detector)).scores):
         return None
     graphs = build_graphs(faces, cues, settings)
@@ -102,8 +102,12 @@ def example_of(
 
 
 def usable(graphs: Sequence[Path]) -> tuple[list[Path], dict[str, float]]:
-    """Those with a hypothesis, and how often a clearly visible part has a good candidate before and after pruning."""
-    kept, survival = [], torch.zeros(3)
+    """Keep the graphs with a hypothesis.
+
+    Also say how often a clearly visible part has a good candidate, before and after pruning.
+    """
+    kept = []
+    survival = torch.zeros(3)
     for path in graphs:
         if "clear_parts" in (sample := read_sample(path)):
             survival[0] += sample["clear_parts"]

@@ -16,7 +16,9 @@ from volparts.experiments.training.loop import Task
 class PartModule(Task):
     def __init__(self, potentials: Potentials, learning_rate: float, joint: bool) -> None:
         super().__init__()
-        self.potentials, self.learning_rate, self.joint = potentials, learning_rate, joint
+        self.potentials = potentials
+        self.learning_rate = learning_rate
+        self.joint = joint
 
     @staticmethod
     def collate(samples: list[Sample]) -> Example:

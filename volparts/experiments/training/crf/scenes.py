@@ -30,8 +30,9 @@ class Seen(NamedTuple):
     complete: bool
 
     def pack(self, vocabulary: Vocabulary) -> Sample:
-        shape, parts = (-1, *self.cues.boundary.shape), self.parts
-        return pack_cues(self.cues, torch.int8) | {
+        shape = (-1, *self.cues.boundary.shape)
+        parts = self.parts
+        return pack_cues(self.cues, np.int8) | {
             "image": torch.from_numpy(self.view.image),
             "K": torch.from_numpy(self.view.camera.K),
             "flags": torch.tensor([not self.view.camera.guessed, self.complete]),
@@ -42,11 +43,9 @@ class Seen(NamedTuple):
 
     @classmethod
     def unpack(cls, record: Sample, vocabulary: Vocabulary) -> "Seen":
-        (known, complete), (height, width, _), volumes = (
-            record["flags"].tolist(),
-            record["image"].shape,
-            [*vocabulary.values()],
-        )
+        known, complete = record["flags"].tolist()
+        height, width, _ = record["image"].shape
+        volumes = [*vocabulary.values()]
         camera = Camera(record["K"].numpy(), (width, height), (), "given" if known else "default")
         parts = [
             PartPixels(volumes[volume], surfaces.numpy(), visible.numpy(), named=bool(named))
@@ -80,7 +79,8 @@ class AnnotatedScenes:
 
     def __call__(self, index: int) -> Sample:
         truth = annotated_photo(self.records[index], self.vocabulary)
-        image, complete = truth.photo.image, truth.complete and truth.has_faces
+        image = truth.photo.image
+        complete = truth.complete and truth.has_faces
         window = Window.whole(truth.photo.camera, self.side)
         if not complete:  # the rest of the photo teaches nothing, so it might as well be a closer crop
             labelled = Image.new("L", image.size)

@@ -12,21 +12,19 @@ from torch.utils.data import ConcatDataset, Subset
 from volparts.common.errors import VolpartsError
 from volparts.components import AspectDatabase
 from volparts.config import Settings
-from volparts.crf import Potentials
+from volparts.crf import Potentials, feature_names
 from volparts.cues import LearnedCues
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
-from volparts.data.synthetic.generator import WITHOUT_COMPOUNDS, draw_layout
-from volparts.data.synthetic.seeds import scene_generator
+from volparts.data.synthetic.generator import WITHOUT_COMPOUNDS, draw_layout, scene_generator
 from volparts.experiments.training.crf.end_to_end import EndToEndModule
 from volparts.experiments.training.crf.graphs import Graphs, collate, usable
 from volparts.experiments.training.crf.module import PartModule
 from volparts.experiments.training.crf.scenes import AnnotatedScenes, RenderedScenes
-from volparts.experiments.training.cues.front import Front, weights_digest
+from volparts.experiments.training.cues.cached import Front
 from volparts.experiments.training.loop import Batches, fit
 from volparts.experiments.training.run import Run
 from volparts.experiments.training.sources import RENDERED, records_digest
-from volparts.surfaces import Labeller
 from volparts.vocabulary import definitions_of
 
 AFTER_THE_GRAPHS = (
@@ -53,24 +51,25 @@ def train_parts(
     front: Front,
     settings: Settings,
     photos: Sequence[list[manifests.Record]],
-    labeller: Labeller | None,
 ) -> tuple[Potentials, dict[str, float]]:
-    """`photos` holds the annotated ones for training, then those for validation.
+    """Train the potentials, and return them with their validation metrics.
 
-    With `crf.objective=end_to_end`, the decoder of `front` is trained in place.
+    `photos` holds the annotated ones for training, then those for validation. With `crf.objective=end_to_end`, the
+    decoder of `front` is trained in place.
     """
-    config, vocabulary, mixed = run.config.crf, aspects.labels.vocabulary, RENDERED in run.config.data
+    config = run.config.crf
+    vocabulary = aspects.labels.vocabulary
+    mixed = RENDERED in run.config.data
     seen_with = {"volumes": definitions_of(vocabulary), "cues": front.key}
     made_with = {key: value for key, value in asdict(settings).items() if key not in AFTER_THE_GRAPHS}
-    made_with |= {"shapes": aspects_key, "labeller": weights_digest(labeller)}
+    made_with |= {"shapes": aspects_key, "features": feature_names()}
 
     def graphs(scenes: Samples, source: Path, description: str) -> list[Path]:
         folder = cache_folder(run.cache, "graphs", scenes=source.name, **made_with)
-        return Samples(folder, len(scenes), Graphs(scenes, aspects, settings, labeller, front.direct)).prepare(
-            description, run.workers
-        )
+        return Samples(folder, len(scenes), Graphs(scenes, aspects, settings)).prepare(description, run.workers)
 
-    splits, pictures = [], list[ConcatDataset[Sample]]()
+    splits = []
+    pictures = list[ConcatDataset[Sample]]()
     for stream, count, records in zip(
         ("parts", "validation"), (config.scenes, config.validation_scenes), photos, strict=True
     ):
@@ -92,7 +91,9 @@ def train_parts(
     lightning.seed_everything(run.config.seed, verbose=False)
     without = [group for group, used in asdict(run.config.features).items() if not used]
     module = PartModule(
-        Potentials(aspects.labels, config.width, without), config.learning_rate, config.objective != "separate"
+        Potentials(aspects.labels, config.width, feature_names(without)),
+        config.learning_rate,
+        config.objective != "separate",
     )
     with torch.no_grad():  # the first data that the potentials see fix how they standardise it
         module.potentials(collate([read_sample(path) for path in training[:: -(-len(training) // 300)]]).features)

@@ -17,7 +17,9 @@ from volparts.vocabulary import Labels, visible_surfaces
 SAME_FACE = 0.55  # IoU from which a hypothesis may stand for a true face
 SAME_SILHOUETTE = 0.8  # or, where creases went unseen, for a whole part
 # A candidate's quality is the share of its part that it covers, weighted by IoU.
-POOR, GOOD, NEARLY_AS_GOOD = 0.4, 0.6, 0.08
+POOR = 0.4
+GOOD = 0.6
+NEARLY_AS_GOOD = 0.08
 
 
 class Truth(NamedTuple):
@@ -50,10 +52,10 @@ def match_truth(
 
 
 def _possible(graph: FaceGraph, labels: Labels) -> Bool[Tensor, "groups labels"]:
-    """The candidates that pruning kept, less the triples whose label needs a relational node that the graph lacks."""
+    """Mark the candidates that pruning kept, but no triple whose label needs a pair that the graph lacks."""
     possible = torch.from_numpy(graph.circuit.kept)[:, None].repeat(1, max(map(len, labels.by_order)))
     for pairs, slots in zip(torch.from_numpy(graph.links).T, itertools.combinations(range(3), 2), strict=True):
-        needed = labels.restricted(3, slots) >= 0
+        needed = torch.tensor(labels.restricted(3, slots)) >= 0
         possible[len(possible) - len(pairs) :, : len(needed)] &= (pairs >= 0)[:, None] | ~needed
     return possible
 
@@ -67,7 +69,8 @@ def _qualities(
     parts: Sequence[PartPixels], faces: Cycles, members: list[list[int]], labels: Labels, largest: int
 ) -> Float[Tensor, "parts groups labels"]:
     qualities = torch.zeros(len(parts), len(members), max(map(len, labels.by_order)))
-    truth, masks = true_faces(parts), torch.from_numpy(faces.masks)
+    truth = true_faces(parts)
+    masks = torch.from_numpy(faces.masks)
     if not len(truth.part):
         return qualities
     ious, nearest = (values.tolist() for values in mask_iou(masks, truth.masks).max(1))

@@ -1,5 +1,6 @@
 """What the cue network learns from: rendered pictures with their true maps, and random variations of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pixel_unshuffle
 
 from volparts.cues.backbone import CELL, Backbone, quantised
-from volparts.cues.maps import TRAIT_STEP
+from volparts.cues.maps import TRAIT_STEP, TRAITS
 from volparts.data.cache import Sample
 from volparts.data.synthetic import RenderedScene, render_scene
 from volparts.data.synthetic.generator import SIZES
@@ -44,7 +45,7 @@ class TokenedExamples:
 
 
 def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, margin: int = CELL) -> Sample:
-    """The `margin` is for `augment` to crop."""
+    """Render one picture with its true maps. The `margin` is for `augment` to crop."""
     width, height = TRAINING_SIZES[index % len(TRAINING_SIZES)]
     fill = np.random.default_rng(index).uniform(0.07, 0.25) if index % FAR_AWAY == 0 else None
     scene = render_scene(
@@ -68,7 +69,9 @@ def render_example(vocabulary: Vocabulary, stream: str, seed: int, index: int, m
 
 
 def _relative_to_rays(directions: Float[Tensor, "*b 3 h w"], camera: Camera) -> Float[Tensor, "*b 3 h w"]:
-    to_camera = look_at(camera.resized((directions.shape[-1], directions.shape[-2])).pixel_rays()).permute(2, 3, 0, 1)
+    to_camera = look_at(
+        torch.from_numpy(camera.resized((directions.shape[-1], directions.shape[-2])).pixel_rays())
+    ).permute(2, 3, 0, 1)
     return (directions.unsqueeze(-3) * to_camera).sum(-4)
 
 
@@ -110,39 +113,47 @@ def _recoloured(images: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b 3 h w"]:
 
 
 def true_maps(scene: RenderedScene) -> Bool[Tensor, "4 h w"]:
-    """Boundary, crease, foreground, and the pixels of a part that lie next to where something hides it."""
+    """Return boundary, crease, foreground, and the pixels of a part that lie next to where something hides it."""
     owners, surfaces = np.zeros((2, *scene.depth.shape), np.int32)
     hidden = np.zeros(scene.depth.shape, bool)
     for number, part in enumerate(scene.parts, 1):
-        owners[part.visible], surfaces[part.visible] = number, part.surfaces[part.visible]
+        owners[part.visible] = number
+        surfaces[part.visible] = part.surfaces[part.visible]
         covered = (part.surfaces >= 0) & ~part.visible
         hidden |= part.visible & (cv2.dilate(covered.view(np.uint8), np.ones((9, 9), np.uint8)) > 0)
     boundary = _changes(owners)
     return torch.from_numpy(np.stack([boundary, _changes(surfaces) & ~boundary, owners > 0, hidden]))
 
 
-def true_traits(scene: RenderedScene) -> Float[Tensor, "2 7 h w"]:
-    """How much each pixel counts for each trait, times the truth; and then how much it counts."""
+def true_traits(scene: RenderedScene) -> Float[Tensor, "2 TRAITS h w"]:
+    """Return how much each pixel counts for each trait, times the truth; and then how much it counts."""
     owners = np.zeros(scene.depth.shape, int)
     for number, part in enumerate(scene.parts, 1):
         owners[part.visible] = number
-    objects = np.array([0, *(part.object + 1 for part in scene.parts)])
+
+    def on_parts(values: Iterable[float]) -> Float[np.ndarray, "h w"]:
+        return np.array([0, *values], np.float32)[owners]
+
+    objects = [part.object for part in scene.parts]
     volumes = [part.volume for part in scene.parts]
-    attributes = [[v.polygon is not None, v.taper[1] > 0, v.rounded, v.bend[1] > 0] for v in volumes]
     # Small parts count for more than their area, or rods would count for nothing.
-    emphasis = (1500 / np.bincount(owners.ravel(), minlength=len(objects)).clip(1)).clip(0.1, 16) ** 0.5 * (objects > 0)
-    table = np.c_[emphasis, np.bincount(objects)[objects] > 1, [[0] * 4, *attributes]].astype(np.float32)
-    emphasis, compound, *attributes = np.ascontiguousarray(table.T).take(owners, 1)
-    heights = scene.camera.pixel_rays().numpy() @ scene.up * scene.depth + (scene.height or np.inf)
-    truth = np.stack(
-        [(np.abs(heights) < 0.01) & (scene.solids.objects == 0), compound, ~_meetings(objects[owners]), *attributes]
-    )
-    weights = np.stack([np.ones_like(emphasis), emphasis, _meetings(owners), *[emphasis] * 4])
+    emphasis = on_parts(np.clip(1500 / max(part.visible.sum(), 1), 0.1, 16) ** 0.5 for part in scene.parts)
+    heights = scene.camera.pixel_rays() @ scene.up * scene.depth + (scene.height or np.inf)
+    traits = {  # the truth, and how much it counts
+        "coarse_ground": ((np.abs(heights) < 0.01) & (scene.solids.objects == 0), np.ones_like(emphasis)),
+        "compound": (on_parts(objects.count(number) > 1 for number in objects), emphasis),
+        "joint": (~_meetings(on_parts(number + 1 for number in objects)), _meetings(owners)),
+        "angular": (on_parts(volume.polygon is not None for volume in volumes), emphasis),
+        "tapered": (on_parts(volume.taper[1] > 0 for volume in volumes), emphasis),
+        "round_ended": (on_parts(volume.rounded for volume in volumes), emphasis),
+        "bent": (on_parts(volume.bend[1] > 0 for volume in volumes), emphasis),
+    }
+    truth, weights = np.array([traits[name] for name in TRAITS], np.float32).swapaxes(0, 1)
     return torch.from_numpy(np.stack([truth * weights, weights]))
 
 
 def true_solids(scene: RenderedScene) -> Sample:
-    """The masks, depth, thickness and objects of `SolidMaps`, at half the picture's size."""
+    """Return the solids' masks, depth, thickness and objects, at half the picture's size."""
     objects, front, back = scene.solids
     is_wall = (objects == 0) & (scene.depth > 0) & (np.abs(scene.surface_normals @ scene.up) < 0.05)
     masks = _shrunk(torch.from_numpy(np.stack([objects > 0, _changes(objects), is_wall])), 2)
@@ -161,9 +172,10 @@ def true_solids(scene: RenderedScene) -> Sample:
     }
 
 
-def _meetings(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
-    """Where two labels other than 0 come within a few pixels."""
-    window, values = np.ones((9, 9), np.uint8), labels.astype(np.float32)
+def _meetings(labels: Shaped[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
+    """Find where two labels other than 0 come within a few pixels."""
+    window = np.ones((9, 9), np.uint8)
+    values = labels.astype(np.float32)
     return cv2.dilate(values, window) > cv2.erode(np.where(labels > 0, values, np.float32(1e6)), window)
 
 
@@ -172,7 +184,7 @@ def _changes(labels: Int[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
 
 
 def _shrunk(maps: Shaped[Tensor, "*b h w"], factor: int) -> Float[Tensor, "*b y x"]:
-    """The means of blocks of pixels. OpenCV takes a fifth of the time of torch's pooling."""
+    """Return the means of blocks of pixels. OpenCV takes a fifth of the time of torch's pooling."""
     height, width = (side // factor for side in maps.shape[-2:])
     rows = maps.flatten(0, -2).float().contiguous().numpy()
     shrunk = cv2.resize(rows, (width, len(rows) // factor), interpolation=cv2.INTER_AREA)

@@ -1,130 +1,79 @@
-"""The cue decoder's losses."""
+"""The Lightning module that trains the cue decoder."""
 
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.data import default_collate
 
-from volparts.cues.backbone import CELL, Backbone
+from volparts.common.devices import mixed_precision
+from volparts.cues.backbone import Backbone
 from volparts.cues.decoder import Decoder
-from volparts.cues.maps import ATTRIBUTES, COMPOUND, GROUND, JOINT, TRAIT_STEP
-from volparts.cues.solids import SolidMaps
 from volparts.data.cache import Sample
-from volparts.experiments.training.cues.curvatures import curvature_loss
-from volparts.experiments.training.cues.map_task import MapTask, turning
-from volparts.experiments.training.cues.solid_losses import depth_losses, thickness_losses
+from volparts.experiments.training.cues.data import augment
+from volparts.experiments.training.cues.losses import cue_losses
+from volparts.experiments.training.loop import Task
 
-APART = 3  # pixels of the normals' maps, over which their turning is compared
+DROPOUT = 0.1  # of the tokens' channels
+KEPT = 0.3  # of a network that is trained further; the blend beats both ends, which fit their own scenes too well
 
 
-class CueModule(MapTask):
-    def __init__(
-        self, decoder: Decoder, backbone_folder: Path, learning_rate: float, blended: bool, only_solids: bool
-    ) -> None:
-        """With `only_solids`, the cues that the CRF and the surface labeller read stay exactly as they are."""
-        super().__init__(learning_rate)
-        self.decoder, self.backbone_folder = decoder, backbone_folder
-        self.only_solids = only_solids
-        if only_solids:
-            for name, layer in decoder.named_children():
-                layer.requires_grad_(name == "solids")
-        if blended:
-            self.keep_start()
+class CueModule(Task):
+    def __init__(self, decoder: Decoder, backbone_folder: Path, learning_rate: float, blended: bool) -> None:
+        """If it is `blended`, training ends on a blend with the weights as they are now."""
+        super().__init__()
+        self.decoder = decoder
+        self.backbone_folder = backbone_folder
+        self.learning_rate = learning_rate
+        self.automatic_optimization = False  # there are two optimisers
+        weights = self.state_dict() if blended else {}
+        self.start = {name: weight.clone() for name, weight in weights.items() if weight.is_floating_point()}
 
-    def on_train_batch_start(self, *_: Any) -> None:
-        if self.only_solids:  # frozen layers keep their batch statistics too
-            for name, layer in self.decoder.named_children():
-                layer.train(name == "solids")
+    @staticmethod
+    def collate(records: list[Sample]) -> Sample:
+        return default_collate(records)
 
     @cached_property
     def backbone(self) -> Backbone:
-        """Not a child module, so that it is neither saved nor synchronised."""
+        """It is no child module, so that it is neither saved nor synchronised."""
         return Backbone(self.backbone_folder).to(self.device)
 
     def losses(self, batch: Sample) -> dict[str, Tensor]:
         images = batch["image"] / 255
         tokens = batch["tokens"][:, 0] if "tokens" in batch else self.backbone(images)
-        predicted = self.predict(self.decoder, images, tokens)
-        losses = _solid_losses(SolidMaps(*predicted.solids.unbind(1)), batch)
-        losses["surface_labels"] = 0.4 * curvature_loss(predicted.curvature, batch["curvatures"].float())
-        if self.only_solids:
-            return losses
-        edges, masks, normals = batch["edges"].float(), batch["masks"] / 255, batch["normals"] / 127
-        return {
-            "boundary": _sparse_loss(predicted.edges[:, 0], edges[:, 0]),
-            "crease": _sparse_loss(predicted.edges[:, 1], edges[:, 1]),
-            "foreground": 2 * functional.binary_cross_entropy_with_logits(predicted.masks[:, 0], masks[:, 0]),
-            "hidden": 0.25 * _sparse_loss(predicted.masks[:, 1], masks[:, 1]),
-            **_normal_losses(predicted.normals, normals, masks[:, 0]),
-            **_trait_losses(predicted.traits, *batch["traits"].float().unbind(1)),
-            **_perspective_losses(predicted.perspective, batch["up"].float(), batch["focal"]),
-            **losses,
-        }
+        kept = functional.dropout(images.new_ones(len(tokens), 1, 1, tokens.shape[-1]), DROPOUT, self.training)
+        with mixed_precision(self.device):
+            outputs = self.decoder(images, tokens * kept)
+        return cue_losses(outputs, batch)
 
+    def training_step(self, shared: tuple[Sample, float]) -> None:
+        batch, share = shared
+        loss = share * torch.stack(list(self.losses(augment(batch)).values())).sum()
+        self.zero_grad()
+        self.manual_backward(loss)
+        torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
+        for stepper in (*self.optimizers(), *self.lr_schedulers()):  # type: ignore[misc]
+            stepper.step()
+        self.record("train_loss", loss)
 
-def _solid_losses(found: SolidMaps, batch: Sample) -> dict[str, Tensor]:
-    solid, outline, wall = (batch["solids"] / 255).unbind(1)
-    ground = functional.interpolate(batch["traits"][:, :1, GROUND].float(), scale_factor=2, mode="bilinear")[:, 0]
-    objects = batch["objects"].long()
-    return {
-        "solid": 2.5 * functional.binary_cross_entropy_with_logits(found.solid, solid),
-        "outline": 0.4 * _sparse_loss(found.outline, outline),
-        "floor": 0.3 * functional.binary_cross_entropy_with_logits(found.ground, ground),
-        "wall": 0.2 * functional.binary_cross_entropy_with_logits(found.wall, wall),
-        **depth_losses(found, batch["depth"].float(), objects),
-        **thickness_losses(found, batch["thickness"].float(), objects),
-    }
+    def validation_step(self, shared: tuple[Sample, float], _: int) -> None:
+        batch, share = shared
+        for name, loss in self.losses(batch).items():
+            self.record(f"val_{name}", share * loss)
 
+    def on_fit_end(self) -> None:
+        weights = self.state_dict()
+        for name, start in self.start.items():
+            weights[name].lerp_(start.to(weights[name]), KEPT)
 
-def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) -> Float[Tensor, ""]:
-    """Cross-entropy that favours the rare positives, plus a Dice term that keeps lines thin."""
-    entropy = functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=logits.new_full((), 3.0))
-    found = logits.sigmoid()
-    return 6 * entropy + 0.5 * (1 - 2 * (found * truth).sum() / (found.sum() + truth.sum() + 1))
-
-
-def _trait_losses(
-    logits: Float[Tensor, "b 7 h w"], truth: Float[Tensor, "b 7 h w"], weights: Float[Tensor, "b 7 h w"]
-) -> dict[str, Tensor]:
-    """Cross-entropies. The `truth` is already multiplied by the `weights`."""
-    losses = (weights * functional.softplus(logits) - truth * logits).sum((0, 2, 3)) / (weights.sum((0, 2, 3)) + 50)
-    return {
-        "ground": 0.2 * losses[GROUND],
-        "objects": 0.2 * (losses[COMPOUND] + losses[JOINT]),
-        "attributes": 0.25 * losses[ATTRIBUTES].sum(),
-    }
-
-
-def _perspective_losses(
-    found: Float[Tensor, "b 6 y x"], up: Float[Tensor, "b 3 h w"], focal: Float[Tensor, " b"]
-) -> dict[str, Tensor]:
-    """Laplace likelihoods, so that each patch also learns how far it can be believed."""
-    side = CELL * found.shape[2:].numel() ** 0.5
-    up_error = ((found[:, :3] - functional.avg_pool2d(up, CELL // TRAIT_STEP)).square().sum(1) + 1e-4).sqrt()
-    focal_error = (found[:, 4] - (focal / side).log()[:, None, None]).abs()
-    return {
-        "up": 0.12 * (up_error / found[:, 3].exp() + found[:, 3]).mean(),
-        "focal": 0.08 * (focal_error / found[:, 5].exp() + found[:, 5]).mean(),
-    }
-
-
-def _normal_losses(
-    found: Float[Tensor, "b 2 3 h w"], truth: Float[Tensor, "b 2 3 h w"], foreground: Float[Tensor, "b h w"]
-) -> dict[str, Tensor]:
-    """Of the normals, and of how they turn within a surface, which tells a flat face from a gently curved one."""
-
-    def mean_error(errors: Float[Tensor, "b 2 c y x"], weight: Float[Tensor, "b 2 y x"]) -> Float[Tensor, " 2"]:
-        return ((errors.square().sum(2) + 1e-4).sqrt() * weight).sum((0, 2, 3)) / weight.sum((0, 2, 3)).clamp_min(1)
-
-    turns = turning(truth, APART)
-    turned = turns.square().sum(2).sqrt()
-    # The floor fills most pictures, and matters least.
-    shaped = torch.maximum(foreground, functional.pad(turned[:, 1] > 0.06, (0, APART, 0, APART)))
-    weight = (truth.square().sum(2) > 0.25) * torch.stack([foreground, 0.1 + shaped], 1)
-    volume, surface = mean_error(found - truth, weight)
-    curvature = mean_error(turning(found, APART) - turns, weight[..., :-APART, :-APART] * (turned < 0.6))
-    return {"normals": 2 * volume + surface, "curvature": 1.5 * curvature.sum()}
+    def configure_optimizers(self) -> Any:
+        matrices = [weight for weight in self.parameters() if weight.ndim == 2]
+        others = [weight for weight in self.parameters() if weight.ndim != 2]
+        optimisers = [
+            torch.optim.Muon(matrices, self.learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(others, self.learning_rate, weight_decay=0, fused=True),
+        ]
+        return optimisers, [self.schedule(optimiser)["scheduler"] for optimiser in optimisers]

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from volparts.cues.solids import SolidMaps
+from volparts.cues.decoder import Outputs
 
 BACKGROUND = 0.12  # how much a pixel of the ground or a wall counts, beside one of a solid
 FARTHEST = 1.5  # picture sides from the solids' depth, beyond which the background is not asked for
@@ -13,8 +13,8 @@ MOST_OBJECTS = 256
 Map = Float[Tensor, "b h w"]
 
 
-def depth_losses(found: SolidMaps, depth: Map, objects: Int[Tensor, "b h w"]) -> dict[str, Tensor]:
-    """`depth` is NaN on the backdrop, and `objects` is 0 beside the solids.
+def depth_losses(found: Outputs, depth: Map, objects: Int[Tensor, "b h w"]) -> dict[str, Tensor]:
+    """Compare the depth cue with the truth. `depth` is NaN on the backdrop, and `objects` is 0 beside the solids.
 
     The error counts twice: after one shift for the picture, which places the objects, and after one for each object,
     which shapes them.
@@ -22,12 +22,12 @@ def depth_losses(found: SolidMaps, depth: Map, objects: Int[Tensor, "b h w"]) ->
     known = depth.abs() < FARTHEST
     on_solid = (known & (objects > 0)).float()
     weights = on_solid.clamp_min(BACKGROUND) * known
-    errors = found.depth - depth.nan_to_num()
+    errors = found["depth"] - depth.nan_to_num()
     distance_errors = _centred(errors, weights, torch.zeros_like(objects)).abs()
     shape_errors = _centred(errors, on_solid, objects).abs()
     slopes = _slope_error(errors, weights, objects, apart=2) + _slope_error(errors, weights, objects, apart=8)
-    spreads = _spread_loss(found.log_distance_spread, distance_errors, weights)
-    spreads = spreads + _spread_loss(found.log_shape_spread, shape_errors, on_solid)
+    spreads = _spread_loss(found["log_distance_spread"], distance_errors, weights)
+    spreads = spreads + _spread_loss(found["log_shape_spread"], shape_errors, on_solid)
     return {
         "distance": 5 * _mean(distance_errors, weights),
         "shape": 10 * _mean(shape_errors, on_solid),
@@ -36,12 +36,12 @@ def depth_losses(found: SolidMaps, depth: Map, objects: Int[Tensor, "b h w"]) ->
     }
 
 
-def thickness_losses(found: SolidMaps, thickness: Map, objects: Int[Tensor, "b h w"]) -> dict[str, Tensor]:
+def thickness_losses(found: Outputs, thickness: Map, objects: Int[Tensor, "b h w"]) -> dict[str, Tensor]:
     on_solid = (objects > 0).float()
-    errors = (found.log_thickness - thickness.clamp_min(THINNEST).log()).abs()
+    errors = (found["log_thickness"] - thickness.clamp_min(THINNEST).log()).abs()
     return {
         "thickness": 0.8 * _mean(errors, on_solid),
-        "thickness_spread": 0.08 * _spread_loss(found.log_thickness_spread, errors, on_solid),
+        "thickness_spread": 0.08 * _spread_loss(found["log_thickness_spread"], errors, on_solid),
     }
 
 
@@ -51,7 +51,7 @@ def _mean(values: Map, weights: Map) -> Float[Tensor, ""]:
 
 
 def _centred(errors: Map, weights: Map, groups: Int[Tensor, "b h w"]) -> Map:
-    """Less the weighted mean of each group of pixels."""
+    """Subtract the weighted mean of each group of pixels."""
 
     def totals(values: Map) -> Float[Tensor, "b groups"]:
         return values.new_zeros(len(values), MOST_OBJECTS).scatter_add(1, groups.flatten(1), values.flatten(1))
@@ -61,7 +61,7 @@ def _centred(errors: Map, weights: Map, groups: Int[Tensor, "b h w"]) -> Map:
 
 
 def _slope_error(errors: Map, weights: Map, objects: Int[Tensor, "b h w"], apart: int) -> Float[Tensor, ""]:
-    """How the error changes between pixels of one object that lie so far apart, down and across."""
+    """Measure how the error changes between pixels of one object that lie so far apart, down and across."""
     total = errors.new_zeros(())
     for axis in (1, 2):
         length = errors.shape[axis] - apart
@@ -74,5 +74,8 @@ def _slope_error(errors: Map, weights: Map, objects: Int[Tensor, "b h w"], apart
 
 
 def _spread_loss(log_spread: Map, errors: Map, weights: Map) -> Float[Tensor, ""]:
-    """A Laplace likelihood. It teaches the spread alone, so that a hard pixel cannot excuse its error by doubt."""
+    """This is a Laplace likelihood.
+
+    It teaches the spread alone, so that a hard pixel cannot excuse its error by doubt.
+    """
     return _mean((errors.detach() + 1e-3) / log_spread.exp() + log_spread, weights)

@@ -1,6 +1,7 @@
 """Training the cue network."""
 
 from functools import partial
+from typing import Any
 
 import lightning
 
@@ -8,6 +9,7 @@ from volparts.common.paths import INDEX
 from volparts.components import CueNetwork
 from volparts.cues.backbone import fingerprint, locate_backbone, token_channels
 from volparts.cues.decoder import Decoder
+from volparts.cues.maps import TRAITS
 from volparts.data.cache import Samples, cache_folder
 from volparts.experiments.training.cues.data import TRAINING_SIZES, TokenedExamples, render_example
 from volparts.experiments.training.cues.module import CueModule
@@ -18,15 +20,19 @@ from volparts.vocabulary import definitions_of, load_vocabulary, parse_vocabular
 
 
 def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
-    """A new network, or `start` trained further on scenes that it has not seen."""
-    config, seed, folder = run.config.cue_network, run.config.seed, run.output / "cues"
+    """Train a new network, or train `start` further on scenes that it has not seen."""
+    config = run.config.cue_network
+    seed = run.config.seed
+    folder = run.output / "cues"
     if (folder / INDEX).exists():
         return checkpoints.load_cue_network(folder)
     volumes = definitions_of(load_vocabulary(config.vocabulary))
     volumes |= {name: volumes[name] | {"weight": weight} for name, weight in config.weights.items() if name in volumes}
-    vocabulary, backbone = parse_vocabulary(volumes), locate_backbone(run.config.backbone)
-    checksum, on_cpu = fingerprint(backbone), run.device.type == "cpu"
-    cache = cache_folder(run.cache, "cue-scenes", volumes=volumes, tokens=on_cpu and checksum)
+    vocabulary = parse_vocabulary(volumes)
+    backbone = locate_backbone(run.config.backbone)
+    checksum = fingerprint(backbone)
+    on_cpu = run.device.type == "cpu"
+    cache = cache_folder(run.cache, "cue-scenes", volumes=volumes, tokens=on_cpu and checksum, traits=TRAITS)
 
     def scenes(stream: str, draw: int, count: int) -> Samples:
         source = vocabulary, stream, draw
@@ -41,15 +47,17 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
         training.prepare("Rendering scenes (cues)", run.workers)
 
     lightning.seed_everything(seed, verbose=False)
-    channels, epochs = token_channels(backbone), run.config.trainer.get("max_epochs") or config.epochs
-    width = start.description["width"] if start else config.width
-    solids_width = (start and start.description.get("solids_width")) or config.solids_width
-    decoder = Decoder(channels, width, solids_width=solids_width)
+    epochs = run.config.trainer.get("max_epochs") or config.epochs
+    shape: dict[str, Any] = {
+        "channels": token_channels(backbone),
+        "width": start.description["width"] if start else config.width,
+        "traits": list(TRAITS),
+        "solids_width": (start and start.description["solids_width"]) or config.solids_width,
+    }
+    decoder = Decoder(**shape)
     # An older network lacks some layers. Those start afresh, and a blend with their random weights would spoil them.
-    whole = start and not decoder.load_state_dict(start.decoder.state_dict(), strict=False).missing_keys
-    module = CueModule(
-        decoder, backbone, config.learning_rate, blended=bool(whole), only_solids=run.config.task == "solids"
-    )
+    is_whole = start is not None and decoder.start_from(start.decoder)
+    module = CueModule(decoder, backbone, config.learning_rate, blended=is_whole)
     order = Batches if on_cpu else partial(StaggeredBatches, epochs=epochs)
     batches = [
         order(_by_size(training), config.batch, seed, training.__getitem__),
@@ -57,13 +65,9 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     ]
     metrics = fit(run, "cues", module, batches, epochs)
     if run.rank.number == 0:
-        made_by = run.recipe["cue_network"] | {"task": run.config.task, "seed": seed, "trainer": run.recipe["trainer"]}
-        description = {"channels": channels, "width": width, "backbone_sha256": checksum, "sees_scenes": True}
-        description["solids_width"] = solids_width
-        checkpoints.save_cue_network(
-            CueNetwork(module.decoder, description | {"earlier": earlier, "config": made_by, "metrics": metrics}),
-            folder,
-        )
+        made_by = run.recipe["cue_network"] | {"seed": seed, "trainer": run.recipe["trainer"]}
+        description = shape | {"backbone_sha256": checksum, "earlier": earlier, "config": made_by, "metrics": metrics}
+        checkpoints.save_cue_network(CueNetwork(decoder, description), folder)
     run.wait_for_ranks()
     return checkpoints.load_cue_network(folder)
 

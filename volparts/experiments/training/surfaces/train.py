@@ -11,17 +11,17 @@ from jaxtyping import Float
 from torch import Tensor
 
 from volparts.common.errors import VolpartsError
+from volparts.components import Checkpoint
 from volparts.crf.labelings import IMPOSSIBLE
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
 from volparts.experiments.evaluation.measured import Measured
-from volparts.experiments.training.cues.front import Front, weights_digest
+from volparts.experiments.training.cues.cached import Front, weights_digest
 from volparts.experiments.training.loop import Batches, Task, fit
 from volparts.experiments.training.run import Run
 from volparts.experiments.training.sources import RENDERED, records_digest
-from volparts.experiments.training.surfaces.adaptation import adapt
 from volparts.experiments.training.surfaces.data import Graph, LabelledPatches, read_record
-from volparts.surfaces import NAMES, UNLABELLED, CurvatureNetwork, Describer, Labeller
+from volparts.surfaces import NAMES, UNLABELLED, Describer, Labeller
 from volparts.vocabulary import Vocabulary, definitions_of
 
 GRIDS = 3  # of patches on each training photo, since a measured label depends much on where its patch lies
@@ -32,7 +32,9 @@ SIDE = 448  # at most, of the networks' picture. A label depends on scale, so th
 class SurfaceModule(Task):
     def __init__(self, labeller: Labeller, patches: int, pictures: int) -> None:
         super().__init__()
-        self.labeller, self.patches, self.pictures = labeller, patches, pictures
+        self.labeller = labeller
+        self.patches = patches
+        self.pictures = pictures
 
     @staticmethod
     def collate(records: list[Sample]) -> tuple[Graph, int]:
@@ -53,8 +55,9 @@ class SurfaceModule(Task):
         return [optimiser], [self.schedule(optimiser)]
 
     def _loss(self, graph: Graph, pictures: int) -> Float[Tensor, ""]:
-        """For each labelled patch. The unlabelled ones are summed out."""
-        free, labels = self.labeller(graph.features, graph.edges), graph.labels[:, None]
+        """Return the loss for each labelled patch. The unlabelled ones are summed out."""
+        free = self.labeller(graph.features, graph.edges)
+        labels = graph.labels[:, None]
         wrong = (labels != UNLABELLED) & (labels != torch.arange(len(NAMES), device=labels.device))
         clamped = replace(free, unary=free.unary.masked_fill(wrong, IMPOSSIBLE))
         return (free.log_partition() - clamped.log_partition()) * self.pictures / (pictures * self.patches)
@@ -65,15 +68,19 @@ def train_surfaces(
     vocabulary: Vocabulary,
     front: Front,
     photos: Sequence[list[manifests.Record]],
-    network: CurvatureNetwork | None,
+    base: Checkpoint,
 ) -> tuple[Labeller, dict[str, Any]]:
-    config, splits = run.config.surfaces, []
-    description = asdict(config) | {"side": SIDE}
-    if not network or photos[0]:  # these make up for the gap between rendered and real, which photos close better
+    """Train a labeller for the cues of `base`, and return it with its validation loss."""
+    config = run.config.surfaces
+    has_curvatures = bool(base.cue_network and base.cue_network.decoder.solids)
+    network = base.surfaces.describer.network if base.surfaces and not has_curvatures else None
+    relief = config.features == "cues" and (has_curvatures or network is not None)
+    network = network if relief else None
+    description = asdict(config) | {"side": SIDE, "relief": relief}
+    if not relief or photos[0]:  # these make up for the gap between rendered and real, which photos close better
         description |= {"network_share": 0.0, "part_weights": {}}
-    if network and photos[0] and config.crops:
-        network = adapt(run, network, front, photos, description)
-    describer = Describer(description, network and network.to(run.device))
+    describer = Describer(description, network)
+    splits = []
     seen_with = {key: description[key] for key in ("superpixels", "features", "poor_fit", "side")}
     seen_with |= {"cues": front.key, "network": weights_digest(network)}
     copies = 2 * (GRIDS if config.superpixels == "edges" else 1)  # of each training photo
@@ -109,7 +116,8 @@ def train_surfaces(
     )
     labeller.standardise(training.features[labelled])
     shares = (training.labels[labelled].bincount(minlength=len(NAMES)) + 1) / labelled.sum()
-    labeller.balance, labeller.bias.data = -config.balance * shares.log(), shares.log()
+    labeller.balance.copy_(-config.balance * shares.log())
+    labeller.bias.data = shares.log()
     batches = [Batches([paths], config.batch, run.config.seed) for paths in splits]
     metrics = fit(run, "surfaces", SurfaceModule(labeller, int(labelled.sum()), len(splits[0])), batches, config.epochs)
     return labeller.cpu().eval(), metrics
