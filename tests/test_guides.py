@@ -1,5 +1,6 @@
 """The guides' code, as it is written there."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -10,12 +11,13 @@ import torch
 from PIL import Image
 from staging import on_the_ground, posed, stage
 
-from volparts import Camera
+from volparts import Camera, Model, Scene, load
 from volparts.cli import main
+from volparts.config import ADJUSTABLE
 
 ROOT = Path(__file__).parents[1]
 GUIDES = {
-    "blocking-out": ["out/table.jpg.glb", "out/report.html", "table.obj"],
+    "blocking-out": ["mended/room.jpg.glb", "mended/room.jpg.obj", "room.glb"],
     "collision-shapes": ["table.mjcf", "table.urdf", "out/table.jpg.urdf"],
     "search": ["out/cup.jpg.matches.jpg", "mine.index"],
     "surfaces": ["out/cup.jpg.surfaces.png"],
@@ -29,7 +31,8 @@ def test_a_guide_runs(model, tmp_path, monkeypatch, guide):
     box, ball = ("cuboid", (0.7, 0.55, 0.3), (-0.3, 0, 0.15)), ("ellipsoid", (0.4, 0.4, 0.4), (0.6, -0.3, 0.2))
     table, cup = on_the_ground(box, ball, camera=Camera.from_focal(700, (640, 480))), stage(posed("cylinder"))
     Path("holiday").mkdir()
-    for name, pixels in {"table.jpg": table.image, "cup.jpg": cup.image, "holiday/a.jpg": cup.image[:, ::-1]}.items():
+    photos = {"table.jpg": table.image, "room.jpg": table.image, "cup.jpg": cup.image}
+    for name, pixels in (photos | {"holiday/a.jpg": cup.image[:, ::-1]}).items():
         Image.fromarray(pixels).save(name)
     Image.fromarray((1000 * table.depth).astype(np.uint16)).save("table.depth.png")
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{guide}.md").read_text("utf-8"), re.DOTALL):
@@ -66,6 +69,14 @@ def test_every_link_in_the_docs_leads_somewhere():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
             ], anchor
+
+
+def test_the_reference_names_every_argument_of_what_it_lists():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    methods = ("export", "with_length", "with_camera_height", "with_depth", "remove", "save")
+    calls = [load, Model.forward, Model.predict, Model.surfaces, *(getattr(Scene, name) for name in methods)]
+    names = {name for call in calls for name in inspect.signature(call).parameters} - {"self"}
+    assert [name for name in (*names, *ADJUSTABLE) if not re.search(rf"`[^`\n]*\b{name}\b", page)] == []
 
 
 def test_the_tensor_guide_does_what_it_says(model, tmp_path, monkeypatch):
