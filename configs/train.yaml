@@ -40,8 +40,8 @@ inference:
   triples: true # cliques of three
   crf_budget: 6000 # terms in the circuit of one component of the graph
   threshold: 0.75 # the least probability of a reported part, summed over its names
-  refinement_steps: 8 # 0 keeps the ASV look-up's answer
-  scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 only slides each into place
+  refinement_steps: 8 # of the solver for each named part; 0 keeps the ASV look-up's answer, and takes no scene steps
+  scene_steps: 6 # in which a photo's parts, ground and focal length are fitted together; 0 leaves each where its own fit put it
   approximate: true # fill what the named parts leave unexplained; false reports the named parts alone
 
 # The groups of features that the potentials see.

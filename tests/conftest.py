@@ -2,11 +2,11 @@ import os
 
 import pytest
 import torch
+from staging import frozen_checkpoint
 from transformers import Dinov2Config, Dinov2Model
 
 import volparts
 from volparts.common.paths import CHECKPOINTS
-from volparts.io.checkpoints import load_checkpoint
 
 # Subprocesses run from other folders.
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -20,12 +20,14 @@ def seeded():
 
 
 @pytest.fixture(scope="session")
-def shipped():
-    return load_checkpoint(CHECKPOINTS / "learned")
+def frozen():
+    """A checkpoint for true cues. Its CRF is never retrained, and its aspects follow from the vocabulary alone."""
+    return frozen_checkpoint()
 
 
 @pytest.fixture(scope="session")
 def model():
+    """The shipped weights."""
     return volparts.load()
 
 

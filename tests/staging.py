@@ -3,14 +3,20 @@
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from PIL import Image
 
 from volparts import Part, Scene
 from volparts.analysis import analyses_of
+from volparts.common.paths import CHECKPOINTS
 from volparts.common.tensors import select
+from volparts.components import Checkpoint
+from volparts.config import Settings
+from volparts.crf import Potentials
 from volparts.cues import CueBatch, Cues, View
 from volparts.cues.crops import Crop, Looks, Overviews
 from volparts.cues.framing import Window
@@ -33,8 +39,10 @@ from volparts.data.synthetic.truth import trace_truth
 from volparts.experiments.evaluation import true_faces, volume_iou
 from volparts.experiments.training.cues.data import true_maps, true_solids, true_traits
 from volparts.faces import Cycles, abstract
+from volparts.fitting.rescoring import Weights
 from volparts.geometry import Camera, Cameras
 from volparts.inference import infer
+from volparts.io.checkpoints import load_aspects
 from volparts.io.given import with_given
 from volparts.io.photos import Photo
 from volparts.naming import build_graphs, read_features
@@ -67,6 +75,16 @@ PROFILED = parse_vocabulary(
 CAMERA = Camera.from_fov(40, (256, 256))
 THREE_QUARTER = turn(np.pi / 2 + 0.5, 0, 0) @ turn(0, 0, 0.65)
 COLOURS = [(0.8, 0.3, 0.2), (0.2, 0.4, 0.8)]
+
+
+def frozen_checkpoint():
+    folder = Path(__file__).parent / "frozen"
+    index = json.loads((folder / "crf.json").read_text())
+    aspects = load_aspects(CHECKPOINTS / "learned").for_cues(True, torch.device("cpu"))
+    potentials = Potentials(aspects.labels, index["width"], index["inputs"])
+    potentials.load_state_dict(safetensors.torch.load_file(folder / "potentials.safetensors"))
+    settings = Settings(**index["settings"])
+    return Checkpoint(aspects, potentials.eval(), None, settings, Weights(**index["calibration"]), {})
 
 
 def posed(name, rotation=THREE_QUARTER, at=(0, 0, 2.2), fractions=(0.7, 0.5, 0.6, 0.6, 0.6)):

@@ -35,5 +35,5 @@ def test_symmetry_merges_labels_but_mirror_images_stay_apart(labels):
     assert labels.index(corner) == labels.index(turned) != labels.index(mirrored)
 
 
-def test_the_shipped_labels_are_those_that_rendering_finds(labels, shipped):
-    assert shipped.aspects.labels.by_order == labels.by_order
+def test_the_shipped_labels_are_those_that_rendering_finds(labels, frozen):
+    assert frozen.aspects.labels.by_order == labels.by_order

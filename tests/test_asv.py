@@ -112,16 +112,16 @@ def test_a_space_of_too_few_entries_repeats_its_own():
     assert set(found[1].flatten().tolist()) == {200, 201}
 
 
-def test_faces_lie_nearest_to_their_own_labels_space(shipped):
-    match = shipped.aspects.spaces[1].match(signatures(faces_of(*CASES["can"]), shipped.settings.T))
+def test_faces_lie_nearest_to_their_own_labels_space(frozen):
+    match = frozen.aspects.spaces[1].match(signatures(faces_of(*CASES["can"]), frozen.settings.T))
     best = int(match.distance.argmin())
-    assert shipped.aspects.labels.of_order(2)[best].volume == "cylinder"
+    assert frozen.aspects.labels.of_order(2)[best].volume == "cylinder"
     assert match.distance_set[best].shape == (1, 2, 64)
     assert match.distance_set[best].square().mean().sqrt() == pytest.approx(float(match.distance[best]), rel=1e-3)
 
 
-def test_what_lies_outside_the_pca_subspace_counts(shipped):
-    space, query = shipped.aspects.spaces[2][0], signatures(faces_of(*CASES["box"]), shipped.settings.T)
+def test_what_lies_outside_the_pca_subspace_counts(frozen):
+    space, query = frozen.aspects.spaces[2][0], signatures(faces_of(*CASES["box"]), frozen.settings.T)
     junk = torch.randn(len(space.mean))
     junk -= space.basis @ (junk @ space.basis)
     vector = space.mean + space.basis @ space.coordinates[0] + 0.5 * junk / junk.norm()

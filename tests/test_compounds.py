@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from staging import CAMERA, PAPER, on_the_ground, overlap, placed, scene_of, turn
+from staging import CAMERA, PAPER, from_cues, on_the_ground, overlap, perfect_cues, placed, scene_of, turn
 
 from volparts import VolpartsError
 from volparts.data.synthetic import render_scene
@@ -82,9 +82,9 @@ def test_a_plain_part_leaves_a_much_larger_solid_and_a_part_on_no_solid_is_an_ob
     [(LAMP, 0.25, True), (MALLET, 0.9, True), (TABLE, 0.3, True), (LAMP, 0.25, False), (MALLET, 0.9, False)],
 )
 @pytest.mark.parametrize("ground", [True, False])
-def test_an_objects_parts_are_fitted_together_at_one_scale(shipped, pieces, pitch, ground, solids):
+def test_an_objects_parts_are_fitted_together_at_one_scale(frozen, pieces, pitch, ground, solids):
     staged = on_the_ground(*pieces, objects=[0] * len(pieces), pitch=pitch)
-    scene, pairs = placed(staged if ground else replace(staged, height=None), shipped, solids=solids)
+    scene, pairs = placed(staged if ground else replace(staged, height=None), frozen, solids=solids)
     assert len(scene.parts) == len(pieces) and {part.object for part in scene.parts} == {0}
     scales = [float(true.solid.translation.norm()) / np.linalg.norm(part.translation) for part, true in pairs]
     assert np.ptp(np.log(scales)) < 0.05
@@ -101,6 +101,12 @@ def test_like_parts_get_the_name_that_they_favour_together():
 @pytest.fixture(scope="module")
 def lamp_and_box():
     return on_the_ground(*LAMP, ("cuboid", (0.4, 0.4, 0.4), (0.8, -0.5, 0.2)), objects=[0, 0, 0, 1], pitch=0.25)
+
+
+def test_from_true_cues_a_lamp_is_one_object_and_the_box_beside_it_another(frozen, lamp_and_box):
+    scene = from_cues(lamp_and_box, perfect_cues(lamp_and_box, solids=True), frozen).scene
+    objects = {part.object: sorted(p.volume for p in scene.parts if p.object == part.object) for part in scene.parts}
+    assert sorted(objects.values()) == [["cuboid"], ["cylinder", "cylinder", "tapered_cylinder"]]
 
 
 def test_from_pixels_a_lamp_is_one_object_and_the_box_beside_it_another(model, lamp_and_box):

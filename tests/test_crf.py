@@ -5,16 +5,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from staging import PAPER, crf_of, faces_from, perfect_cues, posed, stage, two_touching_boxes, well_seen
+from scipy import ndimage
+from staging import (
+    PAPER,
+    crf_of,
+    faces_from,
+    frozen_checkpoint,
+    perfect_cues,
+    posed,
+    stage,
+    two_touching_boxes,
+    well_seen,
+)
 
-from volparts.common.paths import CHECKPOINTS
 from volparts.crf import Circuit, Features, Labelings, compile_circuit
 from volparts.crf.features import TABLES
 from volparts.cues import CueBatch
 from volparts.experiments.evaluation import true_faces
 from volparts.experiments.training.crf.truth import match_truth
 from volparts.geometry import Cameras
-from volparts.io.checkpoints import load_checkpoint
 from volparts.naming import read_features
 
 LABELS = 2
@@ -104,35 +113,42 @@ def test_the_likelihood_sums_over_duplicates_and_leaves_borderline_parts_free():
     torch.testing.assert_close(found, totals.softmax(0)[right].sum().log())
 
 
-def test_a_box_has_three_faces_three_relations_and_one_triple(shipped):
-    (graph,) = crf_of(shipped, stage(posed("cuboid")))[1]
+def test_a_box_has_three_faces_three_relations_and_one_triple(frozen):
+    (graph,) = crf_of(frozen, stage(posed("cuboid")))[1]
     assert graph.members() == [[0], [1], [2], *graph.groups[1].tolist(), [0, 1, 2]]
     assert sorted(graph.groups[1].tolist()) == [[0, 1], [0, 2], [1, 2]]
     assert np.array_equal(graph.conflicts, np.eye(3))
 
 
-def test_overlapping_hypotheses_compete(shipped):
+def test_overlapping_hypotheses_compete(frozen):
     scene = stage(posed("cuboid"))
     masks = true_faces(scene.parts).masks
-    (graph,) = crf_of(shipped, scene, faces=faces_from(shipped, torch.cat([masks, masks[:1] | masks[1:2]])))[1]
+    (graph,) = crf_of(frozen, scene, faces=faces_from(frozen, torch.cat([masks, masks[:1] | masks[1:2]])))[1]
     assert graph.conflicts[3].tolist() == [True, True, False, True]
 
 
-def test_batched_features_and_potentials_equal_single_ones(shipped):
+def test_batched_features_and_potentials_equal_single_ones(frozen):
     scenes = [stage(*objects) for objects in (two_touching_boxes(), [posed("ellipsoid")], [posed("cuboid")])]
-    singles = [crf_of(shipped, scene)[2] for scene in scenes]
-    alone = torch.cat([*map(shipped.potentials, singles)])
-    for features in (Features.cat(singles), crf_of(shipped, *scenes)[2]):
-        # Ideal faces lie almost on entries of the spaces, where the log of a distance magnifies its rounding.
-        torch.testing.assert_close(shipped.potentials(features), alone, atol=0.1, rtol=1e-4)
+    # Ideal faces lie almost on entries of the spaces, where the log of a distance would magnify its rounding.
+    masks = [true_faces(scene.parts).masks.numpy() for scene in scenes]
+    # The notches have no mirror symmetry, which would leave rounding to choose between two nearest entries.
+    rows, columns = np.indices((256, 256))
+    notches = (rows + 2 * columns) % 37 < 6
+    masks = [own & ~notches | ndimage.binary_erosion(own, np.ones((1, 7, 7))) for own in masks]
+    singles = [
+        crf_of(frozen, scene, faces=faces_from(frozen, own))[2] for scene, own in zip(scenes, masks, strict=True)
+    ]
+    alone = torch.cat([*map(frozen.potentials, singles)])
+    for features in (Features.cat(singles), crf_of(frozen, *scenes, faces=faces_from(frozen, *masks))[2]):
+        torch.testing.assert_close(frozen.potentials(features), alone, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", PAPER)
-def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_the_contours(shipped, name):
+def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_the_contours(frozen, name):
     scene = stage(well_seen(name))
-    faces, (graph,), _ = crf_of(shipped, scene)
-    truth = match_truth(scene.parts, faces.of_picture[0], graph, shipped.aspects.labels)
-    double = copy.deepcopy(shipped)
+    faces, (graph,), _ = crf_of(frozen, scene)
+    truth = match_truth(scene.parts, faces.of_picture[0], graph, frozen.aspects.labels)
+    double = copy.deepcopy(frozen)
     torch.nn.ModuleList([double.potentials, *double.aspects.spaces]).double()
     cues = CueBatch.of([perfect_cues(scene)], torch.device("cpu"))
     packed = {step: replace(maps, pieces=[maps.values.double()]) for step, maps in cues.packed.items()}
@@ -161,16 +177,16 @@ def test_log_Z_the_marginals_and_the_likelihood_have_exact_gradients_in_K_and_th
     assert torch.autograd.gradcheck(beliefs, steps, atol=1e-6)
 
 
-def test_a_new_feature_leaves_stored_potentials_as_they_were(shipped, monkeypatch):
-    features = crf_of(shipped, stage(posed("cuboid")))[2]
+def test_a_new_feature_leaves_stored_potentials_as_they_were(frozen, monkeypatch):
+    features = crf_of(frozen, stage(posed("cuboid")))[2]
     monkeypatch.setitem(TABLES, "face", {"new": "regions"} | TABLES["face"])
     wider = torch.nn.functional.pad(features.singles.features, (1, 0), value=5)
-    reloaded = load_checkpoint(CHECKPOINTS / "learned").potentials
+    reloaded = frozen_checkpoint().potentials
     found = reloaded(features._replace(singles=features.singles._replace(features=wider)))
-    torch.testing.assert_close(found, shipped.potentials(features))
+    torch.testing.assert_close(found, frozen.potentials(features))
 
 
 @pytest.mark.parametrize(("switch", "counts"), [("triples", [3, 3, 0]), ("pairs", [3, 0, 0])])
-def test_cliques_can_be_switched_off(shipped, switch, counts):
-    smaller = replace(shipped, settings=replace(shipped.settings, **{switch: False}))
+def test_cliques_can_be_switched_off(frozen, switch, counts):
+    smaller = replace(frozen, settings=replace(frozen.settings, **{switch: False}))
     assert [len(groups) for groups in crf_of(smaller, stage(posed("cuboid")))[1][0].groups] == counts

@@ -48,10 +48,10 @@ def assert_same_parts(scene, expected):
         )
 
 
-def test_the_tensor_stages_give_the_same_parts(shipped, device):
-    moved = on_device(shipped, device)
+def test_the_tensor_stages_give_the_same_parts(frozen, device):
+    moved = on_device(frozen, device)
     for objects in (two_touching_boxes(), [posed("bent_ellipsoid")], [posed("tapered_cylinder")]):
-        assert_same_parts(from_true_faces(stage(*objects), moved), from_true_faces(stage(*objects), shipped))
+        assert_same_parts(from_true_faces(stage(*objects), moved), from_true_faces(stage(*objects), frozen))
 
 
 def test_spaces_are_built_on_the_device(device):

@@ -42,9 +42,9 @@ def true_centre(staged, number):
 
 
 @pytest.fixture
-def found(staged, shipped):
+def found(staged, frozen):
     def run(**given):
-        return from_cues(staged, perfect_cues(staged, solids=True), shipped, **given).scene
+        return from_cues(staged, perfect_cues(staged, solids=True), frozen, **given).scene
 
     return run
 
@@ -68,11 +68,11 @@ def test_several_prompts_make_one_scene_and_each_gets_its_whole_object_and_its_n
         assert min(np.linalg.norm(part.translation - true_centre(staged, number)) for part in parts) < 0.15
 
 
-def test_a_box_on_one_cube_of_a_tower_gives_that_cube_alone(shipped):
+def test_a_box_on_one_cube_of_a_tower_gives_that_cube_alone(frozen):
     staged = on_the_ground(*[("cuboid", (0.4, 0.4, 0.4), (0, 0, 0.2 + 0.4 * n)) for n in range(3)], pitch=0.3)
     pixels = np.argwhere(staged.parts[1].visible)[:, ::-1]
     cues = perfect_cues(staged, solids=True)
-    (part,) = from_cues(staged, cues, shipped, depth=staged.depth, box=[*pixels.min(0), *pixels.max(0)]).scene.parts
+    (part,) = from_cues(staged, cues, frozen, depth=staged.depth, box=[*pixels.min(0), *pixels.max(0)]).scene.parts
     assert part.translation == pytest.approx(true_centre(staged, 1), abs=0.05)
 
 
@@ -127,9 +127,9 @@ def test_a_given_up_or_ground_is_never_changed_and_a_height_gives_metres(staged,
         assert min(np.linalg.norm(part.translation - true_centre(staged, 0)) for part in scene.parts) < 0.05
 
 
-def test_a_given_ground_places_a_cut_out(staged, shipped):
+def test_a_given_ground_places_a_cut_out(staged, frozen):
     cut_out = replace(staged, height=None)
-    scene = from_cues(cut_out, perfect_cues(cut_out, solids=True), shipped, ground=(staged.up, staged.height)).scene
+    scene = from_cues(cut_out, perfect_cues(cut_out, solids=True), frozen, ground=(staged.up, staged.height)).scene
     assert min(np.linalg.norm(part.translation - true_centre(staged, 0)) for part in scene.parts) < 0.1
 
 

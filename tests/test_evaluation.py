@@ -129,7 +129,7 @@ def test_a_bop_scene_becomes_posed_parts(tmp_path, axis, to_model):
     assert volume_iou(volume, truth.parts[0].solid, volume, solid) > 0.99 and not truth.complete
 
 
-def test_labelme_polygons_become_the_faces_of_parts_and_teach_the_crf(shipped, tmp_path):
+def test_labelme_polygons_become_the_faces_of_parts_and_teach_the_crf(frozen, tmp_path):
     scene = stage(posed("cuboid"))
     masks = true_faces(scene.parts).masks
     outlines = (trace_mask(mask.numpy(), 40).view(np.float32).reshape(-1, 2) + 0.5 for mask in masks)
@@ -144,8 +144,8 @@ def test_labelme_polygons_become_the_faces_of_parts_and_teach_the_crf(shipped, t
 
     parts = annotated_photo(read_manifest(tmp_path / "all.json", labels=True)[0], PAPER).pixels(CAMERA)
     assert [part.volume.name for part in parts] == ["cuboid", "ellipsoid"]
-    faces, (graph,), _ = crf_of(shipped, scene)
-    truth = match_truth(parts, faces.of_picture[0], graph, shipped.aspects.labels)
+    faces, (graph,), _ = crf_of(frozen, scene)
+    truth = match_truth(parts, faces.of_picture[0], graph, frozen.aspects.labels)
     assert (truth.explains == 0).any(1).tolist() == [False] * 6 + [True]
 
 

@@ -195,8 +195,8 @@ def test_a_ball_as_it_is_fitted_is_a_urdf_sphere_that_holds_it(model, tmp_path):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_a_part_can_be_given_another_volume_of_the_vocabulary(shipped, tmp_path, stored):
-    scene = from_true_faces(stage(posed("tapered_cylinder")), shipped).with_length(0.1)
+def test_a_part_can_be_given_another_volume_of_the_vocabulary(frozen, tmp_path, stored):
+    scene = from_true_faces(stage(posed("tapered_cylinder")), frozen).with_length(0.1)
     scene.save(tmp_path / "a.json")
     scene = Scene.load(tmp_path / "a.json") if stored else scene
     for volume, kind in [("cuboid", "box"), ("cylinder", "cylinder"), ("bent_ellipsoid", "mesh")]:

@@ -31,27 +31,27 @@ def hypotheses(checkpoint, cues, tolerance, budget, most):
     return find_faces(on_host(cues), checkpoint.aspects.detector, settings)
 
 
-def test_the_search_puts_oversegmented_faces_back_together(shipped):
+def test_the_search_puts_oversegmented_faces_back_together(frozen):
     scene, cues = shattered_box()
-    masks = torch.from_numpy(hypotheses(shipped, cues, 0.1, 60, 20).of_picture[0].masks)
+    masks = torch.from_numpy(hypotheses(frozen, cues, 0.1, 60, 20).of_picture[0].masks)
     assert mask_iou(masks[:4], true_faces(scene.parts).masks).amax(0).min() > 0.95
 
 
-def test_the_search_keeps_to_its_budget(shipped):
-    regions = oversegment(*on_host(shattered_box()[1]), shipped.settings.faces)
-    (cycles,) = search_cycles([regions], shipped.aspects.detector, 12, shipped.settings.faces)
+def test_the_search_keeps_to_its_budget(frozen):
+    regions = oversegment(*on_host(shattered_box()[1]), frozen.settings.faces)
+    (cycles,) = search_cycles([regions], frozen.aspects.detector, 12, frozen.settings.faces)
     assert 0 < len(cycles.scores) <= 12
 
 
-def test_a_lower_tolerance_admits_fewer_cycles(shipped):
-    loose, strict = (hypotheses(shipped, shattered_box()[1], tolerance, 150, 150) for tolerance in (0.2, 0.02))
+def test_a_lower_tolerance_admits_fewer_cycles(frozen):
+    loose, strict = (hypotheses(frozen, shattered_box()[1], tolerance, 150, 150) for tolerance in (0.2, 0.02))
     assert strict.deviation.max() <= 0.02
     assert 3 <= len(strict.scores) < len(loose.scores)
 
 
-def test_no_foreground_gives_no_hypothesis(shipped):
+def test_no_foreground_gives_no_hypothesis(frozen):
     cues = shattered_box()[1]
-    assert not len(hypotheses(shipped, replace(cues, foreground=0 * cues.foreground), 0.1, 60, 20).scores)
+    assert not len(hypotheses(frozen, replace(cues, foreground=0 * cues.foreground), 0.1, 60, 20).scores)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -64,12 +64,12 @@ def test_tracing_runs_half_a_pixel_outside_opencvs_contour(seed):
     assert np.mean(outside) == pytest.approx(0.5, abs=0.1) and -0.1 < min(outside) < max(outside) < 1
 
 
-def test_a_notch_is_abstracted_away_and_a_star_is_no_face(shipped):
+def test_a_notch_is_abstracted_away_and_a_star_is_no_face(frozen):
     notched = np.zeros((128, 128), bool)
     notched[30:90, 20:110], notched[30:42, 60:68] = True, False
     star = np.exp(2j * np.pi * np.arange(10) / 10) * np.tile([55, 20], 5) + 64 + 64j
     masks = np.stack([notched, polygon2mask((128, 128), np.c_[star.real, star.imag])])
-    faces = faces_from(shipped, masks)
+    faces = faces_from(frozen, masks)
     top = faces.contours[0][(faces.contours[0].imag < 55) & ((faces.contours[0].real - 64).abs() < 25)]
     assert top.imag.max() < 35
     assert faces.deviation[0] < 0.1 < faces.deviation[1]

@@ -68,9 +68,9 @@ def test_an_exif_focal_length_counts_unless_the_photo_was_cropped(tmp_path, size
     assert (camera.K[0, 0] == pytest.approx(500)) == (source == "exif")
 
 
-def test_a_result_file_can_be_read_back_and_drawn_without_its_checkpoint(shipped, tmp_path):
+def test_a_result_file_can_be_read_back_and_drawn_without_its_checkpoint(frozen, tmp_path):
     staged = stage(posed("tapered_cylinder"))
-    scene, photo = from_true_faces(staged, shipped), Image.fromarray(staged.image)
+    scene, photo = from_true_faces(staged, frozen), Image.fromarray(staged.image)
     scene.save(tmp_path / "a.json")
     Scene.load(tmp_path / "a.json").save(tmp_path / "b.json")
     assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
@@ -141,6 +141,15 @@ def test_missing_weights_are_an_error(folder):
     (folder / "potentials.safetensors").unlink()
     with pytest.raises(VolpartsError, match=r"missing.*potentials"):
         volparts.load(folder)
+
+
+def test_a_solvers_setting_can_be_replaced_on_loading_and_the_rest_of_its_group_stays():
+    stored = volparts.load(cues="classic").checkpoint.settings.fitting
+    fitting = volparts.load(cues="classic", fitting={"normal_weight": 0}).checkpoint.settings.fitting
+    assert vars(fitting) == vars(stored) | {"normal_weight": 0}
+    for wrong in (3, {"weight": 1}, {"normal_weight": -1}, {"normal_noise": 0}, {"starts": 1.5}):
+        with pytest.raises(volparts.VolpartsError, match=r"fitting\S* must be"):
+            volparts.load(cues="classic", fitting=wrong)
 
 
 def test_weights_from_another_checkpoint_are_an_error(folder):

@@ -114,9 +114,9 @@ def test_the_cheapest_cut_holds_each_leaf_once():
 
 
 @pytest.mark.parametrize(("pieces", "named"), [(TABLE, ()), (TABLE, (0,)), (LAMP, ()), (LAMP, (2,))])
-def test_an_object_comes_out_whole_and_in_one_piece(shipped, pieces, named):
+def test_an_object_comes_out_whole_and_in_one_piece(frozen, pieces, named):
     staged = one_object(pieces)
-    scene = completed(staged, shipped, named)
+    scene = completed(staged, frozen, named)
     errors = shape_errors(largest_object(staged), scene)
     assert [part.approximate for part in scene.parts] == [n >= len(named) for n in range(len(scene.parts))]
     assert len(scene.parts) == len(pieces) and {part.object for part in scene.parts} == {0}
@@ -129,52 +129,52 @@ def test_an_object_comes_out_whole_and_in_one_piece(shipped, pieces, named):
         assert nearest.size.max() == pytest.approx(float(true.solid.size.max()), rel=0.3)
 
 
-def test_named_parts_that_explain_everything_get_no_company(shipped):
-    scene = completed(one_object(LAMP), shipped, named=(0, 1, 2))
+def test_named_parts_that_explain_everything_get_no_company(frozen):
+    scene = completed(one_object(LAMP), frozen, named=(0, 1, 2))
     assert [part.approximate for part in scene.parts] == [False] * 3 and scene.unexplained < 0.03
 
 
-def test_without_approximate_parts_the_result_says_how_much_is_left(shipped):
+def test_without_approximate_parts_the_result_says_how_much_is_left(frozen):
     staged = one_object(LAMP)
-    scene = completed(staged, shipped, named=(2,), approximate=False)
+    scene = completed(staged, frozen, named=(2,), approximate=False)
     left = 1 - staged.parts[2].visible.sum() / (staged.solids.objects > 0).sum()
     assert len(scene.parts) == 1 and scene.unexplained == pytest.approx(left, abs=0.05)
 
 
-def test_with_depth_approximate_parts_are_in_metres_despite_holes(shipped):
+def test_with_depth_approximate_parts_are_in_metres_despite_holes(frozen):
     staged = one_object(LAMP)
     depth = staged.depth * ~staged.parts[1].visible
-    scene = completed(staged, shipped, depth=depth)
+    scene = completed(staged, frozen, depth=depth)
     assert scene.units == "metres" and scene.ground.height == pytest.approx(staged.height, rel=0.01)
     assert sorted(part.translation[1] for part in scene.parts) == pytest.approx(
         sorted(float(part.solid.translation[1]) for part in staged.parts), abs=0.04
     )
 
 
-def test_a_users_own_vocabulary_fills_too(shipped):
+def test_a_users_own_vocabulary_fills_too(frozen):
     beam = {"section": "square", "size": {"x": 1, "y": "x", "z": [0.05, 12]}}
     staged = one_object(LAMP)
     cues = CueBatch.of([perfect_cues(staged, solids=True)], torch.device("cpu"))
     survey = Survey.of(whole_crop(staged, cues[0]), cues.host[0])
-    filler = Filler([survey], tuple(parse_vocabulary({"beam": beam}).values()), shipped.settings.filling, cues.device)
+    filler = Filler([survey], tuple(parse_vocabulary({"beam": beam}).values()), frozen.settings.filling, cues.device)
     filled = filler.fill(None, [], adds_parts=True)
     sizes = filled.parts.primitives.size
     assert 3 <= len(sizes) <= 9 and filled.unexplained[0] < 0.15
     torch.testing.assert_close(sizes[:, 0], sizes[:, 1])
 
 
-def test_the_hidden_side_of_a_named_part_follows_the_thickness_cue(shipped):
+def test_the_hidden_side_of_a_named_part_follows_the_thickness_cue(frozen):
     staged = on_the_ground(("cylinder", (0.9, 0.9, 0.1), (0.1, 0, 0.05)), pitch=np.pi / 2)
-    (part,) = completed(staged, shipped, named=(0,)).parts
+    (part,) = completed(staged, frozen, named=(0,)).parts
     assert part.size[2] / part.size[0] == pytest.approx(0.1 / 0.9, abs=0.05)
 
 
 @pytest.mark.parametrize("measured", [False, True])
-def test_a_held_box_stays_in_the_air_and_a_propped_one_keeps_its_tilt(shipped, measured):
+def test_a_held_box_stays_in_the_air_and_a_propped_one_keeps_its_tilt(frozen, measured):
     held = ("cuboid", (0.4, 0.3, 0.3), (0.1, 0.3, 0.85))
     propped = ("cuboid", (0.5, 0.4, 0.25), (0.55, -0.45, 0.17), turn(0.2, 0, 0))
     staged = on_the_ground(BOX, held, propped)
-    scene, pairs = placed(staged, shipped, staged.depth if measured else None, solids=True)
+    scene, pairs = placed(staged, frozen, staged.depth if measured else None, solids=True)
     assert [part.support for part, _ in pairs] == ["ground", "none", "ground"]
     in_metres = scene if measured else scene.with_camera_height(staged.height)
     assert not in_metres.unscaled_parts
@@ -192,8 +192,8 @@ def test_things_that_touch_in_the_picture_are_two_objects_and_a_thin_stem_parts_
     assert found[0] == found[1] == found[2] != found[3] and objects.max() == 2
 
 
-def test_a_result_keeps_its_approximate_parts(shipped, tmp_path):
-    scene = completed(one_object(LAMP), shipped, named=(2,))
+def test_a_result_keeps_its_approximate_parts(frozen, tmp_path):
+    scene = completed(one_object(LAMP), frozen, named=(2,))
     scene.save(tmp_path / "a.json")
     again = Scene.load(tmp_path / "a.json")
     assert [part.approximate for part in again.parts] == [False, True, True]
@@ -228,10 +228,10 @@ def corner():
 
 @pytest.mark.parametrize("measured", [False, True])
 def test_walls_are_upright_planes_that_scale_and_are_stored_and_exported_with_the_scene(
-    shipped, corner, measured, tmp_path
+    frozen, corner, measured, tmp_path
 ):
     staged, floor = corner
-    scene = completed(staged, shipped, named=(0,), depth=staged.depth if measured else None)
+    scene = completed(staged, frozen, named=(0,), depth=staged.depth if measured else None)
     (scene if measured else scene.with_camera_height(staged.height)).save(tmp_path / "a.json")
     walls = Scene.load(tmp_path / "a.json").walls
     for kind in ("glb", "obj"):
@@ -249,7 +249,7 @@ def test_walls_are_upright_planes_that_scale_and_are_stored_and_exported_with_th
 
 
 @pytest.mark.parametrize(("inverse", "shift"), [(False, 0), (True, 0), (True, 3)])
-def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refused(shipped, inverse, shift):
+def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refused(frozen, inverse, shift):
     staged = one_object(LAMP, pitch=0.8)
     true = perfect_cues(staged, solids=True)
     noisy = replace(true, depth=true.depth + 0.05 * torch.randn(true.depth.shape).numpy())
@@ -263,23 +263,33 @@ def test_a_monocular_networks_depth_mends_a_noisy_cue_and_the_wrong_kind_is_refu
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("noise", "noise"), ("constant", "constant"), ("inverse", "inverse")])
-def test_depth_that_contradicts_the_photo_is_refused_with_its_cause(shipped, kind, cause):
+def test_depth_that_contradicts_the_photo_is_refused_with_its_cause(frozen, kind, cause):
     staged = one_object(LAMP, pitch=0.7)
     noise = np.random.default_rng(0).uniform(1, 4, staged.depth.shape)
     depth = {"noise": noise, "constant": 0 * noise + 3, "inverse": 10 / staged.depth}[kind]
     with pytest.raises(VolpartsError, match=cause):
-        completed(staged, shipped, depth=depth.astype(np.float32))
+        completed(staged, frozen, depth=depth.astype(np.float32))
 
 
-def test_no_part_is_made_of_what_a_sensor_shows_to_be_ground(shipped):
+def test_the_depth_of_other_things_on_the_same_ground_is_refused(frozen):
+    def cubes(*places):
+        return on_the_ground(*(("cuboid", (0.4, 0.4, 0.4), (x, y, 0.2)) for x, y in places))
+
+    staged = cubes((-0.7, -0.6), (0.7, 0.7), (0.5, -0.7))
+    assert len(completed(staged, frozen, depth=staged.depth).parts) == 3
+    with pytest.raises(VolpartsError, match="not where the photo shows them"):
+        completed(staged, frozen, depth=cubes((-0.7, 0.7), (0, 0), (1.1, 0)).depth)
+
+
+def test_no_part_is_made_of_what_a_sensor_shows_to_be_ground(frozen):
     staged = on_the_ground(BOX, ("cuboid", (0.5, 0.5, 0.5), (0.7, 0, 0.25)))
-    (part,) = completed(staged, shipped, depth=on_the_ground(BOX).depth).parts
+    (part,) = completed(staged, frozen, depth=on_the_ground(BOX).depth).parts
     assert sorted(part.size) == pytest.approx(sorted(BOX[1]), abs=0.03)
 
 
-def test_what_the_cues_miss_but_a_sensor_shows_gets_parts(shipped):
+def test_what_the_cues_miss_but_a_sensor_shows_gets_parts(frozen):
     staged = on_the_ground(BOX, ("cuboid", (0.5, 0.4, 0.35), (0.7, 0, 0.175)))
-    scene = completed(on_the_ground(BOX), shipped, named=(0,), depth=staged.depth)
+    scene = completed(on_the_ground(BOX), frozen, named=(0,), depth=staged.depth)
     missed = [part for part in scene.parts if part.approximate]
     assert {part.object for part in missed} == {1} and scene.unexplained < 0.05
     assert np.linalg.norm(missed[0].translation - staged.parts[1].solid.translation.numpy()) < 0.08

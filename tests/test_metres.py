@@ -180,10 +180,10 @@ def test_a_length_that_the_frame_cuts_off_is_unseen_and_gives_no_scale(model, bo
     assert scene.with_length(0.07, 0, "x").parts[0].translation == pytest.approx(measured.translation, abs=0.02)
 
 
-def test_so_is_one_whose_end_is_behind_another_object(shipped):
+def test_so_is_one_whose_end_is_behind_another_object(frozen):
     upright, (cuboid, wall) = turn(np.pi / 2 + 0.3, 0, 0), posed("cuboid", turn(np.pi / 2 + 0.3, 0, 0.3), (0, 0.3, 2))
     staged = stage(
         posed("cylinder", upright, (0, -0.05, 3), (0.7,) * 5), (cuboid, wall._replace(size=vector(0.7, 0.2, 0.4)))
     )
-    unseen = {part.volume: part.unseen for part in from_true_faces(staged, shipped).parts}
+    unseen = {part.volume: part.unseen for part in from_true_faces(staged, frozen).parts}
     assert unseen == {"cylinder": ["z"], "cuboid": []}

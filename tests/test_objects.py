@@ -62,9 +62,12 @@ def test_relations_do_not_depend_on_the_viewpoint(other, attached, axes):
         assert relation.size_ratio == pytest.approx(np.linalg.norm(other[1]) / np.linalg.norm(POST[1]), rel=1e-4)
 
 
-def test_without_traits_touching_parts_are_one_object_at_their_true_relative_depths(shipped):
-    objects, blind = built(BASE, POST), load_checkpoint(CHECKPOINTS / "classic")
-    staged, checkpoint = stage(*objects), replace(shipped, potentials=blind.potentials, aspects=blind.aspects)
+def test_without_traits_touching_parts_are_one_object_at_their_true_relative_depths(frozen):
+    objects = built(BASE, POST)
+    staged = stage(*objects)
+    blind = load_checkpoint(CHECKPOINTS / "classic")
+    settings = replace(frozen.settings, threshold=0.01)  # the geometry is under test, and not these potentials
+    checkpoint = replace(frozen, potentials=blind.potentials, aspects=blind.aspects, settings=settings)
     faces = faces_from(checkpoint, true_faces(staged.parts).masks)
     scene = from_cues(staged, perfect_cues(staged, traits=False), checkpoint, faces).scene
     found = {part.volume: part for part in scene.parts}
@@ -77,9 +80,9 @@ def test_without_traits_touching_parts_are_one_object_at_their_true_relative_dep
     assert scaled.units == "metres" and base.size.max() == pytest.approx(0.9, rel=0.08)
 
 
-def test_a_known_length_leaves_other_objects_unscaled_and_depth_scales_them_all(shipped, tmp_path):
+def test_a_known_length_leaves_other_objects_unscaled_and_depth_scales_them_all(frozen, tmp_path):
     staged = stage(*BOX_AND_BALL)
-    scene = from_true_faces(staged, shipped)
+    scene = from_true_faces(staged, frozen)
     assert [part.object for part in scene.parts] == [0, 1] and not scene.relations
     scene.with_length(0.2).save(tmp_path / "a.json")
     scaled = Scene.load(tmp_path / "a.json")
@@ -90,8 +93,8 @@ def test_a_known_length_leaves_other_objects_unscaled_and_depth_scales_them_all(
     assert len(scene.with_depth(staged.depth * (np.arange(256) < 128)).unscaled_parts) == 1
 
 
-def test_a_length_that_the_view_does_not_show_is_marked_and_cannot_give_the_scale(shipped):
-    doubting = replace(shipped, settings=replace(shipped.settings, threshold=0.001))
+def test_a_length_that_the_view_does_not_show_is_marked_and_cannot_give_the_scale(frozen):
+    doubting = replace(frozen, settings=replace(frozen.settings, threshold=0.001))
     scene = from_true_faces(stage(posed("cylinder", turn(0.03, 0, 0))), doubting)
     assert scene.parts[0].unseen == ["z"]
     with pytest.raises(VolpartsError, match="does not show"):
@@ -122,8 +125,10 @@ def test_an_object_is_found_from_any_viewpoint_at_any_scale_and_in_any_order(ind
 
 def test_an_object_is_found_with_one_part_hidden(index):
     for seed in [seed for seed in range(60) if len(random_pieces(seed)) == 4]:
-        # Only a whole object of very like shape may come before it.
-        assert str(seed) in [hit.file for hit in index.search(scene_of(*built(*random_pieces(seed)[1:])), 2)]
+        first, second = index.search(scene_of(*built(*random_pieces(seed)[1:])), 2)
+        # What is left of it may be all of another object, which is then the better answer.
+        is_whole_twin = len(first.scene.parts) == len(first.pairs) == 3
+        assert first.file == str(seed) or (is_whole_twin and second.file == str(seed))
 
 
 def test_a_hit_says_which_part_matched_which(index):

@@ -32,13 +32,13 @@ def staged():
 
 
 @pytest.fixture(scope="module")
-def table(staged, shipped):
-    return placed(staged, shipped)
+def table(staged, frozen):
+    return placed(staged, frozen)
 
 
 @pytest.fixture(scope="module")
-def measured(staged, shipped):
-    return placed(staged, shipped, staged.depth)
+def measured(staged, frozen):
+    return placed(staged, frozen, staged.depth)
 
 
 def degrees(first, second):
@@ -50,9 +50,9 @@ def scale_of(part, true):
 
 
 @pytest.mark.parametrize(("pitch", "roll"), [(0.25, 0), (0.6, 0.5), (1.0, -2)])
-def test_objects_share_one_scale_and_correct_the_networks_ground(shipped, pitch, roll):
+def test_objects_share_one_scale_and_correct_the_networks_ground(frozen, pitch, roll):
     staged = on_the_ground(BOX, CAN, BALL, FAR_BOX, pitch=pitch, roll=roll)
-    scene, pairs = placed(staged, shipped, tilt=0.12)
+    scene, pairs = placed(staged, frozen, tilt=0.12)
     scales = [scale_of(*pair) for pair in pairs]
     assert len(scales) == 4 and np.ptp(np.log(scales)) < 0.05 and scene.parts[0].translation[2] == pytest.approx(1)
     assert degrees(scene.ground.normal, staged.up) < 2
@@ -67,14 +67,14 @@ def test_a_can_on_a_box_is_another_object_that_rests_on_it(table):
     assert [({*relation.parts}, relation.resting) for relation in scene.relations] == [({box.id, can.id}, can.id)]
 
 
-def test_what_overhangs_its_support_near_the_horizon_does_not_slide_away_to_the_ground(shipped):
+def test_what_overhangs_its_support_near_the_horizon_does_not_slide_away_to_the_ground(frozen):
     tower, ledge = ("cuboid", (0.4, 0.4, 0.7), (0, 0, 0.35)), ("cuboid", (0.4, 0.4, 0.3), (0, -0.35, 0.85))
-    _, pairs = placed(on_the_ground(tower, ledge, pitch=0.3), shipped)
+    _, pairs = placed(on_the_ground(tower, ledge, pitch=0.3), frozen)
     assert scale_of(*pairs[1]) == pytest.approx(scale_of(*pairs[0]), rel=0.1)
 
 
-def test_a_cut_out_has_no_ground_and_its_objects_stay_free(staged, shipped):
-    scene, _ = placed(replace(staged, height=None), shipped)
+def test_a_cut_out_has_no_ground_and_its_objects_stay_free(staged, frozen):
+    scene, _ = placed(replace(staged, height=None), frozen)
     assert scene.ground is None and {(part.support, round(part.translation[2], 4)) for part in scene.parts} == {
         ("none", 1)
     }
@@ -91,21 +91,21 @@ def test_one_length_or_the_cameras_height_gives_metres_to_the_whole_scene(staged
         assert [scale_of(scaled.parts[part.id], true) for part, true in pairs] == pytest.approx([1] * 4, abs=0.05)
 
 
-def test_depth_in_the_fit_gives_metres_and_holes_and_flying_pixels_do_not_drag_it(staged, shipped, measured):
+def test_depth_in_the_fit_gives_metres_and_holes_and_flying_pixels_do_not_drag_it(staged, frozen, measured):
     rng = np.random.default_rng(0)
     spoilt = staged.depth * rng.choice([0, 0.7, 1, 1.3], staged.depth.shape, p=[0.15, 0.05, 0.75, 0.05]).astype(
         np.float32
     )
-    for scene, pairs in (measured, placed(staged, shipped, spoilt)):
+    for scene, pairs in (measured, placed(staged, frozen, spoilt)):
         assert scene.units == "metres" and [scale_of(*pair) for pair in pairs] == pytest.approx([1] * 4, abs=0.01)
         assert degrees(scene.ground.normal, staged.up) < 0.5 and scene.ground.height == pytest.approx(
             staged.height, rel=0.01
         )
 
 
-def test_glass_that_the_sensor_sees_through_stands_on_the_ground(staged, shipped):
+def test_glass_that_the_sensor_sees_through_stands_on_the_ground(staged, frozen):
     behind = on_the_ground(BOX, CAN, BALL).depth
-    _, pairs = placed(staged, shipped, behind)
+    _, pairs = placed(staged, frozen, behind)
     assert scale_of(*pairs[3]) == pytest.approx(1, abs=0.02)
 
 
@@ -177,13 +177,13 @@ def test_an_unsure_network_leaves_the_default_lens_and_a_sure_one_replaces_it():
 
 
 @pytest.mark.parametrize("zoom", [0.7, 1.4])
-def test_the_parts_correct_an_estimated_focal_length_and_never_a_given_one(shipped, zoom):
+def test_the_parts_correct_an_estimated_focal_length_and_never_a_given_one(frozen, zoom):
     staged = on_the_ground(BOX, CAN, BALL, FAR_BOX, camera=Camera.from_fov(60, (256, 256)), distance=2.3)
     guess = replace(staged.camera, source="default").estimated(zoom, 0.4)
-    camera = placed(replace(staged, camera=guess), shipped)[0].camera
+    camera = placed(replace(staged, camera=guess), frozen)[0].camera
     assert abs(np.log(camera.K[0, 0] / staged.camera.K[0, 0])) < 0.12 and 0 < camera.focal_spread < 0.2
     given = replace(guess, source="given", focal_spread=0)
-    assert placed(replace(staged, camera=given), shipped)[0].camera is given
+    assert placed(replace(staged, camera=given), frozen)[0].camera is given
 
 
 def test_tensors_hold_the_estimated_camera_the_ground_and_the_objects(model, staged):

@@ -13,36 +13,36 @@ from volparts.experiments.evaluation.matching import box_iou, pose_errors, proje
 
 @pytest.mark.parametrize("at", [(0, 0, 2.2), (0.5, -0.4, 3)], ids=["centred", "aside"])
 @pytest.mark.parametrize("name", PAPER)
-def test_true_faces_give_back_every_volume(shipped, name, at):
+def test_true_faces_give_back_every_volume(frozen, name, at):
     truth = well_seen(name, at=at)
-    (part,) = from_true_faces(stage(truth), shipped).parts
+    (part,) = from_true_faces(stage(truth), frozen).parts
     assert part.volume == name
     assert overlap(part, truth) > 0.85
 
 
 @pytest.mark.parametrize("name", PAPER)
-def test_the_look_up_alone_comes_close(shipped, name):
-    truth, unrefined = well_seen(name), replace(shipped, settings=replace(shipped.settings, refinement_steps=0))
+def test_the_look_up_alone_comes_close(frozen, name):
+    truth, unrefined = well_seen(name), replace(frozen, settings=replace(frozen.settings, refinement_steps=0))
     assert overlap(from_true_faces(stage(truth), unrefined).parts[0], truth) > 0.6
 
 
-def test_one_box_is_one_part_with_three_faces(shipped):
-    (part,) = from_true_faces(stage(posed("cuboid")), shipped).parts
+def test_one_box_is_one_part_with_three_faces(frozen):
+    (part,) = from_true_faces(stage(posed("cuboid")), frozen).parts
     assert len({face.surface for face in part.faces}) == 3
     assert "top" in {face.surface for face in part.faces}
 
 
-def test_two_touching_boxes_are_two_parts(shipped):
+def test_two_touching_boxes_are_two_parts(frozen):
     boxes = two_touching_boxes()
-    parts = sorted(from_true_faces(stage(*boxes), shipped).parts, key=lambda part: part.translation[0])
+    parts = sorted(from_true_faces(stage(*boxes), frozen).parts, key=lambda part: part.translation[0])
     assert [part.volume for part in parts] == ["cuboid", "cuboid"]
     assert min(overlap(part, box) for part, box in zip(parts, boxes, strict=True)) > 0.6
 
 
 @pytest.mark.parametrize("keep", [[0, 1], [0, 2], [1, 2]])
-def test_a_cuboid_is_recovered_from_two_of_its_three_faces(shipped, keep):
+def test_a_cuboid_is_recovered_from_two_of_its_three_faces(frozen, keep):
     """The paper's figure 2."""
-    lenient = replace(shipped, settings=replace(shipped.settings, threshold=0.6))  # a face in plain view is left out
+    lenient = replace(frozen, settings=replace(frozen.settings, threshold=0.6))  # a face in plain view is left out
     (part,) = from_true_faces(stage(posed("cuboid")), lenient, keep).parts
     assert (part.volume, len(part.faces), part.aspect.count("+")) == ("cuboid", 2, 2)
     assert overlap(part, posed("cuboid")) > 0.85

@@ -24,33 +24,33 @@ def doubting(checkpoint):
     return replace(checkpoint, settings=replace(checkpoint.settings, threshold=0.001))
 
 
-def test_a_cans_top_alone_is_not_read_as_a_ball(shipped):
+def test_a_cans_top_alone_is_not_read_as_a_ball(frozen):
     """The paper's figure 7a."""
     tuna = posed("cylinder", turn(np.pi / 2 + 1.0, 0, 0), fractions=(0.1,) * 5)
-    (part,) = from_true_faces(stage(tuna), doubting(shipped), keep=[1]).parts
+    (part,) = from_true_faces(stage(tuna), doubting(frozen), keep=[1]).parts
     assert part.volume in ("cylinder", "tapered_cylinder")
     assert dict(part.runners_up).get("ellipsoid", 0) < 0.05 * part.probability
 
 
-def test_a_pan_whose_thin_side_was_missed_gives_one_part_of_its_size(shipped):
+def test_a_pan_whose_thin_side_was_missed_gives_one_part_of_its_size(frozen):
     """Figure 7b: the regions join the side to the opening."""
     pan = posed("cylinder", turn(np.pi / 2 + 0.9, 0, 0), fractions=(0,) * 5)
     scene = stage(pan)
     cues = perfect_cues(scene)
     cues = replace(cues, superpixels=(cues.superpixels > 0).astype(int), crease=cues.crease / 4)
-    (part,) = from_cues(scene, cues, doubting(shipped)).scene.parts
+    (part,) = from_cues(scene, cues, doubting(frozen)).scene.parts
     assert part.volume in ("cylinder", "tapered_cylinder")
     assert box_iou(projected_box(pan[0], part.solid, CAMERA), projected_box(*pan, CAMERA)) > 0.85
 
 
-def test_a_face_split_in_two_is_still_one_face_of_one_box(shipped):
+def test_a_face_split_in_two_is_still_one_face_of_one_box(frozen):
     """Figure 7c: a line across the top offers its halves as faces."""
     scene = stage(posed("cuboid"))
     cues, top, left = perfect_cues(scene), true_faces(scene.parts).masks[2].numpy(), np.arange(256) < 128
     line = top & (np.abs(np.arange(256) - 127.5) < 1)
     crease = np.maximum(cues.crease, line / np.float32(2))
     cues = replace(cues, superpixels=cues.superpixels + 50 * (top & left), crease=crease)
-    stages = from_cues(scene, cues, shipped)
+    stages = from_cues(scene, cues, frozen)
     assert any(np.array_equal(mask, top & left) for mask in stages.crops[0].cycles.masks)
     assert volumes(stages.scene) == ["cuboid"]
     assert overlap(stages.scene.parts[0], posed("cuboid")) > 0.85
@@ -84,11 +84,11 @@ def test_objects_of_80_pixels_in_a_large_photo_are_found(model):
     assert sorted(volumes(model(scene.image, camera=camera))) == ["cuboid", "cylinder", "ellipsoid"]
 
 
-def test_a_partly_hidden_ball_is_completed_behind_its_occluder(shipped):
+def test_a_partly_hidden_ball_is_completed_behind_its_occluder(frozen):
     ball = posed("ellipsoid", at=(0.1, 0, 2.6), fractions=(0.5,) * 5)
     scene = stage(ball, posed("cuboid", at=(-0.3, 0, 1.9)))
     assert scene.parts[0].visible.sum() < 0.5 * (scene.parts[0].surfaces >= 0).sum()  # so it need not be probable
-    (part,) = (part for part in from_true_faces(scene, doubting(shipped)).parts if part.volume == "ellipsoid")
+    (part,) = (part for part in from_true_faces(scene, doubting(frozen)).parts if part.volume == "ellipsoid")
     assert overlap(part, ball) > 0.8
 
 
@@ -103,16 +103,16 @@ def test_a_box_point_or_mask_picks_out_one_object(model, kind, which):
     assert overlap(part, two_touching_boxes()[which]) > 0.5
 
 
-def test_a_detection_is_reported_when_its_names_together_pass_the_threshold(shipped):
+def test_a_detection_is_reported_when_its_names_together_pass_the_threshold(frozen):
     """From the side and a little above, a slight taper could be perspective."""
     volume, cup = posed("tapered_cylinder", turn(np.pi / 2 + 0.2, 0, 0))
     staged = stage((volume, cup._replace(taper=torch.tensor(0.1))))
     cues = perfect_cues(staged)
     cues.tapered[:] = 0.5  # the cues are unsure of the taper
-    (part,) = from_cues(staged, cues, doubting(shipped)).scene.parts
+    (part,) = from_cues(staged, cues, doubting(frozen)).scene.parts
     assert part.probability + 0.02 < part.presence
     for threshold, count in [(part.presence - 0.01, 1), (min(part.presence + 0.001, 1), 0)]:
-        strict = replace(shipped, settings=replace(shipped.settings, threshold=threshold))
+        strict = replace(frozen, settings=replace(frozen.settings, threshold=threshold))
         assert volumes(from_cues(staged, cues, strict).scene) == [part.volume] * count
 
 
@@ -141,8 +141,8 @@ def test_bad_prompts_are_refused(model):
         model(image, point=(5, 5), box=(1, 1, 9, 9))
 
 
-def test_seen_end_on_a_cylinder_may_be_tapered_and_says_so(shipped):
-    (part,) = from_true_faces(stage(posed("cylinder", turn(0.05, 0, 0))), doubting(shipped)).parts
+def test_seen_end_on_a_cylinder_may_be_tapered_and_says_so(frozen):
+    (part,) = from_true_faces(stage(posed("cylinder", turn(0.05, 0, 0))), doubting(frozen)).parts
     assert {part.volume, part.runners_up[0].volume} == {"cylinder", "tapered_cylinder"}
     assert 0.1 < part.runners_up[0].probability <= part.probability
     assert part.probability + sum(reading.probability for reading in part.runners_up) <= 1

@@ -42,11 +42,11 @@ def analyses_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -
     contours = np.split(to_numpy(faces.contours), faces.firsts[1:-1])
     graphs: Sequence[FaceGraph | None] = [None] * len(looks.crops)
     probabilities = [np.zeros(0)] * len(looks.crops)
-    if labelling := inference.labelling:
-        graphs = labelling.graphs
-        first_groups = starts([graph.circuit.kept for graph in labelling.graphs])
-        of_groups = np.split(to_numpy(labelling.marginals).sum(1), first_groups[1:-1])
-        probabilities = [own @ graph.uses() for own, graph in zip(of_groups, labelling.graphs, strict=True)]
+    if posterior := inference.posterior:
+        graphs = posterior.graphs
+        first_groups = starts([graph.circuit.kept for graph in posterior.graphs])
+        of_groups = np.split(to_numpy(posterior.marginals).sum(1), first_groups[1:-1])
+        probabilities = [own @ graph.uses() for own, graph in zip(of_groups, posterior.graphs, strict=True)]
 
     analyses = [Analysis(scene, [], []) for scene in scenes]
     for entry in fitted:

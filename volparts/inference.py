@@ -13,7 +13,7 @@ from volparts.components import Checkpoint
 from volparts.cues.crops import Looks
 from volparts.faces import Hypotheses, find_faces
 from volparts.filling.fill import Filled, fill
-from volparts.naming import Detections, Labelling, build_graphs, find_candidates, fit_detections, label_faces
+from volparts.naming import Detections, Posterior, build_graphs, find_candidates, fit_detections, label_faces
 from volparts.placement.given import Given
 from volparts.placement.layout import Layout
 from volparts.placement.named import kept_parts, named_evidence, named_parts
@@ -29,7 +29,7 @@ class Inference(NamedTuple):
     looks: Looks
     given: Sequence[Given]
     faces: Hypotheses
-    labelling: Labelling | None
+    posterior: Posterior | None
     detections: Detections | None
     ranking: Ranking | None
     surveys: Sequence[Survey]
@@ -63,11 +63,11 @@ def infer(
     prompts = [crop.prompt for crop in looks.crops]
     faces = faces or find_faces(looks.cues.host, checkpoint.aspects.detector, settings, prompts)
     graphs = build_graphs(faces, looks.cues, settings) if len(faces.scores) else None
-    labelling = label_faces(checkpoint, looks, faces, graphs) if graphs else None
-    candidates = labelling and find_candidates(checkpoint, looks, faces, labelling, volume)
+    posterior = label_faces(checkpoint, looks, faces, graphs) if graphs else None
+    candidates = posterior and find_candidates(checkpoint, looks, faces, posterior, volume)
     detections = ranking = None
-    if labelling and candidates:
-        detections = fit_detections(checkpoint, looks, faces, labelling, candidates, readings)
+    if posterior and candidates:
+        detections = fit_detections(checkpoint, looks, faces, posterior, candidates, readings)
         ranking, surveys = rank(looks, faces, candidates, detections.fits, surveys, given, settings, volume)
 
     # The named parts settle the lens and the ground. Then the filling explains the rest, and all are fitted together.
@@ -78,4 +78,4 @@ def infer(
     adds_parts = settings.approximate and overviews.sees_depth and volume is None
     filled = fill(layout, layout.revised(surveys), ranking, vocabulary, settings.filling, adds_parts)
     layout = layout.added("approximate", filled.parts, filled.evidence).solved(surveys, settings)
-    return Inference(looks, given, faces, labelling, detections, ranking, surveys, filled, layout)
+    return Inference(looks, given, faces, posterior, detections, ranking, surveys, filled, layout)

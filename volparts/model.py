@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +20,7 @@ from volparts.common.errors import OVERCROWDED, VolpartsError
 from volparts.common.host import ahead
 from volparts.common.paths import checkpoint_folder
 from volparts.components import Checkpoint, CueNetwork
-from volparts.config import ADJUSTABLE, check_number
+from volparts.config import check_number
 from volparts.cues import ClassicCues, FrontEnd, LearnedCues
 from volparts.cues.backbone import REPOSITORY, fingerprint, locate_backbone
 from volparts.cues.crops import Looks, Viewer, multiscale_crops
@@ -117,11 +116,12 @@ class Model(nn.Module):
 
         It keeps no graph; `predict` does.
         """
-        sources: Any = photos if isinstance(photos, list | tuple) else [photos]
+        is_list = isinstance(photos, list | tuple)
+        sources: Any = photos if is_list else [photos]
         cameras: Any = camera if _holds_several(camera) else [camera] * len(sources)
         if len(cameras) != len(sources):
             raise VolpartsError(f"{len(cameras)} cameras were given for {len(sources)} photos")
-        depths: Any = [None] * len(sources) if depth is None else depth if sources is photos else [depth]
+        depths: Any = depth if is_list and depth is not None else [depth] * len(sources)
         if not isinstance(depths, list | tuple) or len(depths) != len(sources):
             raise VolpartsError(f"a list of {len(sources)} photos needs a list of as many depth images")
         if not isinstance(previous, Scene | None):
@@ -159,7 +159,7 @@ class Model(nn.Module):
                     scenes, lambda before, scene: continued(scene, before), initial=previous.conformed()
                 )
                 scenes = list(frames)[1:]
-        return scenes if sources is photos else scenes[0]
+        return scenes if is_list else scenes[0]
 
     def predict(
         self,
@@ -236,6 +236,7 @@ class Model(nn.Module):
                 f"the model's weights must stay float32, not {dtype}; it uses bfloat16 where that is safe"
             )
         prompts = [own.prompts for own in given]
+        # An earlier scene may lie anywhere in the photo, and with a depth nothing solid may be left out.
         whole = [own.start is not None or (own.depth is not None and not own.prompts) for own in given]
         depths = [own.depth for own in given]
         looks = multiscale_crops(pictures, cameras, self.front_end, self.checkpoint.settings, prompts, whole, depths)
@@ -310,7 +311,7 @@ def load(
     """Load a checkpoint folder, or the shipped one for `cues` ("learned" unless told otherwise).
 
     `batch` photos pass through the tensor stages together.
-    `settings` replace the checkpoint's own, such as `threshold` and `tolerance`.
+    `settings` replace the checkpoint's own, such as `threshold=0.5` or `filling={"price": 0.02}`.
     """
     folder = checkpoint_folder(checkpoint, cues)
     device = choose_device(device)
@@ -318,9 +319,7 @@ def load(
     trained_with = "learned" if loaded.cue_network else "classic"
     if cues not in (None, trained_with):
         raise VolpartsError(f"{folder} was trained with cues={trained_with}, so it cannot run with cues={cues}")
-    if unknown := set(settings) - set(ADJUSTABLE):
-        raise VolpartsError(f"{min(unknown)} cannot be set on a trained model; choose from {', '.join(ADJUSTABLE)}")
-    loaded.settings = replace(loaded.settings, **settings)
+    loaded.settings = loaded.settings.adjusted(settings)
     if batch is not None:
         check_number("batch", batch, 1, LARGEST_BATCH, whole=True)
     return Model(loaded, front_end_for(loaded.cue_network, backbone, device), batch).to(device)

@@ -29,7 +29,7 @@ from volparts.vocabulary import Volumes
 WORTH_FITTING = 0.3  # the CRF's probability of a detection
 
 
-class Labelling(NamedTuple):
+class Posterior(NamedTuple):
     """What the CRF makes of a batch's faces."""
 
     graphs: list[FaceGraph]
@@ -71,26 +71,26 @@ def label_faces(
     faces: Hypotheses,
     graphs: list[FaceGraph],
     neighbours: Sequence[Neighbours | None] = (None,) * 3,
-) -> Labelling:
+) -> Posterior:
     """Run the CRF on each crop's graph. ASV `neighbours` that are not given are searched for."""
     cameras = cameras_of(looks.crops, looks.cameras)
     readings, features, neighbours = read_features(
         faces, graphs, looks.cues, cameras, checkpoint.aspects, checkpoint.settings, neighbours
     )
     labelings = Labelings(Circuit.cat([graph.circuit for graph in graphs]), checkpoint.potentials(features))
-    return Labelling(graphs, readings, neighbours, labelings, *labelings.log_partition_and_marginals())
+    return Posterior(graphs, readings, neighbours, labelings, *labelings.log_partition_and_marginals())
 
 
 def find_candidates(
-    checkpoint: Checkpoint, looks: Looks, faces: Hypotheses, labelling: Labelling, volume: str | None
+    checkpoint: Checkpoint, looks: Looks, faces: Hypotheses, posterior: Posterior, volume: str | None
 ) -> Candidates | None:
     """List the detections, and the volumes that are worth fitting to each. `volume` is always among those."""
-    graphs = labelling.graphs
+    graphs = posterior.graphs
     labels = checkpoint.aspects.labels
     marginals, scores, foreground = to_numpy(
-        (labelling.marginals, labelling.labelings.scores, labelling.readings.foreground)
+        (posterior.marginals, posterior.labelings.scores, posterior.readings.foreground)
     )
-    best = labelling.labelings.circuit.best(scores)
+    best = posterior.labelings.circuit.best(scores)
     first_groups = starts([graph.circuit.kept for graph in graphs])
     first_faces = faces.firsts
     threshold = min(checkpoint.settings.threshold, WORTH_FITTING)
@@ -128,7 +128,7 @@ def fit_detections(
     checkpoint: Checkpoint,
     looks: Looks,
     faces: Hypotheses,
-    labelling: Labelling,
+    posterior: Posterior,
     candidates: Candidates,
     depth: Maps | None,
 ) -> Detections:
@@ -136,9 +136,9 @@ def fit_detections(
     aspects = checkpoint.aspects
     volumes = Volumes(tuple(aspects.labels.vocabulary.values()), to_device(candidates.volume, looks.cues.device))
     silhouettes = Silhouettes.of(candidates.groups()[0], faces, looks.cues)
-    targets = targets_of(candidates, silhouettes, looks, faces, labelling, depth)
-    optima = fit_candidates(candidates, volumes, labelling.readings.views, targets, aspects.spaces, checkpoint.settings)
-    fits = rescored(checkpoint, looks, labelling, candidates, optima, volumes, targets)
+    targets = targets_of(candidates, silhouettes, looks, faces, posterior, depth)
+    optima = fit_candidates(candidates, volumes, posterior.readings.views, targets, aspects.spaces, checkpoint.settings)
+    fits = rescored(checkpoint, looks, posterior, candidates, optima, volumes, targets)
     return Detections(candidates, silhouettes, fits)
 
 
@@ -147,13 +147,13 @@ def targets_of(
     silhouettes: Silhouettes,
     looks: Looks,
     faces: Hypotheses,
-    labelling: Labelling,
+    posterior: Posterior,
     depth: Maps | None = None,
 ) -> Targets:
     """Make what each candidate is fitted to. It is differentiable in the cues and the cameras."""
     device = looks.cues.device
     cameras = cameras_of(looks.crops, looks.cameras)
-    targets = make_targets(silhouettes, faces, labelling.readings, looks.cues, cameras, depth)
+    targets = make_targets(silhouettes, faces, posterior.readings, looks.cues, cameras, depth)
     photo = to_device([crop.photo for crop in looks.crops], device)[targets.picture]
     targets = targets.with_solids(photo, looks.overviews.cues, cameras_of(looks.overviews.crops, looks.cameras))
     return select(targets, to_device(candidates.groups()[1], device))
@@ -162,7 +162,7 @@ def targets_of(
 def rescored(
     checkpoint: Checkpoint,
     looks: Looks,
-    labelling: Labelling,
+    posterior: Posterior,
     candidates: Candidates,
     optima: Optima,
     volumes: Volumes,
@@ -170,4 +170,4 @@ def rescored(
 ) -> Fits:
     guessed = to_device(np.array([crop.view.camera.guessed for crop in looks.crops]), looks.cues.device)
     weights = checkpoint.calibration if checkpoint.settings.refinement_steps else Weights()
-    return rescore(candidates, optima, volumes, targets, labelling.marginals, guessed, weights)
+    return rescore(candidates, optima, volumes, targets, posterior.marginals, guessed, weights)

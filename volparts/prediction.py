@@ -97,8 +97,8 @@ def prediction_of(inference: Inference, choices: Inference) -> Prediction:
     table = placed.table
     device = placed.table.device
     photos = len(inference.surveys)
-    if inference.labelling:
-        of_crops = inference.labelling.log_partition
+    if inference.posterior:
+        of_crops = inference.posterior.log_partition
     else:  # tied to the cues, so that a loss on an empty batch still has a gradient, of 0
         of_crops = (0 * (looks.cues.packed[PART_STEP].values[0, 0] + looks.cameras.K[0, 2, 2])).expand(len(looks.crops))
     owners = to_device([crop.photo for crop in looks.crops], device)

@@ -20,17 +20,17 @@ def replay(checkpoint: Checkpoint, chosen: Inference, looks: Looks) -> Inference
     evidence to first order, by the implicit function theorem.
     """
     replayed = chosen._replace(looks=looks)
-    if chosen.labelling:
-        labelling = label_faces(checkpoint, looks, chosen.faces, chosen.labelling.graphs, chosen.labelling.neighbours)
-        replayed = replayed._replace(labelling=labelling)
+    if chosen.posterior:
+        posterior = label_faces(checkpoint, looks, chosen.faces, chosen.posterior.graphs, chosen.posterior.neighbours)
+        replayed = replayed._replace(posterior=posterior)
     if chosen.detections:
         candidates, silhouettes, fits = chosen.detections
-        targets = targets_of(candidates, silhouettes, looks, chosen.faces, labelling)
+        targets = targets_of(candidates, silhouettes, looks, chosen.faces, posterior)
         targets = targets._replace(depth=fits.targets.depth)
         optima = fits.optima
         if checkpoint.settings.refinement_steps:
             optima = follow(optima, fits.volumes, fits.targets, targets, checkpoint.settings.fitting)
-        fits = rescored(checkpoint, looks, labelling, candidates, optima, fits.volumes, targets)
+        fits = rescored(checkpoint, looks, posterior, candidates, optima, fits.volumes, targets)
         replayed = replayed._replace(detections=chosen.detections._replace(fits=fits))
     return replayed._replace(layout=_followed(checkpoint, chosen, replayed))
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from volparts.common.files import path_digest
 from volparts.common.host import in_threads, to_device
-from volparts.common.tensors import select, to_numpy
+from volparts.common.tensors import mapped, select, to_numpy
 from volparts.fitting.visibility import truncated_axes
 from volparts.geometry import Primitives
 from volparts.inference import Inference
@@ -42,7 +42,7 @@ def scenes_of(inference: Inference, photos: Sequence[Photo], labels: Labels) -> 
     surveys = inference.layout.revised(inference.surveys)
     crops = inference.looks.crops
     dropped = np.zeros(len(photos), int)
-    for crop, graph in zip(crops, inference.labelling.graphs if inference.labelling else [], strict=False):
+    for crop, graph in zip(crops, inference.posterior.graphs if inference.posterior else [], strict=False):
         dropped[crop.photo] += (~graph.circuit.kept).sum()
 
     def scene_of(number: int) -> Scene:
@@ -127,9 +127,11 @@ def _named_parts(inference: Inference, placed: Placed, labels: Labels) -> list[F
         translation=primitives.translation * functional.pad(zoom[:, None], (2, 0), value=1)
     )
     primitives, renamed, _ = canonical(primitives, kinds.table(symmetry_of))
+    # Those that are reported have moved since, with their scene. They are the first rows of its table.
     reported = to_device(np.flatnonzero(ranking.reported), device)
-    for old, new in zip((*primitives, renamed), (*placed.table.primitives, placed.renamed), strict=True):
-        old[reported] = new[: len(reported)]
+    in_scene, renamed_in_scene = select((placed.table.primitives, placed.renamed), slice(len(reported)))
+    primitives = mapped(lambda old, new: old.index_copy(0, reported, new), primitives, in_scene)
+    renamed = renamed.index_copy(0, reported, renamed_in_scene)
     truncated = truncated_axes(kinds, primitives, targets.zoomed(zoom))
     primitives, probabilities, surfaces, truncated, contours = to_numpy(
         (primitives, fits.probability, renamed.gather(1, surfaces), truncated, faces.contours)

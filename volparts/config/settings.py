@@ -1,9 +1,15 @@
-"""The settings that travel with a checkpoint. Changing a default here affects only models trained afterwards."""
+"""The settings that travel with a checkpoint.
 
-from dataclasses import dataclass, fields, is_dataclass
+A checkpoint stores their values, so a changed default affects only models that are trained afterwards. A field that
+a stored checkpoint lacks gets its default. If that would make such a model worse, set its value in io/migrations.py.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
-from volparts.config.checks import between, check_fields
+from volparts.common.errors import VolpartsError
+from volparts.config.checks import between, check_fields, check_number
 
 # Those that a trained model can run with other values of.
 ADJUSTABLE = (
@@ -17,6 +23,9 @@ ADJUSTABLE = (
     "cycle_budget",
     "most_faces",
     "crf_budget",
+    "fitting",
+    "filling",
+    "placement",
 )
 
 
@@ -127,7 +136,28 @@ class Settings(InferenceSettings):
         groups: dict[str, Any] = {entry.name: entry.type for entry in fields(cls) if is_dataclass(entry.type)}
         return cls(**stored | {name: group(**stored[name]) for name, group in groups.items()})
 
+    def adjusted(self, changes: Mapping[str, Any]) -> "Settings":
+        """Replace some of the ADJUSTABLE settings. A group's value is a dictionary of the fields to replace in it."""
+        if unknown := set(changes) - set(ADJUSTABLE):
+            raise VolpartsError(f"{min(unknown)} cannot be set on a trained model; choose from {', '.join(ADJUSTABLE)}")
+        values = dict(changes)
+        for name, change in changes.items():
+            if is_dataclass(group := getattr(self, name)):
+                values[name] = _adjusted_group(name, group, change)
+        return replace(self, **values)
+
     @property
     def largest_group(self) -> int:
         """The most faces in one part. A triple is made of linked pairs, so it needs them."""
         return 1 + self.crf * (self.pairs + (self.pairs and self.triples))
+
+
+def _adjusted_group(name: str, group: Any, changes: Any) -> Any:
+    types = {entry.name: entry.type for entry in fields(group)}
+    if not isinstance(changes, Mapping) or not changes.keys() <= types.keys():
+        raise VolpartsError(f"{name} must be a dictionary with some of the keys {', '.join(types)}; not {changes}")
+    for key, value in changes.items():
+        is_count = types[key] is int
+        may_be_zero = key.endswith(("weight", "price", "share"))  # the solver divides by the others
+        check_number(f"{name}.{key}", value, 1 if is_count else 0 if may_be_zero else 1e-6, 10**6, whole=is_count)
+    return replace(group, **changes)

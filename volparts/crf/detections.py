@@ -21,9 +21,8 @@ SHARPNESS = 12  # the power of a group's agreement with a prompt that counts as 
 
 
 class Detection(NamedTuple):
-    candidates: Int[
-        np.ndarray, "volumes 2"
-    ]  # the group and label to fit for each likely volume, the most probable first
+    # The group and the label to fit for each likely volume, the most probable first.
+    candidates: Int[np.ndarray, "volumes 2"]
     summed: Int[np.ndarray, "m 2"]  # the groups and labels whose marginals make up its probabilities
     weights: Float[np.ndarray, " m"]  # of those
 
@@ -67,12 +66,20 @@ class Beliefs:
         # The CRF has seen only faces in the foreground, and overrates others.
         credibility = (2 * foreground[self.graph.faces()].min(1)).clip(None, 1)
         marginals = self.marginals * credibility[:, None].astype(float)
-        posterior = marginals.clip(LEAST_PROBABILITY) * self._agreement(prompt, faces).clip(1e-9)[:, None] ** SHARPNESS
-        named = self.volumes[..., None] == np.arange(len(self.names))
-        scores = (posterior[..., None] * named).max(1)
-        labels = (posterior[..., None] * named).argmax(1)
-        here = self._overlaps(np.arange(len(marginals)))[0][scores.sum(1).argmax()]
-        likely = _likely((marginals[here, :, None] * named[here]).sum((0, 1)) + 1e-30 * scores.any(0))
+        likelihood = self._agreement(prompt, faces).clip(1e-9) ** SHARPNESS
+        posterior = marginals.clip(LEAST_PROBABILITY) * likelihood[:, None]
+
+        # Each group's best label for each volume, and its score. The best group says where the part is.
+        is_of_volume = self.volumes[..., None] == np.arange(len(self.names))
+        by_volume = posterior[..., None] * is_of_volume
+        scores = by_volume.max(1)
+        labels = by_volume.argmax(1)
+        same_part, _ = self._overlaps(np.arange(len(marginals)))
+        here = same_part[scores.sum(1).argmax()]
+
+        totals = (marginals[here, :, None] * is_of_volume[here]).sum((0, 1))
+        has_candidate = scores.any(0)
+        likely = _likely(np.where(has_candidate, totals, -np.finfo(float).tiny))
         if volume is not None and self.names.index(volume) not in likely:
             likely = np.append(likely, self.names.index(volume))
         # A volume that has no candidate here, for lack of a label with that many faces, takes its best one nearby.

@@ -59,31 +59,43 @@ class Labelings:
         )
 
     def _roots(self, scores: Float[Tensor, "groups labels"]) -> Float[Tensor, " graphs"]:
-        """Evaluate the circuit level by level."""
+        """Evaluate the circuit level by level, in logarithms. A node sums its terms, each of three factors.
+
+        One row holds all values so far: the groups' scores, log 1, log 0, and then the nodes in order of their depth.
+        """
         levels, roots = self._schedule
-        values = functional.pad(functional.pad(scores.logsumexp(1), (0, 1)), (0, 1), value=100 * IMPOSSIBLE)
+        values = functional.pad(scores.logsumexp(1), (0, 1), value=0)
+        values = functional.pad(values, (0, 1), value=100 * IMPOSSIBLE)
         for level in levels:
-            values = torch.cat([values, values.index_select(0, level.flatten()).view(level.shape).sum(2).logsumexp(1)])
+            factors = values.index_select(0, level.flatten()).view(level.shape)
+            values = torch.cat([values, factors.sum(2).logsumexp(1)])
         return values[roots]
 
     @cached_property
     def _schedule(self) -> tuple[list[Int[Tensor, "nodes terms 3"]], Int[Tensor, " graphs"]]:
-        """The places of each level's factors among the values, which are the groups, 0, padding, then the nodes."""
+        """The places in that row of each level's factors, and of each graph's root."""
         terms, depths, roots, kept = self.circuit
-        device = self.scores.device
-        zero = len(kept)
+        term_node, term_group, term_children = terms[:, 0], terms[:, 1], terms[:, 2:]
+        one, nothing, first_node = len(kept) + np.arange(3)
+
+        # A node of depth 0 has no faces left to label, so its value is 1.
         order = np.argsort(depths, stable=True)
-        bounds = np.searchsorted(depths[order], np.arange(1, depths.max() + 2))
-        places = np.where(depths > 0, order.argsort() - bounds[0] + zero + 2, zero)
-        factors = np.c_[np.where(terms[:, 1] == NO_GROUP, zero, terms[:, 1]), places[terms[:, 2:]]]
-        factors = np.r_[factors, [[zero + 1, zero, zero]]]
-        counts = np.bincount(terms[:, 0], minlength=len(depths))
-        firsts = counts.cumsum() - counts
+        level_starts = np.searchsorted(depths[order], np.arange(1, depths.max() + 2))
+        places = np.where(depths > 0, first_node + order.argsort() - level_starts[0], one)
+        factors = np.c_[np.where(term_group == NO_GROUP, one, term_group), places[term_children]]
+        padding_term = len(factors)
+        factors = np.r_[factors, [[nothing, one, one]]]
+
+        counts = np.bincount(term_node, minlength=len(depths))
+        first_terms = counts.cumsum() - counts
         levels = []
-        for nodes in np.split(order, bounds)[1:-1]:
+        for nodes in np.split(order, level_starts)[1:-1]:
             ranks = np.arange(counts[nodes].max())
-            levels.append(factors[np.where(ranks < counts[nodes, None], firsts[nodes, None] + ranks, -1)])
-        flat = to_device(np.concatenate([*(level.ravel() for level in levels), places[roots]]), device)
+            own_terms = np.where(ranks < counts[nodes, None], first_terms[nodes, None] + ranks, padding_term)
+            levels.append(factors[own_terms])
+
+        # All go to the device in one copy.
+        flat = to_device(np.concatenate([*(level.ravel() for level in levels), places[roots]]), self.scores.device)
         *pieces, root_places = flat.split([*(level.size for level in levels), len(roots)])
         return [piece.view(level.shape) for piece, level in zip(pieces, levels, strict=True)], root_places
 

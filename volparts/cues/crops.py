@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from volparts.common.host import in_threads
@@ -132,6 +132,9 @@ class Viewer:
         self.crops.update(zip(new, crops, strict=True))
         self.cues.update(zip(new, batch.host, strict=True))
 
+    def look_at_wholes(self, side: int) -> None:
+        self.look([(photo, Window.whole(camera, side)) for photo, camera in enumerate(self.cameras.each)], whole=True)
+
     def estimate_cameras(self) -> list[Perspective | None]:
         """Take the focal lengths that the first look at the whole photos has found, and return their perspectives."""
         perspectives = [cues.perspective for cues in self.batches[0].host]
@@ -161,6 +164,61 @@ class _Search(NamedTuple):
     window: Window  # in which its objects are first sought
 
 
+class _Planner:
+    """Chooses windows, once a viewer has looked at the whole photos."""
+
+    def __init__(self, viewer: Viewer, settings: Settings) -> None:
+        self.viewer = viewer
+        self.side = settings.side
+        self.largest = settings.largest_side
+        self.zooms = viewer.front_end.knows_objects and self.largest > 0
+        self.wholes = [window for _, window in viewer.crops]
+        self.regions = in_threads(object_regions, viewer.batches[0].host)
+
+    def search(self, photo: int, prompt: Prompt | None) -> _Search:
+        """Choose where to seek objects: round a prompt, or in the whole photo."""
+        whole = self.wholes[photo]
+        if prompt and (box := prompt if prompt.bounds else prompt.as_box(self.viewer.cues[photo, whole])):
+            return _Search(photo, box, window_round([box], self.side))
+        # A large photo may hold objects too small for the first crop to show at all.
+        pixels = math.prod(whole.box[2:])
+        shown = (self.regions[photo] > 0).mean()
+        large_and_empty = pixels > self.largest**2 and not shown
+        huge_and_sparse = pixels > (2 * self.largest) ** 2 and shown < SPARSE
+        if self.zooms and (large_and_empty or huge_and_sparse):
+            return _Search(photo, prompt, whole._replace(side=self.largest))
+        return _Search(photo, prompt, whole)
+
+    def plans(self, search: _Search) -> list[Plan]:
+        """Plan the crops in which a search's named parts are sought. A prompt gets one."""
+        photo, prompt, window = search
+        if not self.zooms or (prompt and prompt.bounds):
+            return [Plan(window, None)]
+        view = self.viewer.crops[photo, window].view
+        is_whole = window == self.wholes[photo]
+        objects = self.regions[photo] if is_whole else faint_objects(self.viewer.cues[photo, window])
+        if prompt:
+            objects = objects * np.isin(objects, objects[prompt.in_crop(window, view.camera.size).mask])
+        plans = plan_crops(objects, view, self.viewer.cameras.each[photo], self.side, self.largest)
+        return [plan._replace(window=plan.window or window) for plan in (plans[:1] if prompt else plans)]
+
+    def overview(self, photo: int, planned: Sequence[tuple[_Search, Plan]]) -> Window:
+        """Choose the one window from which a photo's solids are read."""
+        whole = self.wholes[photo]
+        prompts = [search.prompt for search, _ in planned if search.prompt]
+        if prompts and all(prompt.bounds for prompt in prompts):
+            return window_round(prompts, self.side)
+        if prompts or not self.zooms:
+            return whole
+        windows = [plan.window for _, plan in planned if plan.window and plan.window != whole]
+        view = self.viewer.crops[photo, whole].view
+        camera = self.viewer.cameras.each[photo]
+        if closer := plan_overview(self.viewer.cues[photo, whole], view, camera, self.side, windows):
+            return closer
+        first_search, _ = planned[0]
+        return whole if self.regions[photo].any() else first_search.window
+
+
 def multiscale_crops(
     photos: Sequence[Picture],
     cameras: Cameras,
@@ -172,73 +230,40 @@ def multiscale_crops(
 ) -> Looks:
     """Choose the crops of a batch of photos, and find their cues.
 
-    Each photo may have `prompts`. Its overview then shows only what they point out, unless it must be whole.
+    The front end looks three times, and never twice through one window: at the whole photos, at the windows in which
+    objects are sought, and at the crops that are planned from what those show.
+
+    Each photo may have `prompts`. Its overview then shows only what they point out, unless `whole_overviews` says so.
+    Its measured depth, in `depths`, serves only to check a focal length that was read from EXIF.
     """
-    prompts = prompts or [()] * len(photos)
-    side = settings.side
-    largest = settings.largest_side
-    zooms = front_end.knows_objects and largest > 0
     viewer = Viewer(photos, cameras, front_end)
-    wholes = [Window.whole(camera, side) for camera in cameras.each]
-    viewer.look(list(enumerate(wholes)), whole=True)
+    viewer.look_at_wholes(settings.side)
     checked = [*map(checked_tag, cameras.each, viewer.batches[0].host, depths or [None] * len(photos))]
-    if checked != list(cameras.each):
-        cameras = Cameras.of(checked, cameras.K.device)
-        return multiscale_crops(photos, cameras, front_end, settings, prompts, whole_overviews, depths)
+    if checked != list(cameras.each):  # a view depends on its camera, so the first look is taken again
+        viewer = Viewer(photos, Cameras.of(checked, cameras.K.device), front_end)
+        viewer.look_at_wholes(settings.side)
     perspectives = viewer.estimate_cameras()
-    regions = in_threads(object_regions, viewer.batches[0].host)
-
-    def search_for(photo: int, prompt: Prompt | None) -> _Search:
-        if prompt and (box := prompt if prompt.bounds else prompt.as_box(viewer.batches[0].host[photo])):
-            return _Search(photo, box, window_round([box], side))
-        # A large photo may hold objects too small for the first crop to show at all.
-        pixels = math.prod(wholes[photo].box[2:])
-        shown = (regions[photo] > 0).mean()
-        if zooms and ((pixels > (2 * largest) ** 2 and shown < SPARSE) or (pixels > largest**2 and not shown)):
-            return _Search(photo, prompt, wholes[photo]._replace(side=largest))
-        return _Search(photo, prompt, wholes[photo])
-
-    def plan(search: _Search) -> list[Plan]:
-        photo, prompt, window = search
-        if not zooms or (prompt and prompt.bounds):
-            return [Plan(window, None)]
-        view = viewer.crops[photo, window].view
-        objects: Int[np.ndarray, "h w"]
-        objects = regions[photo] if window == wholes[photo] else faint_objects(viewer.cues[photo, window])
-        if prompt:
-            objects = objects * np.isin(objects, objects[prompt.in_crop(window, view.camera.size).mask])
-        plans = plan_crops(objects, view, viewer.cameras.each[photo], side, largest)
-        return [own._replace(window=own.window or window) for own in plans[: 1 if prompt else None]]
+    planner = _Planner(viewer, settings)
 
     searches = []
-    for photo, own_prompts in enumerate(prompts):
-        searches += [search_for(photo, prompt) for prompt in own_prompts] or [search_for(photo, None)]
+    for photo, own_prompts in enumerate(prompts or [()] * len(photos)):
+        searches += [planner.search(photo, prompt) for prompt in own_prompts] or [planner.search(photo, None)]
     viewer.look([(search.photo, search.window) for search in searches])
-    planned = [
-        (search, own) for search, plans in zip(searches, in_threads(plan, searches), strict=True) for own in plans
-    ]
 
-    def overview_of(photo: int) -> Window:
-        own = [(search.prompt, entry.window) for search, entry in planned if search.photo == photo]
-        if whole_overviews and whole_overviews[photo]:
-            return wholes[photo]
-        if all(prompt and prompt.bounds for prompt, _ in own):
-            return window_round([prompt for prompt, _ in own if prompt], side)
-        if prompts[photo] or not zooms:
-            return wholes[photo]
-        key = photo, wholes[photo]
-        windows = [window for _, window in own if window and window != wholes[photo]]
-        closer = plan_overview(viewer.cues[key], viewer.crops[key].view, viewer.cameras.each[photo], side, windows)
-        first = next(search.window for search in searches if search.photo == photo)
-        return closer or (wholes[photo] if regions[photo].any() else first)
-
-    overviews = [(photo, overview_of(photo)) for photo in range(len(photos))]
-    windows = [(search.photo, entry.window or search.window) for search, entry in planned]
+    planned = []
+    for search, plans in zip(searches, in_threads(planner.plans, searches), strict=True):
+        planned += [(search, plan) for plan in plans]
+    overviews = []
+    for photo, must_be_whole in enumerate(whole_overviews or [False] * len(photos)):
+        own = [(search, plan) for search, plan in planned if search.photo == photo]
+        overviews.append((photo, planner.wholes[photo] if must_be_whole else planner.overview(photo, own)))
+    windows = [(search.photo, plan.window or search.window) for search, plan in planned]
     viewer.look([*windows, *overviews])
+
     crops = []
-    for key, (search, entry) in zip(windows, planned, strict=True):
+    for key, (search, plan) in zip(windows, planned, strict=True):
         crop = viewer.crops[key]
         prompt = search.prompt and search.prompt.in_crop(crop.window, crop.view.camera.size)
-        crop = crop._replace(prompt=prompt, own_area=entry.own_area, overcrowded=entry.overcrowded)
+        crop = crop._replace(prompt=prompt, own_area=plan.own_area, overcrowded=plan.overcrowded)
         crops.append(crop._replace(perspective=perspectives[crop.photo]))
     return viewer.looks(crops, [viewer.crops[key]._replace(perspective=perspectives[key[0]]) for key in overviews])

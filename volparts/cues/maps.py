@@ -55,7 +55,8 @@ class Cues(Generic[Map]):
     log_thickness: Map = _map(SOLID_STEP, is_probability=False)  # along the pixel's ray, through its object
     log_thickness_spread: Map = _map(SOLID_STEP, is_probability=False)
 
-    # Traits. The decoder has an output for each that is listed here, and `true_traits` teaches it.
+    # Traits, which are the probabilities at TRAIT_STEP. A new decoder has an output for each, and `true_traits`
+    # teaches it. A stored decoder gives only those that its checkpoint lists.
     coarse_ground: Map = _map(TRAIT_STEP)
     compound: Map = _map(TRAIT_STEP)  # on a part of an object that has several
     joint: Map = _map(TRAIT_STEP)  # where two parts meet, that they are of one object

@@ -83,18 +83,24 @@ def bounding_boxes(points: Points, up: Float[Tensor, "t 3"]) -> Primitives:
 def put_into(boxes: Primitives, volumes: Volumes, turns: Float[Tensor, "t 3 3"]) -> Primitives:
     """Put a volume into each box, turned within it, with its usual taper and bend."""
     shapes = volumes.table(shape_space)
-    size = (boxes.size[:, None] @ turns.abs())[:, 0]
-    # Sides that a volume ties take their geometric mean.
-    ties = shapes.free[:, :3, :3].mT @ shapes.free[:, :3, :3]
-    size = (ties @ size.log()[..., None] / ties.sum(2, keepdim=True))[..., 0].exp()
     taper = shapes.middle[:, 3]
     bend = shapes.middle[:, 4]
-    size = size / functional.pad(1 - taper[:, None].expand(-1, 2) / 4, (0, 1), value=1)
+    ties = shapes.free[:, :3, :3].mT @ shapes.free[:, :3, :3]
+
+    def tied(size: Float[Tensor, "t 3"]) -> Float[Tensor, "t 3"]:
+        """Give the sides that a volume ties their geometric mean."""
+        return (ties @ size.log()[..., None] / ties.sum(2, keepdim=True))[..., 0].exp()
+
     rotation = boxes.rotation @ turns
+    size = tied((boxes.size[:, None] @ turns.abs())[:, 0])
+
+    # A tapered volume's width is that of its base, which is a little more than its points' box shows.
+    narrowing = 1 - taper / 4
+    size = size / torch.stack([narrowing, narrowing, torch.ones_like(taper)], 1)
+
+    # An arc sags by an eighth of its length times its angle, and that takes up some of the box along x.
     sag = size[:, 2] * bend / 8
     size = size - functional.pad(sag.minimum(size[:, 0] / 2)[:, None], (0, 2))
-    size = torch.where(
-        shapes.bent[:, None], (ties @ size.log()[..., None] / ties.sum(2, keepdim=True))[..., 0].exp(), size
-    )
+    size = torch.where(shapes.bent[:, None], tied(size), size)
     translation = boxes.translation - rotation[..., 0] * sag[:, None] / 2
     return in_proportion(Primitives(size, taper, bend, rotation, translation), shapes.limits)

@@ -144,14 +144,17 @@ class Matcher:
         a, b, c = flat.transpose(1, 2).flatten(0, 1).index_select(0, self.corners).chunk(3)
         first = b - a
         second = c - a
-        front = first.real * second.imag < first.imag * second.real
-        near, far = front.index_select(0, self.sides).view(2, len(flat), -1, flat.shape[1]).transpose(2, 3)
-        reached = (near & (self.frame.crease[:, None] >= far)).cumsum(2, dtype=torch.int16).contiguous()
-        edge = torch.searchsorted(reached, self.slots.repeat(*flat.shape[:2], 1), right=True).clamp_max(
-            reached.shape[2] - 1
-        )
-        usable = self.slots < reached[..., -1:]
-        return edge, usable, usable > far.gather(2, edge)
+        faces_camera = first.real * second.imag < first.imag * second.real
+        of_edges = faces_camera.index_select(0, self.sides).view(2, len(flat), -1, flat.shape[1])
+        own_shows, other_shows = of_edges.transpose(2, 3)
+        bounds_face = own_shows & (self.frame.crease[:, None] | ~other_shows)
+
+        # The nth slot takes the edge at which the running count first passes n.
+        counted = bounds_face.cumsum(2, dtype=torch.int16).contiguous()
+        slots = self.slots.repeat(*flat.shape[:2], 1)
+        edge = torch.searchsorted(counted, slots, right=True).clamp_max(counted.shape[2] - 1)
+        usable = self.slots < counted[..., -1:]
+        return edge, usable, usable & ~other_shows.gather(2, edge)
 
     def _spread(
         self, lengths: Float[Tensor, "t s e"]

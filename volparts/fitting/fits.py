@@ -32,8 +32,10 @@ class Candidates(NamedTuple):
     faces: Int[np.ndarray, "c 3"]  # of the batch, padded with -1
     label: Int[np.ndarray, " c"]  # among those of its order
     volume: Int[np.ndarray, " c"]
-    # A probability sums marginals: these, flattened, with these weights, into these of detections by volumes.
-    summed: tuple[Int[np.ndarray, " m"], Float[np.ndarray, " m"], Int[np.ndarray, " m"]]
+    # A detection's probability of a volume is a weighted sum of marginals. These list the terms of all such sums.
+    term_marginal: Int[np.ndarray, " m"]  # among the flattened groups by labels
+    term_weight: Float[np.ndarray, " m"]
+    term_total: Int[np.ndarray, " m"]  # among the flattened detections by volumes
 
     @classmethod
     def of(cls, detections: Sequence[Sequence[Detection]], graphs: Sequence[FaceGraph], labels: Labels) -> "Candidates":
@@ -48,21 +50,21 @@ class Candidates(NamedTuple):
         faces[np.arange(3) >= orders[:, None]] = -1
 
         def joined(lists: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+            """Run each detection's groups and labels together. Return each one's detection, group, label and volume."""
             owner = owners(lists)
             group, label = np.concatenate(lists).T
             group = group + first_groups[pictures[owner]]
             return owner, group, label, numbers[orders[group] - 1, label]
 
         owner, group, label, volume = joined([detection.summed for detection in flat])
-        summed = (
-            group * numbers.shape[1] + label,
-            np.concatenate([detection.weights for detection in flat]),
-            owner * len(labels.vocabulary) + volume,
-        )
+        term_marginal = group * numbers.shape[1] + label
+        term_weight = np.concatenate([detection.weights for detection in flat])
+        term_total = owner * len(labels.vocabulary) + volume
+
         owner, group, label, volume = joined([detection.candidates for detection in flat])
         counts = np.bincount(owner)[:, None]
         table = np.where(np.arange(counts.max()) < counts, counts.cumsum(0) - counts + np.arange(counts.max()), -1)
-        return cls(table, pictures[owner], faces[group], label, volume, summed)
+        return cls(table, pictures[owner], faces[group], label, volume, term_marginal, term_weight, term_total)
 
     def groups(self) -> tuple[Int[np.ndarray, "t 3"], Int[np.ndarray, " c"]]:
         """Find the different groups of faces, and each candidate's among them. Rivals usually share one."""
@@ -70,14 +72,13 @@ class Candidates(NamedTuple):
 
     def probabilities(self, marginals: Float[Tensor, "groups labels"], volumes: int) -> Float[Tensor, " c"]:
         """Return the CRF's probability of each candidate's volume in its detection."""
-        index, weights, slot = (to_device(array, marginals.device) for array in self.summed)
-        totals = (
-            marginals.new_zeros(len(self.table) * volumes)
-            .index_add(0, slot, marginals.flatten()[index] * weights)
-            .view(-1, volumes)
-        )
-        place = to_device([(self.table >= 0).nonzero()[0], self.volume], marginals.device)
-        return (totals / totals.sum(1, keepdim=True).clamp_min(1))[place[0], place[1]].clamp_min(LEAST_PROBABILITY)
+        device = marginals.device
+        terms = marginals.flatten()[to_device(self.term_marginal, device)] * to_device(self.term_weight, device)
+        totals = marginals.new_zeros(len(self.table) * volumes)
+        totals = totals.index_add(0, to_device(self.term_total, device), terms).view(-1, volumes)
+        probabilities = totals / totals.sum(1, keepdim=True).clamp_min(1)
+        detection, volume = to_device([(self.table >= 0).nonzero()[0], self.volume], device)
+        return probabilities[detection, volume].clamp_min(LEAST_PROBABILITY)
 
 
 class Fits(NamedTuple):

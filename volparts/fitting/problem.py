@@ -22,7 +22,7 @@ from volparts.fitting.steps import (
     DISTANCE,
     FOCAL,
     ShapeSpace,
-    off_limits,
+    free_unknowns,
     shape_space,
     shortened,
     stepped,
@@ -157,7 +157,7 @@ def follow(optima: Optima, volumes: Volumes, earlier: Targets, targets: Targets,
     before = problem.linearise(best, matches, problem.nudges)
     problem = problem.retargeted(targets)
     after = problem.linearise(best, matches, problem.nudges[:, :1])
-    free = off_limits(optima.primitives, problem.shapes.limits, before.jacobian.shape[2])
+    free = free_unknowns(optima.primitives, problem.shapes.limits, before.jacobian.shape[2])
     before = before._replace(jacobian=before.jacobian * free[:, None, :, None])
     change = damped_step(*before.normal_equations(after.residuals - before.residuals), settings.damping / 10)
     # The cost is read where the primitive has gone, since it may have far to go for a small change of cost.

@@ -1,10 +1,16 @@
-"""The costs of a fit, one function for each. To add a cost, write its function and list it in RESIDUALS."""
+"""The costs of a fit, one function for each. To add a cost, write its function and list it in RESIDUALS.
+
+A function takes a `Trial` and returns `Residuals` of shape [t s k m], or None if the batch lacks its evidence.
+The solver finds the Jacobian from the differences between the k variations, so the values must be smooth in the
+primitives. Weights and other discrete choices must be the same in all variations, so take them from `unvaried`.
+The cost of a fit also feeds the rescoring of names, which `task=parts` calibrates.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Shaped
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,6 +24,7 @@ from volparts.geometry import Primitives
 from volparts.geometry.contours import lift
 
 ROUGH_CHORD = 0.1  # of its logarithm, since a chord leaves out the taper
+SOONER = 0.5  # what it costs for a ray to leave a part too soon, beside leaving it too late
 VALID = 0.9  # the share of the readings round a point that must not be holes
 
 
@@ -41,13 +48,17 @@ class Trial(NamedTuple):
         return self.targets.read(maps, points.flatten(1, 2)).transpose(1, 2).unflatten(1, points.shape[1:3])
 
 
+def unvaried(values: Shaped[Tensor, "t s k *rest"]) -> Shaped[Tensor, "t s 1 *rest"]:
+    """Keep the first variation, which is the primitive as it stands."""
+    return values[:, :, :1]
+
+
 def contour(trial: Trial) -> Residuals:
     """The faces' cycles lie on the primitive's outline and creases."""
     targets = trial.targets
     matches = trial.matches
-    misses = (trial.nearest - targets.points[:, None, None]) * (
-        matches.across.conj() / targets.noise[:, None, None, None]
-    )
+    offsets = trial.nearest - targets.points[:, None, None]
+    misses = offsets * (matches.across.conj() / targets.noise[:, None, None, None])
     return Residuals(misses.real, trial.settings.contour_weight / CYCLE_POINTS * matches.cycle_confidence)
 
 
@@ -59,9 +70,8 @@ def boundary(trial: Trial) -> Residuals:
 
 def normals(trial: Trial) -> Residuals:
     """The primitive's normals are those of the cues."""
-    misses = (trial.normals[..., :2].mT - trial.read(trial.targets.normals, trial.patches)).flatten(
-        3
-    ) / trial.settings.normal_noise
+    cue = trial.read(trial.targets.normals, trial.patches)
+    misses = (trial.normals[..., :2].mT - cue).flatten(3) / trial.settings.normal_noise
     return Residuals(misses, trial.settings.normal_weight / 2 * trial.matches.patch_confidence.repeat(1, 1, 1, 2))
 
 
@@ -71,9 +81,9 @@ def depth(trial: Trial) -> Residuals | None:
         return None
     total, valid = trial.read(trial.targets.depth, trial.patches).unbind(3)
     # Along a grazing ray, a small miss makes a large difference of depth.
-    frontal = (trial.normals[:, :, :1] * lift(trial.patches[:, :, :1])).sum(4).abs()
+    frontal = (unvaried(trial.normals) * lift(unvaried(trial.patches))).sum(4).abs()
     misses = (trial.depths * valid / total.clamp_min(1e-6) - 1) * frontal / trial.settings.depth_noise
-    weights = trial.matches.patch_confidence * (valid[:, :, :1] > VALID)
+    weights = trial.matches.patch_confidence * (unvaried(valid) > VALID)
     return Residuals(misses * (weights > 0), trial.settings.depth_weight * weights)
 
 
@@ -81,11 +91,11 @@ def relief(trial: Trial) -> Residuals | None:
     """The primitive's surface recedes as the depth cue does, and lies as a whole about as far away."""
     if (cues := trial.solids) is None:
         return None
-    weights = trial.matches.patch_confidence * cues.solid[:, :, :1].detach()
+    weights = trial.matches.patch_confidence * unvaried(cues.solid).detach()
     shares = weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
     misses = trial.depths.clamp_min(1e-6).log() - trial.log_zoom - cues.log_depth
     offset = (misses * shares).sum(3, keepdim=True)
-    shape_spread = cues.shape_spread[:, :, :1]
+    shape_spread = unvaried(cues.shape_spread)
     mean_spread = (shape_spread * shares).sum(3, keepdim=True).clamp_min(1e-6)
     cue_share = 0 if trial.targets.cue_share is None else trial.targets.cue_share[:, None, None, None]
     distance_weight = trial.settings.distance_weight * weights.sum(3, keepdim=True) * cue_share
@@ -104,11 +114,10 @@ def thickness(trial: Trial) -> Residuals | None:
     directions = (lift(trial.patches) * trial.depths[..., None]) @ rotation * (2 / mean_size[..., None, :])
     chords = select(trial.shapes.surface, (slice(None), None, None)).chord(trial.matches.patches, directions)
     # The spread keeps the ratio calm at a rim, where both lengths vanish.
-    ratios = (chords * trial.log_zoom.exp() + cues.shape_spread[:, :, :1]) / (cues.thickness + cues.shape_spread)[
-        :, :, :1
-    ]
-    weights = trial.matches.patch_confidence * cues.solid[:, :, :1].detach() * ~trial.shapes.bent[:, None, None, None]
-    misses = functional.leaky_relu(ratios.log(), 0.5) / (cues.thickness_spread[:, :, :1] + ROUGH_CHORD)
+    spread = unvaried(cues.shape_spread)
+    ratios = (chords * trial.log_zoom.exp() + spread) / (unvaried(cues.thickness) + spread)
+    weights = trial.matches.patch_confidence * unvaried(cues.solid).detach() * ~trial.shapes.bent[:, None, None, None]
+    misses = functional.leaky_relu(ratios.log(), SOONER) / (unvaried(cues.thickness_spread) + ROUGH_CHORD)
     return Residuals(misses, trial.settings.thickness_weight * weights)
 
 
@@ -118,9 +127,8 @@ def support(trial: Trial) -> Residuals:
     axis = trial.primitives.rotation[..., 1]
     flatness = ground.norm(dim=3, keepdim=True)
     tilt = torch.linalg.cross(axis, ground / (trial.settings.support_noise * flatness + 1e-7))
-    return Residuals(
-        tilt, trial.settings.support_weight * trial.shapes.bent[:, None, None, None] * flatness.clamp_max(1) ** 4
-    )
+    applies = trial.shapes.bent[:, None, None, None] * flatness.clamp_max(1) ** 4
+    return Residuals(tilt, trial.settings.support_weight * applies)
 
 
 def prior(trial: Trial) -> Residuals:

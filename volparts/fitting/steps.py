@@ -87,8 +87,8 @@ def within_limits(primitives: Primitives, limits: Float[Tensor, "*b 2 5"]) -> Pr
     )
 
 
-def off_limits(primitives: Primitives, limits: Float[Tensor, "t 2 5"], unknowns: int) -> Bool[Tensor, "t unknowns"]:
-    """Mark all unknowns but a taper or a bend that is at its limit."""
+def free_unknowns(primitives: Primitives, limits: Float[Tensor, "t 2 5"], unknowns: int) -> Bool[Tensor, "t unknowns"]:
+    """Mark the unknowns that may change, which are all but a taper or a bend that is at its limit."""
     at_limit = (torch.stack([primitives.taper, primitives.bend], 1)[:, None] == limits[..., 3:]).any(1)
     return ~functional.pad(at_limit, (3, unknowns - 5))
 

@@ -24,13 +24,15 @@ class Claim(Protocol):
         """Say how far it is from holding, for k variations of each pair. The first variation is no change."""
 
 
-class Hypotheses(NamedTuple):
+class Constraints(NamedTuple):
+    """Hypotheses of one kind, as the solver takes them."""
+
     claim: Claim
     pairs: Int[np.ndarray, "r 2"]  # of nodes
     tolerance: float  # a miss that any evidence allows, and beyond which a hypothesis begins to give way
     weight: float  # in measurements with that tolerance as their noise
 
-    def take(self, rows: Int[np.ndarray, " m"], device: torch.device) -> "Hypotheses":
+    def take(self, rows: Int[np.ndarray, " m"], device: torch.device) -> "Constraints":
         return self._replace(claim=select(self.claim, to_device(rows, device)), pairs=self.pairs[rows])
 
 

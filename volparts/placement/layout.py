@@ -80,37 +80,33 @@ class Layout(NamedTuple):
     def solved(self, surveys: Sequence[Survey], settings: Settings) -> "Layout":
         """Choose hypotheses for the nodes as they stand, and take the solver's steps."""
         table = self.table
-        if not (
-            len(moving := self.rows("named", "approximate")) and settings.scene_steps and settings.refinement_steps
-        ):
+        moving = self.rows("named", "approximate")
+        if not (len(moving) and settings.scene_steps and settings.refinement_steps):
             return self
         is_filled = np.isin(np.arange(len(surveys)), table.photo[self.rows("approximate")])
-        problem = SceneProblem(
-            groups=[*self.groups.values()],
-            shift_spreads=np.array(
-                [surveys[n].shift_spread(k) for n, k in zip(table.photo, table.object, strict=True)]
-            ),
-            # An approximate part is fitted to points, which hold for one focal length.
-            focal_spreads=np.array([survey.focal_spread for survey in surveys]) * ~is_filled,
-        )
+        shifts = [surveys[photo].shift_spread(number) for photo, number in zip(table.photo, table.object, strict=True)]
+        # An approximate part is fitted to points, which hold for one focal length.
+        focal_lengths = np.array([survey.focal_spread for survey in surveys]) * ~is_filled
+        problem = SceneProblem([*self.groups.values()], shift_spreads=np.array(shifts), focal_spreads=focal_lengths)
         nodes = np.arange(len(table.photo))
         has_named = np.isin(np.arange(len(surveys)), table.photo[self.rows("named")])
+        is_ground = nodes < len(surveys)
+        was_solved = self.problem is not None
         roles = Roles(
-            is_part=nodes >= len(surveys),
+            is_part=~is_ground,
             is_named=np.isin(nodes, self.rows("named")),
             moves=np.isin(nodes, moving),
-            is_settled=(nodes < len(surveys)) & has_named[table.photo] & (self.problem is not None),
+            is_settled=is_ground & has_named[table.photo] & was_solved,
             foot_shown=self._feet_shown(),
             has_ground=np.array([survey.horizon.height is not None for survey in surveys]),
             depth_known=surveys[0].sees_depth,
         )
         problem.hypotheses = choose_hypotheses(problem, self.state, roles, settings.placement)
-        steps = (settings.scene_steps + 1) // 2
+        steps = (settings.scene_steps + 1) // 2  # half before the filling, and half after it
         state, model = minimise(problem, self.state, steps, DAMPING)
         if is_filled.any():  # approximate parts have had no steps together yet, and may have far to go
-            state = problem.choose(
-                to_device(is_filled, table.device), minimise(problem, state, steps, DAMPING)[0], state
-            )
+            further, _ = minimise(problem, state, steps, DAMPING)
+            state = problem.choose(to_device(is_filled, table.device), further, state)
         focal_spreads, distance_spreads = to_numpy(problem.spreads(model))
         by_cue_alone = np.array([survey.sees_depth and not survey.in_metres for survey in surveys])
         return self._replace(

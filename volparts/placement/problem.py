@@ -22,13 +22,13 @@ from volparts.fitting.steps import (
     PARAMETERS,
     ROTATION,
     ShapeSpace,
-    off_limits,
+    free_unknowns,
     shape_space,
     shortened,
     stepped,
 )
 from volparts.geometry import Primitives
-from volparts.placement.hypotheses import Hypotheses
+from volparts.placement.hypotheses import Constraints
 from volparts.placement.table import PartTable
 
 SHIFT = PARAMETERS  # a node's unknowns are those of steps.py, and then its object's shift
@@ -100,7 +100,7 @@ class SceneProblem:
         """The spreads are those of logarithms, and 0 for what is known."""
         self.groups = groups
         self.table = PartTable.cat([group.table for group in groups])
-        self.hypotheses: Sequence[Hypotheses] = ()
+        self.hypotheses: Sequence[Constraints] = ()
         self.photos = len(focal_spreads)
         self.shapes: ShapeSpace = self.table.volumes.table(shape_space)
         firsts = starts([group.table.photo for group in groups])
@@ -165,12 +165,16 @@ class SceneProblem:
     def spreads(self, model: Quadratic) -> tuple[Float[Tensor, " photos"], Float[Tensor, " nodes"]]:
         """Say how far each log focal length may be out at an optimum, and each node's log distance."""
         covariance = self._inverse(model)
-        rows, columns, free = (own[:, DISTANCE :: SHIFT - DISTANCE] for own in (self.rows, self.columns, self.free))
+        # A node's log distance in the scene is the sum of two unknowns: its own, and its object's shift.
+        summands = to_device([DISTANCE, SHIFT], covariance.device)
+        rows = self.rows[:, summands]
+        columns = self.columns[:, summands]
+        free = self.free[:, summands]
         both = covariance.flatten(0, 1)[rows[..., None], columns[:, None]] * (free[..., None] & free[:, None])
         return covariance[:, 0, 0].abs().sqrt(), both.sum((1, 2)).abs().sqrt()
 
     def misses_and_spreads(
-        self, hypotheses: Hypotheses, state: State, belief: Belief
+        self, hypotheses: Constraints, state: State, belief: Belief
     ) -> tuple[Float[Tensor, "r m"], Float[Tensor, "r m"]]:
         """Say how far some hypotheses would be from holding, and how uncertain that is. Both count in tolerances."""
         (term,) = self._between([hypotheses], state, jacobian=True)
@@ -187,7 +191,7 @@ class SceneProblem:
         after = self._evidence(state, evidence, jacobian=False)
         changes = [new.linearised.residuals - old.linearised.residuals for new, old in zip(after, terms, strict=False)]
         changes += [0 * term.linearised.residuals for term in terms[len(after) :]]
-        free = off_limits(state.primitives, self.shapes.limits, SHIFT + 1)
+        free = free_unknowns(state.primitives, self.shapes.limits, SHIFT + 1)
         model = self._summed([_restricted(term, free) for term in terms], changes)
         return self.stepped(state, damped_step(model.hessian, model.gradient, DAMPING)[..., 0])
 
@@ -219,17 +223,23 @@ class SceneProblem:
         squared = torch.zeros(2, dtype=torch.bool, device=residuals.device)
         return Term(self.every_node, Linearised(residuals, self.priors, torch.ones_like(residuals), squared))
 
-    def _between(self, hypotheses: Sequence[Hypotheses], state: State, jacobian: bool) -> list[Term]:
-        """A pair is varied by no change, then by each unknown of its first node, and then by each of its second."""
+    def _between(self, hypotheses: Sequence[Constraints], state: State, jacobian: bool) -> list[Term]:
+        """Linearise the hypotheses by finite differences.
+
+        A pair is varied by no change, then by each unknown of its first node, and then by each of its second.
+        """
         if not hypotheses:
             return []
         device = self.photo.device
         varied = select(state.shifted, np.s_[:, None])
-        own = np.zeros(0, int)
+        nudged = np.zeros(0, int)  # the variation of a node in which each of its unknowns is nudged
         if jacobian:
             varied = stepped(varied, self.nudges, self.shapes.free)
-            own = 1 + np.r_[:PARAMETERS, DISTANCE]  # a shift changes what the node's own distance does
-        variations = to_device([np.r_[0, own, 0 * own], np.r_[0, 0 * own, own]], device)
+            nudged = 1 + np.r_[:PARAMETERS, DISTANCE]  # a shift changes what the node's own distance does
+        unchanged = np.zeros_like(nudged)
+        of_first = np.concatenate([[0], nudged, unchanged])
+        of_second = np.concatenate([[0], unchanged, nudged])
+        variations = to_device([of_first, of_second], device)
         terms = []
         for claim, pairs, tolerance, weight in hypotheses:
             nodes = to_device(pairs, device)
@@ -274,16 +284,25 @@ def _columns(
 ) -> tuple[Int[np.ndarray, "n SHIFT+1"], int]:
     """Place each node's unknowns in its photo's system, and return the size of the largest system.
 
-    The focal length comes first. The column after it is spare, for the nodes that do not move.
+    A system begins with the focal length and a spare column, which the nodes that do not move all share. Then each
+    node has a block: its object's shift if it is the object's first node, and then its own unknowns if it moves.
     """
-    is_first = first_of_object == np.arange(len(photo))
-    widths = FOCAL * moves + is_first
+    focal_column, spare_column, first_block = range(3)
+    holds_shift = first_of_object == np.arange(len(photo))
+    widths = holds_shift + FOCAL * moves
+
+    # A block begins after the earlier blocks of its photo.
     order = photo.argsort(stable=True)
     before = widths[order].cumsum() - widths[order]
-    offsets = np.empty_like(photo)
-    offsets[order] = 2 + before - before[np.searchsorted(photo[order], photo[order])]
-    own = np.where(moves[:, None], (offsets + is_first)[:, None] + np.arange(FOCAL), 1)
-    return np.c_[own, 0 * photo, offsets[first_of_object]], int((offsets + widths).max())
+    first_of_photo = np.searchsorted(photo[order], photo[order])
+    block = np.empty_like(photo)
+    block[order] = first_block + before - before[first_of_photo]
+
+    columns = np.full((len(photo), SHIFT + 1), spare_column)
+    columns[moves, :FOCAL] = (block + holds_shift)[moves, None] + np.arange(FOCAL)
+    columns[:, FOCAL] = focal_column
+    columns[:, SHIFT] = block[first_of_object]
+    return columns, int((block + widths).max())
 
 
 def _restricted(term: Term, free: Bool[Tensor, "nodes SHIFT+1"]) -> Term:

@@ -17,7 +17,7 @@ from volparts.common.host import to_device
 from volparts.common.tensors import select, to_numpy
 from volparts.config.settings import Placement
 from volparts.geometry import Primitives
-from volparts.placement.hypotheses import Contact, Hypotheses, LikeSizes, Resting, RightAngles, SharedAxis, skin
+from volparts.placement.hypotheses import Constraints, Contact, LikeSizes, Resting, RightAngles, SharedAxis, skin
 from volparts.placement.problem import SceneProblem, State
 from volparts.placement.table import PartTable
 from volparts.vocabulary import Volume
@@ -44,13 +44,13 @@ class Roles(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    hypotheses: Hypotheses
+    hypotheses: Constraints
     plausible: Bool[Tensor, " r"] | None = None
     slack: Float[np.ndarray, " r"] | float = 1.0  # tolerances by which it may miss, however sure the evidence is
     preference: Float[Tensor, " r"] | None = None  # among rivals that the evidence allows, from -1 to 1
 
 
-def choose_hypotheses(problem: SceneProblem, state: State, roles: Roles, settings: Placement) -> list[Hypotheses]:
+def choose_hypotheses(problem: SceneProblem, state: State, roles: Roles, settings: Placement) -> list[Constraints]:
     scene = _Scene(problem.table._replace(primitives=state.shifted), roles, settings)
     proposals = {
         "joint": scene.joints(),
@@ -185,20 +185,20 @@ class _Scene:
         axes = self._axes[to_device(pairs[:, 1], self.device)]
         offsets = ((first.translation - second.translation)[:, None] @ second.rotation)[:, 0].abs()
         across = torch.arange(3, device=self.device) != offsets.argmax(1, keepdim=True)
-        hypotheses = Hypotheses(SharedAxis(across), pairs, self.settings.size_tolerance, self.settings.axis_weight)
+        hypotheses = Constraints(SharedAxis(across), pairs, self.settings.size_tolerance, self.settings.axis_weight)
         return Proposal(hypotheses, (axes & ~across).any(1))
 
     def like_sizes(self) -> Proposal | None:
         candidates = self.roles.is_named & self.roles.moves
         alike = (self.objects[:, None] == self.objects) & (self.volume[:, None] == self.volume)
         pairs = np.argwhere(np.triu(alike & candidates & candidates[:, None], 1))
-        hypotheses = Hypotheses(LikeSizes(), pairs, self.settings.size_tolerance, self.settings.like_weight)
+        hypotheses = Constraints(LikeSizes(), pairs, self.settings.size_tolerance, self.settings.like_weight)
         return Proposal(hypotheses) if len(pairs) else None
 
-    def _contacts(self, pairs: Pairs, reaches: bool, weight: float) -> Hypotheses | None:
+    def _contacts(self, pairs: Pairs, reaches: bool, weight: float) -> Constraints | None:
         if not len(pairs):
             return None
-        return Hypotheses(self._contact(pairs, reaches), pairs, self.settings.gap_tolerance, weight)
+        return Constraints(self._contact(pairs, reaches), pairs, self.settings.gap_tolerance, weight)
 
     def _contact(self, pairs: Pairs, reaches: bool) -> Contact:
         first, second = to_device(pairs.T, self.device)
@@ -206,12 +206,12 @@ class _Scene:
             self.skins[first], select(self.surfaces, second), torch.full_like(first, reaches, dtype=torch.bool)
         )
 
-    def _resting(self, pairs: Pairs, touches: bool) -> Hypotheses:
+    def _resting(self, pairs: Pairs, touches: bool) -> Constraints:
         index = to_device(pairs, self.device)
         up = (self.up[index[:, 1], None] @ self.nodes.primitives.rotation[index[:, 1]])[:, 0]
         claim = Resting(self.skins[index], up, torch.full_like(index[:, 0], touches, dtype=torch.bool))
         weight = self.settings.resting_weight if touches else self.settings.apart_weight
-        return Hypotheses(claim, pairs, self.settings.gap_tolerance, weight)
+        return Constraints(claim, pairs, self.settings.gap_tolerance, weight)
 
     def _right_angles(self, pairs: Pairs, weight: float) -> Proposal | None:
         if not len(pairs):
@@ -222,7 +222,7 @@ class _Scene:
         cosines = (first.rotation.mT @ second.rotation).abs()
         parallel = defined & (cosines > np.cos(ASKEW))
         perpendicular = (defined & (cosines < np.sin(ASKEW))) | (parallel.any(2, keepdim=True) & ~parallel)
-        hypotheses = Hypotheses(RightAngles(perpendicular), pairs, self.settings.angle_tolerance, weight)
+        hypotheses = Constraints(RightAngles(perpendicular), pairs, self.settings.angle_tolerance, weight)
         return Proposal(hypotheses, perpendicular.flatten(1).any(1))
 
     def _both(self, pairs: Pairs) -> tuple[Primitives, Primitives]:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse.csgraph import connected_components
 
 from volparts.common.host import in_threads
-from volparts.common.tensors import to_numpy
+from volparts.common.tensors import select, to_numpy
 from volparts.config import Settings
 from volparts.cues.crops import Looks
 from volparts.cues.prompts import CropPrompt, Prompt
@@ -43,15 +43,15 @@ class Ranking(NamedTuple):
 
 
 @dataclass
-class _Detection:
-    """One that may be reported."""
+class _Contender:
+    """A detection that may be reported."""
 
     number: int
     prompt: int | None  # the place of that for which its crop was searched
     is_best_fit: bool  # to that prompt, however improbable
-    presence: float
-    area: Area
-    is_plain: bool
+    presence: float  # its probability, summed over its names
+    area: Area  # of its faces, in its survey
+    is_plain: bool  # it seems to be a thing by itself, and not one of an object's several parts
     object: int = 0
 
 
@@ -69,28 +69,35 @@ def rank(
 
     A prompt's best fit is the first detection of its crop.
     """
+    # A detection is a row of the table, and each of its candidates has a slot there.
     table = candidates.table
+    rows = np.arange(len(table))
     seen_through = share_seen_through(fits.volumes, fits.optima.primitives, fits.targets)
     probabilities, primitives, seen_through = to_numpy((fits.probability, fits.primitives, seen_through))
     crop_of = candidates.picture[table[:, 0]]
     photo_of = np.array([crop.photo for crop in looks.crops])[crop_of]
+
+    # The most probable name wins, unless the user asked for one.
     names = np.array([choice.name for choice in fits.volumes.choices])[candidates.volume[table]]
     wanted = np.array([(crop.prompt and crop.prompt.volume) or volume or "" for crop in looks.crops])[crop_of]
-    slot = (probabilities + ((names == wanted[:, None]) & (table >= 0))).argmax(1)
+    is_wanted = (names == wanted[:, None]) & (table >= 0)
+    slot = (probabilities + is_wanted).argmax(1)
+
     presence = probabilities.sum(1)
     has_prompt = np.array([crop.prompt is not None for crop in looks.crops])[crop_of]
-    is_best_fit = has_prompt & (np.searchsorted(crop_of, crop_of) == np.arange(len(table)))
-    is_solid = seen_through[table[np.arange(len(table)), slot]] < SEEN_THROUGH
+    is_first_of_crop = np.searchsorted(crop_of, crop_of) == rows
+    is_best_fit = has_prompt & is_first_of_crop
+    is_solid = seen_through[table[rows, slot]] < SEEN_THROUGH
     possible = is_best_fit | (is_solid & (presence >= ATTACHED * settings.threshold))
     first_faces = faces.firsts
 
-    def describe(number: int) -> _Detection:
+    def describe(number: int) -> _Contender:
         crop = looks.crops[crop_of[number]]
         cues = looks.cues.host[crop_of[number]]
         members = candidates.faces[table[number, slot[number]]]
         cycles = faces.of_picture[crop_of[number]].select(members[members >= 0] - first_faces[crop_of[number]])
         mask = np.asarray(cycles.unions.any(0))[cycles.picture]
-        return _Detection(
+        return _Contender(
             number=number,
             prompt=crop.prompt and crop.prompt.place,
             is_best_fit=is_best_fit[number],
@@ -99,7 +106,7 @@ def rank(
             is_plain=cues.compound is not None and cues.enlarged(cues.compound)[mask].mean() < PLAIN,
         )
 
-    def choose(photo: int) -> tuple[list[_Detection], Survey]:
+    def choose(photo: int) -> tuple[list[_Contender], Survey]:
         found = [describe(number) for number in np.flatnonzero(possible & (photo_of == photo)).tolist()]
         if given[photo].wants_everything:
             return _choose_all(found, surveys[photo], settings.threshold)
@@ -110,22 +117,30 @@ def rank(
     chosen, settled = zip(*in_threads(choose, range(len(surveys))), strict=True)
     kept = {detection.number: detection for of_photo in chosen for detection in of_photo}
     objects = np.array([kept[number].object if number in kept else 0 for number in range(len(table))])
+
+    # Like parts of one object take one name.
     volumes = np.where(table >= 0, candidates.volume[table], -1)
     for of_photo in chosen:
         numbers = np.array([detection.number for detection in of_photo if not wanted[detection.number]], int)
-        for twins in _twins(
-            numbers, objects[numbers], Primitives(*(f[table[numbers, slot[numbers]]] for f in primitives))
-        ):
+        shapes = select(primitives, table[numbers, slot[numbers]])
+        for twins in _twins(numbers, objects[numbers], shapes):
             slot[twins] = name_alike(volumes[twins], probabilities[twins], slot[twins])
 
-    winner = np.arange(len(table)), slot
-    reported = np.isin(winner[0], list(kept))
-    order = np.lexsort((-probabilities[winner], ~reported, photo_of))
-    areas = [kept[number].area for number in order[reported[order]]]
-    return Ranking(photo_of[order], order, table[winner][order], reported[order], objects[order], areas), [*settled]
+    reported = np.isin(rows, list(kept))
+    order = np.lexsort((-probabilities[rows, slot], ~reported, photo_of))
+    ranking = Ranking(
+        photo=photo_of[order],
+        detection=order,
+        candidate=table[order, slot[order]],
+        reported=reported[order],
+        object=objects[order],
+        areas=[kept[number].area for number in order if reported[number]],
+    )
+    return ranking, list(settled)
 
 
-def _choose_all(found: list[_Detection], survey: Survey, threshold: float) -> tuple[list[_Detection], Survey]:
+def _choose_all(found: list[_Contender], survey: Survey, threshold: float) -> tuple[list[_Contender], Survey]:
+    """Keep the detections that pass the threshold, and the weaker ones that share an object with one of those."""
     sure = [detection for detection in found if detection.presence >= threshold]
     objects = with_own_objects(survey.objects, [own.area for own in sure], [own.is_plain for own in sure])
     for detection in found:
@@ -138,11 +153,11 @@ def _choose_all(found: list[_Detection], survey: Survey, threshold: float) -> tu
 def _choose_for(
     prompts: Sequence[Prompt],
     in_survey: Sequence[CropPrompt],
-    found: list[_Detection],
+    found: list[_Contender],
     survey: Survey,
     threshold: float,
     fills: bool,
-) -> tuple[list[_Detection], Survey]:
+) -> tuple[list[_Contender], Survey]:
     """Each prompt gets the named parts of its object. Unless the filling will do the rest, it gets its best fit."""
     best_fits = {detection.prompt: detection for detection in found if detection.is_best_fit}
     believed, survey = _choose_all([own for own in found if not own.is_best_fit], survey, threshold)
@@ -154,14 +169,15 @@ def _choose_for(
         area = objects == number
         best_fit = best_fits.get(place)
         own = [one for one in believed if one.prompt == place and area[one.area].mean() > 0.5]
-        together = np.any([np.zeros_like(area), *(one.area for one in own)], 0)
-        if fills and not prompt.volume:
-            is_whole = best_fit and (best_fit.area & area).sum() > WHOLE * (best_fit.area | area).sum()
-            takes_best_fit = not own and (is_whole or area.sum() < SMALLEST_FILLED)
+        if best_fit is None:
+            takes_best_fit = False
+        elif prompt.volume:
+            takes_best_fit = True
+        elif fills:
+            takes_best_fit = not own and _stands_for(best_fit.area, area)
         else:
-            rival = seen.agreement(best_fit.area) * (best_fit.presence >= threshold) if best_fit else 0
-            takes_best_fit = prompt.volume or len(own) < 2 or seen.agreement(together) < max(rival, POINTED_AT)
-        if takes_best_fit and best_fit:
+            takes_best_fit = not _answer_together(own, best_fit, seen, threshold)
+        if best_fit and takes_best_fit:
             own = [best_fit]
             # That one fit is all of the object, so the filling has nothing to add to it.
             objects = np.where(best_fit.area, number, np.where(area, 0, objects))
@@ -169,6 +185,20 @@ def _choose_for(
             detection.object = number
         kept += own
     return kept, survey._replace(objects=objects, asked_for=tuple(numbers))
+
+
+def _stands_for(fit: Area, whole: Area) -> bool:
+    """Say whether one fit covers nearly all of an object, or the object is too small to fill."""
+    return bool((fit & whole).sum() > WHOLE * (fit | whole).sum() or whole.sum() < SMALLEST_FILLED)
+
+
+def _answer_together(parts: list[_Contender], best_fit: _Contender, prompt: CropPrompt, threshold: float) -> bool:
+    """Say whether several parts answer a prompt well, and no worse than a best fit that is itself believed."""
+    if len(parts) < 2:
+        return False
+    rival = prompt.agreement(best_fit.area) if best_fit.presence >= threshold else 0
+    together = np.logical_or.reduce([part.area for part in parts])
+    return prompt.agreement(together) >= max(rival, POINTED_AT)
 
 
 def _twins(

@@ -13,14 +13,13 @@ from volparts.cues.crops import Crop
 from volparts.cues.framing import Window
 from volparts.geometry.maps import Maps
 from volparts.geometry.regions import AREA, borders, region_table, renamed
+from volparts.placement.contradictions import check_readings
 from volparts.placement.ground import ON_PLANE, Depth, Horizon, measure_ground
 from volparts.placement.survey import FEWEST_READINGS, Survey
 from volparts.placement.walls import find_walls
 
 SENSOR_SPREAD = 0.004  # of the log depth
 GROUND_SPREAD = 0.002  # of a measured ground's tilt in radians, and of its log height
-NOISY = 0.05  # of the picture's side: a usual step in depth between neighbouring pixels that no surface makes
-CONTRARY = -0.4  # the correlation of a depth image with the depth cue, below which it is refused
 CLEAR = 0.02  # as a share of the distance: how far an obstacle stands out from the ground and the walls
 STEP = 0.04  # of log depth between neighbouring pixels, from which they are on different things
 RIM = 3  # pixels round an object without readings, whose own readings place it
@@ -38,7 +37,7 @@ def with_sensor(survey: Survey, window: Window, depth: Depth, height: float | No
     valid = readings > 0
     if not valid.any():
         return survey
-    _check_readings(survey, readings)
+    check_readings(survey, readings, is_whole_photo=window.box == (0, 0, *depth.shape[::-1]))
     points = survey._replace(depth=readings).points()
     horizon = survey.horizon
     if height is not None:
@@ -110,28 +109,6 @@ def readings_in_crops(
 def _resized(depth: Depth, window: Window, size: tuple[int, int]) -> Depth:
     left, top, right, bottom = window.box
     return cv2.resize(depth[top:bottom, left:right], size, interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-def _check_readings(survey: Survey, readings: Depth) -> None:
-    """Refuse a depth image that plainly is not that of this survey's photo."""
-    valid = readings > 0
-    solid = survey.objects > 0
-    if valid.mean() < 0.05 or not solid.any() or not survey.sees_depth:
-        return
-    logs = np.log(np.where(valid, readings, np.nan))
-    side = survey.camera.side_over_focal
-    steps = np.abs(np.diff(logs, axis=1))
-    if np.isfinite(steps).any() and np.nanmedian(steps) > NOISY * side:
-        raise VolpartsError("the depth jumps from each pixel to the next, as noise does: is it a depth image?")
-    if np.ptp(readings[valid]) == 0 and (valid & ~solid).any() and (valid & solid).any():
-        raise VolpartsError("the depth is one constant, on the things in the photo and beside them")
-    # The cue knows nothing of a backdrop, and little of what lies far behind the things.
-    cue = np.log(survey.depth)
-    near = valid & (np.abs(cue - np.median(cue[solid])) < side)
-    if near.mean() > 0.05 and logs[near].std() > 0.05 * side and np.corrcoef(logs[near], cue[near])[0, 1] < CONTRARY:
-        raise VolpartsError(
-            "the depth comes nearer where the photo recedes: it is another photo's, or needs depth_kind=inverse"
-        )
 
 
 def _with_obstacles(survey: Survey) -> Survey:

@@ -30,7 +30,7 @@ CLIQUE_TABLES = ("face", "pair", "triple")  # by order
 
 
 def feature_names(without: Collection[str] = ()) -> dict[str, list[str]]:
-    """List the features of each table, but for those of some groups."""
+    """List the features of each table, but for some features and some whole groups."""
     return {table: names_without(columns, without) for table, columns in TABLES.items()}
 
 

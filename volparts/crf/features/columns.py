@@ -13,8 +13,8 @@ def stacked(columns: Columns, features: Mapping[str, Float[Tensor, "*n"]]) -> Fl
     return torch.stack([features[name] for name in columns], -1)
 
 
-def names_without(columns: Columns, groups: Collection[str]) -> list[str]:
-    return [name for name, group in columns.items() if group not in groups]
+def names_without(columns: Columns, left_out: Collection[str]) -> list[str]:
+    return [name for name, group in columns.items() if name not in left_out and group not in left_out]
 
 
 def soft_log(values: Tensor) -> Tensor:

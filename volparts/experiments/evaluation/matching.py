@@ -37,6 +37,7 @@ def projected_box(volume: Volume, solid: Primitives, camera: Camera) -> Float[Te
 
 
 def box_iou(a: Float[Tensor, "2 2"], b: Float[Tensor, "2 2"]) -> float:
+    """torchvision has this too, but it pins torch's version, and does not import beside another build of torch."""
     shared = (torch.minimum(a[1], b[1]) - torch.maximum(a[0], b[0])).clamp_min(0).prod()
     return float(shared / ((a[1] - a[0]).prod() + (b[1] - b[0]).prod() - shared).clamp_min(1e-9))
 

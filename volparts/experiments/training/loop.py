@@ -24,7 +24,10 @@ from volparts.io.formats import figure_bytes
 
 
 class Batches(Sampler[list[Any]]):
-    """Shuffled batches of items, each from one of the groups. Every rank draws the same ones."""
+    """Shuffled batches of items, each from one of the groups. Every rank draws the same ones.
+
+    Lightning's distributed sampler repeats items to even out the ranks, which would change the exact likelihood.
+    """
 
     def __init__(
         self, groups: Sequence[Sequence[Any]], size: int, seed: int, read: Callable[[Any], Sample] = read_sample

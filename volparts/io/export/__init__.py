@@ -1,6 +1,7 @@
 """A scene as a file for other programs: meshes for artists, and collision shapes for simulators.
 
-To add a format, write its function, call it in `export_bytes`, and name it in EXPORTS in config/commands.py.
+To add a mesh format, write its function in meshes.py, list it in WRITERS there, and name it in EXPORTS in
+config/commands.py. That list is apart so that a command can be checked before torch is imported.
 """
 
 from dataclasses import replace
@@ -56,6 +57,4 @@ def export_bytes(
         return mjcf.mjcf_bytes(scene, to_world, margin, free), {}
     if margin or free:
         raise VolpartsError(f"{'a margin' if margin else 'free'} is for collision shapes, in MJCF and URDF")
-    to_file = meshes.CAMERA_TO_Y_UP if camera_to_world is None else meshes.Z_UP_TO_Y_UP @ to_world
-    mesh_writers = {"glb": meshes.glb_bytes, "obj": meshes.obj_bytes}
-    return mesh_writers[kind](scene, to_file), {}
+    return meshes.WRITERS[kind](scene, meshes.LEVEL_CAMERA if camera_to_world is None else to_world), {}

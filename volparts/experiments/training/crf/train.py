@@ -13,6 +13,7 @@ from volparts.common.errors import VolpartsError
 from volparts.components import AspectDatabase
 from volparts.config import Settings
 from volparts.crf import Potentials, feature_names
+from volparts.crf.features.faces import PART_TRAITS
 from volparts.cues import LearnedCues
 from volparts.data import manifests
 from volparts.data.cache import Sample, Samples, cache_folder, read_sample
@@ -90,6 +91,8 @@ def train_parts(
 
     lightning.seed_everything(run.config.seed, verbose=False)
     without = [group for group, used in asdict(run.config.features).items() if not used]
+    known_traits = front.direct.decoder.traits if isinstance(front.direct, LearnedCues) else ()
+    without += [trait for trait in PART_TRAITS if trait not in known_traits]
     module = PartModule(
         Potentials(aspects.labels, config.width, feature_names(without)),
         config.learning_rate,

@@ -25,13 +25,14 @@ def cue_losses(found: Outputs, batch: Sample) -> dict[str, Tensor]:
     ground = functional.interpolate(coarse_ground, scale_factor=2, mode="bilinear")[:, 0]
     objects = batch["objects"].long()
     normals = torch.stack([found["normals"], found["surface_normals"]], 1)
+    trait_losses = _trait_losses(torch.stack([found[name] for name in TRAITS], 1), traits, trait_weights)
     return {
         "boundary": _sparse_loss(found["boundary"], boundary),
         "crease": _sparse_loss(found["crease"], crease),
         "foreground": 2 * functional.binary_cross_entropy_with_logits(found["foreground"], foreground),
         "hidden": 0.25 * _sparse_loss(found["hidden"], hidden),
         **_normal_losses(normals, batch["normals"] / 127, foreground),
-        "traits": 0.23 * _trait_loss(torch.stack([found[name] for name in TRAITS], 1), traits, trait_weights),
+        **{name: 0.23 * loss for name, loss in zip(TRAITS, trait_losses, strict=True)},
         **_perspective_losses(found, batch["up"].float(), batch["focal"]),
         "solid": 2.5 * functional.binary_cross_entropy_with_logits(found["solid"], solid),
         "outline": 0.4 * _sparse_loss(found["outline"], outline),
@@ -50,12 +51,12 @@ def _sparse_loss(logits: Float[Tensor, "b h w"], truth: Float[Tensor, "b h w"]) 
     return 6 * entropy + 0.5 * (1 - 2 * (found * truth).sum() / (found.sum() + truth.sum() + 1))
 
 
-def _trait_loss(
+def _trait_losses(
     logits: Float[Tensor, "b traits h w"], truth: Float[Tensor, "b traits h w"], weights: Float[Tensor, "b traits h w"]
-) -> Float[Tensor, ""]:
-    """Sum the traits' cross-entropies. The `truth` is already multiplied by the `weights`."""
+) -> Float[Tensor, " traits"]:
+    """Return each trait's cross-entropy. The `truth` is already multiplied by the `weights`."""
     totals = (weights * functional.softplus(logits) - truth * logits).sum((0, 2, 3))
-    return (totals / (weights.sum((0, 2, 3)) + 50)).sum()
+    return totals / (weights.sum((0, 2, 3)) + 50)
 
 
 def _perspective_losses(found: Outputs, up: Float[Tensor, "b 3 h w"], focal: Float[Tensor, " b"]) -> dict[str, Tensor]:

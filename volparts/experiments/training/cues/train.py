@@ -1,5 +1,6 @@
 """Training the cue network."""
 
+import inspect
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from volparts.cues.backbone import fingerprint, locate_backbone, token_channels
 from volparts.cues.decoder import Decoder
 from volparts.cues.maps import TRAITS
 from volparts.data.cache import Samples, cache_folder
-from volparts.experiments.training.cues.data import TRAINING_SIZES, TokenedExamples, render_example
+from volparts.experiments.training.cues.data import TRAINING_SIZES, TokenedExamples, render_example, true_traits
 from volparts.experiments.training.cues.module import CueModule
 from volparts.experiments.training.loop import Batches, StaggeredBatches, fit
 from volparts.experiments.training.run import Run
@@ -32,7 +33,8 @@ def train_cues(run: Run, start: CueNetwork | None) -> CueNetwork:
     backbone = locate_backbone(run.config.backbone)
     checksum = fingerprint(backbone)
     on_cpu = run.device.type == "cpu"
-    cache = cache_folder(run.cache, "cue-scenes", volumes=volumes, tokens=on_cpu and checksum, traits=TRAITS)
+    truth = [*TRAITS, inspect.getsource(true_traits)]  # so that an edit of either renders the scenes again
+    cache = cache_folder(run.cache, "cue-scenes", volumes=volumes, tokens=on_cpu and checksum, traits=truth)
 
     def scenes(stream: str, draw: int, count: int) -> Samples:
         source = vocabulary, stream, draw
