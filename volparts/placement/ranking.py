@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse.csgraph import connected_components
 
 from volparts.common.host import in_threads
-from volparts.common.tensors import select, to_numpy
+from volparts.common.tensors import to_numpy
 from volparts.config import Settings
 from volparts.cues.crops import Looks
 from volparts.cues.prompts import CropPrompt, Prompt
@@ -122,7 +122,7 @@ def rank(
     volumes = np.where(table >= 0, candidates.volume[table], -1)
     for of_photo in chosen:
         numbers = np.array([detection.number for detection in of_photo if not wanted[detection.number]], int)
-        shapes = select(primitives, table[numbers, slot[numbers]])
+        shapes = Primitives(*(field[table[numbers, slot[numbers]]] for field in primitives))
         for twins in _twins(numbers, objects[numbers], shapes):
             slot[twins] = name_alike(volumes[twins], probabilities[twins], slot[twins])
 
