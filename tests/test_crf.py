@@ -128,10 +128,10 @@ def test_overlapping_hypotheses_compete(frozen):
 
 
 def test_batched_features_and_potentials_equal_single_ones(frozen):
-    scenes = [stage(*objects) for objects in (two_touching_boxes(), [posed("ellipsoid")], [posed("cuboid")])]
+    scenes = [stage(*objects) for objects in (two_touching_boxes(), [posed("cylinder")], [posed("cuboid")])]
     # Ideal faces lie almost on entries of the spaces, where the log of a distance would magnify its rounding.
     masks = [true_faces(scene.parts).masks.numpy() for scene in scenes]
-    # The notches have no mirror symmetry, which would leave rounding to choose between two nearest entries.
+    # No face is left with a symmetry, which would leave rounding to choose between two nearest entries.
     rows, columns = np.indices((256, 256))
     notches = (rows + 2 * columns) % 37 < 6
     masks = [own & ~notches | ndimage.binary_erosion(own, np.ones((1, 7, 7))) for own in masks]

@@ -9,7 +9,7 @@ import torch
 from staging import CAMERA, PAPER, as_tensor, stage, well_seen
 
 POSE, BELIEFS = ("size", "rotation", "translation"), ("probability", "log_partition")
-LENGTHS = {"pixels": 0.01, "decoder": 1e-3, "potentials": 1e-2}  # of a step, over all its entries
+LENGTHS = {"pixels": 0.005, "decoder": 1e-3, "potentials": 1e-2}  # of a step, over all its entries
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_the_same_choices_and_inputs_give_the_same_prediction(case):
 @pytest.mark.parametrize(("kind", "tolerance"), [("K", 0.06), ("decoder", 0.15)])
 def test_the_gradients_of_sizes_and_poses_equal_finite_differences(case, kind, tolerance):
     step = [torch.tensor([[[0.7, 0, 0.1], [0, 0.8, -0.1], [0, 0, 0]]])]
-    step = step if kind == "K" else [3e-4 * weight.detach() * torch.randn_like(weight) for weight in case.inputs[kind]]
+    step = step if kind == "K" else [1e-3 * weight.detach() * torch.randn_like(weight) for weight in case.inputs[kind]]
     changes = case.differences(kind, step)
     assert [case.ratio(name, changes[name], kind, step) for name in POSE] == pytest.approx([1] * 3, abs=tolerance)
 
@@ -92,6 +92,8 @@ def test_the_gradient_in_K_agrees_with_fitting_afresh(case):
     """That finds new correspondences, which the implicit gradient leaves out."""
     step = [torch.tensor([[[25.0, 0, 5], [0, 25, -5], [0, 0, 0]]])]
     changes = case.differences("K", step, afresh=True)
-    # One picture barely fixes an ellipsoid's rotation, so a fresh fit may end anywhere.
-    for name in POSE[::2] if case.model.volumes[case.out.volume[0, 0]] == "ellipsoid" else POSE:
-        assert case.ratio(name, changes[name], "K", step) == pytest.approx(1, abs=0.15), name
+    # One picture barely fixes an ellipsoid's rotation, so a fresh fit may end anywhere. A bent one's tilt is loose too.
+    volume = case.model.volumes[case.out.volume[0, 0]]
+    for name in POSE[::2] if volume == "ellipsoid" else POSE:
+        tolerance = 0.3 if (volume, name) == ("bent_ellipsoid", "rotation") else 0.15
+        assert case.ratio(name, changes[name], "K", step) == pytest.approx(1, abs=tolerance), name

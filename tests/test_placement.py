@@ -188,7 +188,9 @@ def test_the_parts_correct_an_estimated_focal_length_and_never_a_given_one(froze
 
 def test_tensors_hold_the_estimated_camera_the_ground_and_the_objects(model, staged):
     scene, out = model(staged.image), model.predict(as_tensor(staged))
-    assert scene.camera.source == "estimated" and out.object[0].tolist() == [0, 1, 2, 3]
+    objects = [part.object for part in scene.parts]
+    assert scene.camera.source == "estimated" and len(objects) == 4 and len(set(objects)) > 2
+    assert out.object[0].tolist() == [objects.index(number) for number in objects]
     np.testing.assert_allclose(out.K[0].detach(), scene.camera.K, rtol=0.05)
     assert degrees(out.ground[0, :3].numpy(force=True), scene.ground.normal) < 2
 

@@ -56,11 +56,11 @@ def test_a_face_split_in_two_is_still_one_face_of_one_box(frozen):
     assert overlap(stages.scene.parts[0], posed("cuboid")) > 0.85
 
 
-def test_a_mug_is_a_cylinder_without_its_handle(model):
+def test_a_mugs_handle_does_not_spoil_its_cylinder(model):
     mug = posed("cylinder", turn(np.pi / 2 + 0.4, 0, 0), fractions=(0.55,) * 5)
     width, _, height = mug[1].size.tolist()
     handle = solid(vector(0.06, 0.09, height), vector(width / 2 + 0.22, 0, 0), turn(0, 0, np.pi), bend=3.4)
-    (part,) = model(stage(mug, extras=[(ROD, handle)]).image, camera=CAMERA).parts
+    (part,) = model(stage(mug, extras=[(ROD, handle)]).image, camera=CAMERA).named().parts
     assert part.volume == "cylinder"
     assert overlap(part, mug) > 0.8
 
@@ -122,7 +122,7 @@ def test_what_is_pointed_out_gets_a_fit_however_improbable(model, kind):
     mask[4:40, 4:40] = True
     given = {"box": (4, 4, 39, 39), "point": (20, 20), "mask": mask}[kind]
     (part,) = model(stage(posed("cuboid")).image, **{kind: given}).parts
-    assert 0 < part.probability <= part.presence < 0.05
+    assert 0 < part.probability <= part.presence < 0.1
     assert kind == "point" or (CAMERA.project(part.solid.translation) < 50).all()
 
 

@@ -75,7 +75,7 @@ def test_approximate_parts_have_gradients_that_finite_differences_confirm(unname
         with torch.no_grad():
             return float(unnamed.predict(pixels, matrix, out.choices).size.log().sum())
 
-    zoom, nudge = torch.diag(torch.tensor([1.0, 1, 0])), 0.02 * to_pixels / to_pixels.norm()
+    zoom, nudge = torch.diag(torch.tensor([0.3, 0.3, 0])), 0.02 * to_pixels / to_pixels.norm()
     assert total(images, K + zoom) - total(images, K - zoom) == pytest.approx(
         2 * float((to_camera * zoom).sum()), rel=0.1
     )

@@ -56,9 +56,9 @@ class Fitting:
     support_weight: float = 3.0
     depth_weight: float = 60.0
     depth_noise: float = 0.003  # as a share of the distance
-    relief_weight: float = 6.0  # of the depth cue within a part
+    relief_weight: float = 0.3  # of the depth cue within a part, whose outline and normals say more
     distance_weight: float = 3.0  # and of its distance as a whole
-    thickness_weight: float = 6.0
+    thickness_weight: float = 1.5
     normal_noise: float = 0.15
     support_noise: float = 0.15
     starts: int = 6  # ASV entries from which each candidate is refined

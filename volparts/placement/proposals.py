@@ -132,6 +132,9 @@ class _Scene:
         """Objects do not pass through each other."""
         pairs, gaps = self._neighbours
         pairs = pairs[(gaps < NEARBY) & ~(self._of_one_object(pairs) & self.roles.depth_known)]
+        if not self.roles.depth_known:  # all then begin at one distance, and must first find their places on the ground
+            photo = self.nodes.photo[pairs[:, 0]]
+            pairs = pairs[self.roles.is_settled[photo] | ~self.roles.has_ground[photo]]
         hypotheses = self._contacts(pairs, False, self.settings.apart_weight)
         return hypotheses and Proposal(hypotheses, slack=2)
 
