@@ -75,8 +75,8 @@ def test_approximate_parts_have_gradients_that_finite_differences_confirm(unname
         with torch.no_grad():
             return float(unnamed.predict(pixels, matrix, out.choices).size.log().sum())
 
-    zoom, nudge = torch.diag(torch.tensor([0.3, 0.3, 0])), 0.02 * to_pixels / to_pixels.norm()
+    zoom, nudge = torch.diag(torch.tensor([0.3, 0.3, 0])), 0.005 * to_pixels / to_pixels.norm()
     assert total(images, K + zoom) - total(images, K - zoom) == pytest.approx(
         2 * float((to_camera * zoom).sum()), rel=0.1
     )
-    assert total(images + nudge, K) - total(images - nudge, K) == pytest.approx(0.04 * float(to_pixels.norm()), rel=0.2)
+    assert total(images + nudge, K) - total(images - nudge, K) == pytest.approx(0.01 * float(to_pixels.norm()), rel=0.2)
