@@ -83,7 +83,8 @@ def frozen_checkpoint():
     aspects = load_aspects(CHECKPOINTS / "learned").for_cues(True, torch.device("cpu"))
     potentials = Potentials(aspects.labels, index["width"], index["inputs"])
     potentials.load_state_dict(safetensors.torch.load_file(folder / "potentials.safetensors"))
-    settings = Settings(**index["settings"])
+    # True cues of depth and thickness deserve more trust than the defaults give to the network's.
+    settings = Settings(**index["settings"]).adjusted({"fitting": {"relief_weight": 6.0, "thickness_weight": 6.0}})
     return Checkpoint(aspects, potentials.eval(), None, settings, Weights(**index["calibration"]), {})
 
 

@@ -1,6 +1,8 @@
 """One scene: the ground, one scale, the lens, measured depth, and the frames of a video."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -262,3 +264,16 @@ def test_a_newcomer_never_gets_the_id_of_what_left_and_a_missed_part_gets_its_ow
     assert after([box], [box, ball]) == [(0, 0), (2, 2)]
     assert after([box], [], [box], [ball, can, box]) == [(2, 2), (1, 1), (0, 0)]
     assert after(*[[box]] * (REMEMBERED + 1), [box, can]) == [(0, 0), (2, 2)]
+
+
+def test_the_systems_of_several_large_scenes_are_solved_after_a_worker_has_set_its_threads():
+    program = """
+import torch
+from volparts.fitting.levenberg_marquardt import solve
+
+torch.set_num_threads(2)
+matrices = torch.randn(4, 300, 300) + 100 * torch.eye(300)
+wanted = torch.randn(4, 300, 1)
+torch.testing.assert_close(solve(matrices, matrices @ wanted), wanted, atol=1e-3, rtol=0)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -11,6 +11,7 @@ from volparts.common.host import to_device
 
 State = TypeVar("State")
 RELATIVE_DAMPING = 5e-5  # of the Hessian's diagonal, for each unit of damping
+LARGEST_BATCHED = 128  # unknowns. Once torch's threads have been set, MKL hangs on a batch of much larger systems
 NUDGE = 1e-3  # the step of the finite differences that give a Jacobian
 EASING = 0.5  # what the damping is multiplied by, after a step that is kept
 BRAKING = 20.0  # and after one that is taken back
@@ -107,7 +108,14 @@ def damped_step(
     hessian: Float[Tensor, "*b p p"], gradient: Float[Tensor, "*b p r"], damping: float | Float[Tensor, "*b 1"]
 ) -> Float[Tensor, "*b p r"]:
     extra = (RELATIVE_DAMPING * hessian.diagonal(dim1=-2, dim2=-1) + 1) * damping
-    return -torch.linalg.solve_ex(hessian + extra.diag_embed(), gradient).result.nan_to_num()
+    return -solve(hessian + extra.diag_embed(), gradient)
+
+
+def solve(matrices: Float[Tensor, "*b p p"], right_sides: Float[Tensor, "*b p r"]) -> Float[Tensor, "*b p r"]:
+    """Solve linear systems. One that is singular gets a finite answer."""
+    if matrices.is_cpu and matrices.ndim > 2 and matrices.shape[-1] > LARGEST_BATCHED:
+        return torch.stack([solve(*system) for system in zip(matrices, right_sides, strict=True)])
+    return torch.linalg.solve_ex(matrices, right_sides).result.nan_to_num()
 
 
 def nudges(parameters: int) -> Float[np.ndarray, "1 1+parameters parameters"]:

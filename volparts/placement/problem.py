@@ -15,7 +15,7 @@ from torch import Tensor
 
 from volparts.common.host import starts, to_device
 from volparts.common.tensors import cat, select, where
-from volparts.fitting.levenberg_marquardt import NUDGE, Linearised, Quadratic, damped_step, nudges
+from volparts.fitting.levenberg_marquardt import NUDGE, Linearised, Quadratic, damped_step, nudges, solve
 from volparts.fitting.steps import (
     DISTANCE,
     FOCAL,
@@ -196,8 +196,8 @@ class SceneProblem:
         return self.stepped(state, damped_step(model.hessian, model.gradient, DAMPING)[..., 0])
 
     def _inverse(self, model: Quadratic) -> Float[Tensor, "photos size size"]:
-        vague = VAGUE * torch.eye(self.size, device=model.hessian.device)
-        return torch.linalg.inv_ex(model.hessian + vague).inverse.nan_to_num()
+        identity = torch.eye(self.size, device=model.hessian.device)
+        return solve(model.hessian + VAGUE * identity, identity.expand_as(model.hessian))
 
     def _match(self, state: State) -> list[Any]:
         log_zoom = state.log_zoom[self.photo]
