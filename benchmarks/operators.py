@@ -30,7 +30,7 @@ def main():
         model(files)
     row = table(f"At batch={options.batch}", "")
     row("Tensor operators other than views, for a photo", f"{operators.total() / len(files):.1f}")
-    row("Waits for the device, copies included, for the batch", waits.total())
+    row("Waits for the device, copies included, for the batch", str(waits.total()))
 
 
 if __name__ == "__main__":
