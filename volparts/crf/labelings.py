@@ -75,8 +75,12 @@ class Labelings:
     def _schedule(self) -> tuple[list[Int[Tensor, "nodes terms 3"]], Int[Tensor, " graphs"]]:
         """The places in that row of each level's factors, and of each graph's root."""
         terms, depths, roots, kept = self.circuit
-        term_node, term_group, term_children = terms[:, 0], terms[:, 1], terms[:, 2:]
-        one, nothing, first_node = len(kept) + np.arange(3)
+        term_node = terms[:, 0]
+        term_group = terms[:, 1]
+        term_children = terms[:, 2:]
+        one = len(kept)
+        nothing = one + 1
+        first_node = one + 2
 
         # A node of depth 0 has no faces left to label, so its value is 1.
         order = np.argsort(depths, stable=True)

@@ -84,10 +84,11 @@ class Layout(NamedTuple):
         if not (len(moving) and settings.scene_steps and settings.refinement_steps):
             return self
         is_filled = np.isin(np.arange(len(surveys)), table.photo[self.rows("approximate")])
-        shifts = [surveys[photo].shift_spread(number) for photo, number in zip(table.photo, table.object, strict=True)]
+        objects = zip(table.photo, table.object, strict=True)
+        shift_spreads = np.array([surveys[photo].shift_spread(number) for photo, number in objects])
         # An approximate part is fitted to points, which hold for one focal length.
-        focal_lengths = np.array([survey.focal_spread for survey in surveys]) * ~is_filled
-        problem = SceneProblem([*self.groups.values()], shift_spreads=np.array(shifts), focal_spreads=focal_lengths)
+        prior_focal_spreads = np.array([survey.focal_spread for survey in surveys]) * ~is_filled
+        problem = SceneProblem([*self.groups.values()], shift_spreads, prior_focal_spreads)
         nodes = np.arange(len(table.photo))
         has_named = np.isin(np.arange(len(surveys)), table.photo[self.rows("named")])
         is_ground = nodes < len(surveys)

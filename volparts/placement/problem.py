@@ -287,7 +287,9 @@ def _columns(
     A system begins with the focal length and a spare column, which the nodes that do not move all share. Then each
     node has a block: its object's shift if it is the object's first node, and then its own unknowns if it moves.
     """
-    focal_column, spare_column, first_block = range(3)
+    focal_column = 0
+    spare_column = 1
+    first_block = 2
     holds_shift = first_of_object == np.arange(len(photo))
     widths = holds_shift + FOCAL * moves
 
